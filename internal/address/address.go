@@ -1,0 +1,62 @@
+// Package address tells public network addresses from all others.
+package address
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// special holds the ranges of IANA's special-purpose registries that are not
+// globally reachable, or that embed another address. IPv6 outside 2000::/3 is
+// covered by globalV6.
+var special = prefixes(
+	"0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12",
+	"192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15",
+	"198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3",
+	"168.63.129.16/32", // Azure's host agent, reachable only from inside a machine
+	"2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20",
+)
+
+var (
+	globalV6 = netip.MustParsePrefix("2000::/3")
+	nat64    = netip.MustParsePrefix("64:ff9b::/96")
+)
+
+func prefixes(texts ...string) (parsed []netip.Prefix) {
+	for _, text := range texts {
+		parsed = append(parsed, netip.MustParsePrefix(text))
+	}
+	return parsed
+}
+
+// Public reports whether ip is a unicast address of the public internet.
+func Public(ip netip.Addr) bool {
+	if nat64.Contains(ip) {
+		ip = netip.AddrFrom4([4]byte(ip.AsSlice()[12:]))
+	}
+	if ip = ip.Unmap(); !ip.Is4() && !globalV6.Contains(ip) {
+		return false
+	}
+	return !slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(ip) })
+}
+
+// PrivateHost reports whether a host is, by its text alone, not on the public
+// internet: a non-public address, or a name that only local resolvers know.
+func PrivateHost(host string) bool {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return !Public(ip)
+	}
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	return !strings.Contains(host, ".") || slices.ContainsFunc([]string{".localhost", ".local", ".internal", ".svc", ".home.arpa"},
+		func(suffix string) bool { return strings.HasSuffix(host, suffix) })
+}
+
+// Group returns what counts as one client: an IPv4 address, or the /64 of an
+// IPv6 address, since one host commands all of that.
+func Group(ip netip.Addr) netip.Addr {
+	if ip = ip.Unmap().WithZone(""); ip.Is6() {
+		return netip.PrefixFrom(ip, 64).Masked().Addr()
+	}
+	return ip
+}

@@ -1,0 +1,185 @@
+// Package testkit holds what the tests of several packages need.
+package testkit
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Must stops the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Eventually waits for a condition. Its limit only ends a test that would hang.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(60 * time.Second); !holds(); time.Sleep(25 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("still waiting for: %s", what)
+		}
+	}
+}
+
+// WriteFile puts a file into a new temporary directory.
+func WriteFile(t testing.TB, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	Replace(t, path, content)
+	return path
+}
+
+// Replace swaps a file's content whole.
+func Replace(t testing.TB, path, content string) {
+	t.Helper()
+	Must(t, os.WriteFile(path+".new", []byte(content), 0o600))
+	Must(t, os.Rename(path+".new", path))
+}
+
+var handedOut sync.Map
+
+// FreeAddress returns a loopback address that nothing listens on. Its port is
+// below those that the system hands out, so no outgoing connection can take it
+// before it is used, or while its server restarts.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	const first, count = 10_000, 20_000
+	for i := range count {
+		address := "127.0.0.1:" + strconv.Itoa(first+(os.Getpid()*997+i)%count)
+		if _, taken := handedOut.LoadOrStore(address, true); taken {
+			continue
+		}
+		if listener, err := net.Listen("tcp", address); err == nil {
+			Must(t, listener.Close())
+			return address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
+}
+
+// Listening reports whether something accepts connections at an address.
+func Listening(address string) bool {
+	conn, err := net.DialTimeout("tcp", address, time.Second)
+	return err == nil && conn.Close() == nil
+}
+
+// Skip skips a test for want of a program, and says so where `go test` cannot
+// hide it. In CI it fails the test.
+func Skip(t testing.TB, needs string) {
+	t.Helper()
+	message := fmt.Sprintf("%s needs %s; tests/run.sh sets that up", t.Name(), needs)
+	if os.Getenv("CI") != "" {
+		t.Fatal(message)
+	}
+	// `go test ./...` drops the output of a package that passes.
+	for _, path := range []string{fmt.Sprintf("/proc/%d/fd/2", os.Getppid()), "/dev/tty"} {
+		if out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0); err == nil && !testing.Verbose() {
+			_, _ = fmt.Fprintln(out, "skipped:", message)
+			_ = out.Close()
+			break
+		}
+	}
+	t.Skip(message)
+}
+
+// Process is a program that runs until it is stopped or the test ends.
+type Process struct {
+	*exec.Cmd
+	// Log holds all that it has printed.
+	Log *Log
+
+	exited chan struct{}
+}
+
+// Start runs a command, and waits until it listens at an address.
+func Start(t testing.TB, cmd *exec.Cmd, address string) *Process {
+	t.Helper()
+	p := &Process{Cmd: cmd, Log: new(Log), exited: make(chan struct{})}
+	cmd.Stdout, cmd.Stderr = p.Log, p.Log
+	Must(t, cmd.Start())
+	go func() {
+		defer close(p.exited)
+		_ = cmd.Wait() // its state says how it ended
+	}()
+	t.Cleanup(func() {
+		p.Signal(os.Kill)
+		if text := p.Log.String(); t.Failed() && text != "" {
+			t.Logf("the end of %s's output:\n%s", filepath.Base(cmd.Path), text[max(0, len(text)-4000):])
+		}
+	})
+	Eventually(t, cmd.Path+" to listen", func() bool {
+		select {
+		case <-p.exited:
+			t.Fatalf("%s ended early", cmd.Path)
+		default:
+		}
+		return Listening(address)
+	})
+	return p
+}
+
+// Signal sends a signal, and waits for the process to end.
+func (p *Process) Signal(signal os.Signal) {
+	_ = p.Process.Signal(signal) // it may have ended already
+	<-p.exited
+}
+
+// Log collects output.
+type Log struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (l *Log) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text = append(l.text, p...)
+	return len(p), nil
+}
+
+func (l *Log) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return string(l.text)
+}
+
+// Redis is a real redis-server that can be stopped and started again.
+type Redis struct {
+	Address string
+	*Process
+
+	args []string
+}
+
+// StartRedis runs a server that writes every change to disk at once.
+func StartRedis(t testing.TB, args ...string) *Redis {
+	t.Helper()
+	if _, err := exec.LookPath("redis-server"); err != nil {
+		Skip(t, "redis-server")
+	}
+	r := &Redis{Address: FreeAddress(t)}
+	_, port, _ := net.SplitHostPort(r.Address)
+	r.args = append([]string{"--bind", "127.0.0.1", "--port", port, "--dir", t.TempDir(), "--save", "", "--appendonly", "yes", "--appendfsync", "always"}, args...)
+	r.Restart(t)
+	return r
+}
+
+// Restart starts the server on its data, after killing it if it runs.
+func (r *Redis) Restart(t testing.TB) {
+	t.Helper()
+	if r.Process != nil {
+		r.Signal(os.Kill)
+	}
+	r.Process = Start(t, exec.Command("redis-server", r.args...), r.Address)
+}
