@@ -1,0 +1,142 @@
+package protocol
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/caddya2a/caddy-a2a/internal/wire"
+)
+
+// IDs are the tasks and contexts that an answer is about.
+type IDs struct {
+	Tasks, Contexts []string
+}
+
+type answerState struct {
+	ids        IDs
+	recognised bool // as a task, a message, an update or an error
+	result     []byte
+}
+
+func answerTask(s *scan, id string) {
+	s.answer.recognised = true
+	if !slices.Contains(s.answer.ids.Tasks, id) {
+		s.answer.ids.Tasks = append(s.answer.ids.Tasks, id)
+	}
+}
+
+func answerContext(s *scan, id string) {
+	if !slices.Contains(s.answer.ids.Contexts, id) {
+		s.answer.ids.Contexts = append(s.answer.ids.Contexts, id)
+	}
+}
+
+func recognise(s *scan) { s.answer.recognised = true }
+
+// The answers' ids have the same field numbers in both versions.
+var (
+	taskAnswer    = shape{text("id", 1, answerTask), text("contextId", 2, answerContext)}
+	updateAnswer  = shape{text("taskId", 1, answerTask), text("contextId", 2, answerContext)}
+	messageAnswer = shape{text("contextId", 2, answerContext), text("taskId", 3, answerTask)}
+	errorAnswer   = named("error", 0).around(recognise, nil)
+
+	// eventAnswer is a StreamResponse, whose fields include SendMessageResponse's.
+	eventAnswer = shape{
+		nested("task", 1, taskAnswer),
+		// In a 0.3 REST error, "message" is a string.
+		{name: "message", number: 2, fields: &messageAnswer, enter: recognise, lenient: true},
+		nested("msg", 0, messageAnswer).around(recognise, nil),
+		nested("statusUpdate", 3, updateAnswer),
+		nested("artifactUpdate", 4, updateAnswer),
+		// 0.3 JSON-RPC has the event itself here, as GetTask has everywhere.
+		text("id", 0, answerTask),
+		text("taskId", 0, answerTask),
+		text("contextId", 0, answerContext),
+		named("messageId", 0).around(recognise, nil),
+	}
+	rpcAnswer  = shape{nested("result", 0, eventAnswer), errorAnswer}
+	restErrors = shape{errorAnswer, named("code", 0).around(recognise, nil)}
+	rpcResult  = shape{{name: "result", read: func(s *scan) { s.answer.result = s.skip() }}, errorAnswer}
+)
+
+// ReadIDs returns the ids in one answer to a call that yields a task or a
+// message: a JSON body, the data of one event, or one gRPC message. An error
+// answer has none. Anything else is unreadable, and an error.
+func (c *Call) ReadIDs(answer []byte) (IDs, error) {
+	s := newAnswerScan(c)
+	defer s.release()
+	switch {
+	case c.Binding == JSONRPC:
+		s.readJSON(answer, func() { s.object(rpcAnswer, nil) })
+	case c.Binding == REST:
+		s.readJSON(answer, func() { s.object(eventAnswer, restErrors) })
+	case c.Operation == GetTask || c.Operation == CancelTask:
+		s.message(answer, taskAnswer)
+	default:
+		s.message(answer, eventAnswer)
+	}
+	if s.err != nil {
+		return IDs{}, s.err
+	}
+	if !s.answer.recognised {
+		return IDs{}, errors.New("the answer holds no task, message, update or error")
+	}
+	return s.answer.ids, nil
+}
+
+// Result returns the result inside the body of a 2xx answer to a unary call:
+// JSON, or for gRPC a protobuf message. It is nil if the agent sent an error.
+func (c *Call) Result(body []byte) ([]byte, error) {
+	switch {
+	case c.Binding == GRPC && len(body) == 0:
+		return nil, nil
+	case c.Binding == GRPC:
+		return wire.Unframe(body)
+	case c.Binding == REST && len(body) > 0:
+		return body, nil
+	}
+	s := newAnswerScan(c)
+	defer s.release()
+	s.readJSON(body, func() { s.object(rpcResult, nil) })
+	if s.err != nil {
+		return nil, s.err
+	}
+	if (s.answer.result != nil) == s.answer.recognised {
+		return nil, errors.New("a JSON-RPC answer holds either a result or an error")
+	}
+	return s.answer.result, nil
+}
+
+// ReadRPCError returns the error in a JSON-RPC answer for which [Call.Result]
+// found no result.
+func ReadRPCError(body []byte) *Error {
+	var answer struct {
+		Error struct {
+			Code    int    `json:"code"`
+			Message string `json:"message"`
+		} `json:"error"`
+	}
+	if err := json.Unmarshal(body, &answer, jsonOptions...); err != nil {
+		return Unreadable(err)
+	}
+	for reason, mapped := range codesOf {
+		// Several reasons share these two codes; the plain ones are meant.
+		shared := mapped.rpc == codesOf[Internal].rpc && reason != Internal || reason == TooLarge || reason == RateLimited
+		if mapped.rpc == answer.Error.Code && !shared {
+			return Errorf(reason, "%s", answer.Error.Message)
+		}
+	}
+	return Errorf(Internal, "%s", answer.Error.Message)
+}
+
+// Unreadable is the error for an answer that is not A2A.
+func Unreadable(cause error) *Error {
+	return Errorf(InvalidAgentResponse, "the agent's answer is not valid A2A").Because(cause)
+}
+
+// Unreachable is the error for an agent that gave no answer, or only a part.
+func Unreachable(cause error) *Error {
+	return Errorf(AgentUnavailable, "the agent is not available; try again later").Because(cause)
+}

@@ -1,0 +1,225 @@
+package protocol
+
+import (
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Limits on a request, all far above real use.
+const (
+	maxDepth      = 128  // levels of nested JSON
+	maxIDLength   = 1024 // bytes in an id, tenant, method name or media type
+	maxURLLength  = 8192 // bytes in a webhook URL or a page token
+	maxReferences = 1000 // referenceTaskIds
+	maxListed     = 64   // extensions, and distinct media types in a message
+)
+
+// Header names, as net/http spells them.
+const (
+	versionHeader      = "A2a-Version"
+	extensionsHeader   = "A2a-Extensions"
+	extensionsHeader03 = "X-A2a-Extensions"
+)
+
+const (
+	mediaJSON    = "application/json"
+	mediaA2AJSON = "application/a2a+json"
+	mediaGRPC    = "application/grpc"
+	mediaSSE     = "text/event-stream"
+)
+
+// Call is what a request asks for, whichever binding it came by. [Router.Match]
+// fills Binding and Version, enough to answer with an error; [Call.Read] fills
+// the rest.
+type Call struct {
+	Operation Operation
+	Binding   Binding
+	Version   Version
+	// Endpoint is the interface that serves the call, tenant included.
+	Endpoint   Endpoint
+	Extensions []string
+
+	// TaskID is the task that the call acts on or continues.
+	TaskID string
+	// OtherTaskIDs are the further tasks that a message refers to.
+	OtherTaskIDs []string
+	ContextID    string
+	// Webhooks holds the push notification configs that the call would set.
+	Webhooks []Webhook
+	// MediaTypes holds the distinct media types of a message's parts.
+	MediaTypes []string
+
+	// PageSize and PageToken belong to ListTasks.
+	PageSize  int
+	PageToken string
+
+	router    *Router
+	asked     Version // "" when the version asked for is none that we speak
+	askedText string  // as the client wrote it
+	base      string  // the path of the interface that was matched
+	route     string  // REST: the path below the base and tenant, in canonical form
+	tenant    string  // as asked for; Endpoint.Tenant is the checked one
+	query     url.Values
+	mediaType string
+	id        []byte // JSON-RPC: the request's id as it was written
+	late      *Error // found by Match, but only for an authenticated caller's eyes
+}
+
+// Webhook is a URL that the agent would call.
+type Webhook struct {
+	URL string
+	// Field is where the URL stands in the request, such as
+	// "configuration.taskPushNotificationConfig.url".
+	Field string
+}
+
+// Read classifies the request's body and selects the interface that serves the
+// call. It keeps no reference to body.
+func (c *Call) Read(r *http.Request, body []byte) *Error {
+	if c.late != nil {
+		return c.late
+	}
+	if err := c.checkEncoding(r.Header, len(body) > 0); err != nil {
+		return err
+	}
+	s := newScan(c)
+	defer s.release()
+	switch c.Binding {
+	case JSONRPC:
+		s.readRPC(body)
+	case REST:
+		s.readREST(r.Method, body)
+	case GRPC:
+		s.readGRPC(body)
+	}
+	// A request in another version is bound to look wrong, so that error is
+	// the more helpful one. Only a body that isn't JSON at all precedes it.
+	if s.err != nil && s.err.Reason == ParseError {
+		return s.err
+	}
+	if err := c.checkVersion(); err != nil {
+		return err
+	}
+	s.finish()
+	if s.err != nil {
+		return s.err
+	}
+	if err := c.readExtensions(r.Header); err != nil {
+		return err
+	}
+	return c.selectEndpoint()
+}
+
+// checkEncoding admits only bodies that the agent will read as the very bytes
+// that were classified: no compression and no other character set.
+func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
+	for _, coding := range h["Content-Encoding"] {
+		if coding != "" && !strings.EqualFold(coding, "identity") {
+			return Errorf(ContentTypeNotSupported, "Content-Encoding %s is not accepted; send the body uncompressed", quote(coding))
+		}
+	}
+	if !hasBody && c.Binding != GRPC {
+		return nil
+	}
+	types := h["Content-Type"]
+	if len(types) == 1 {
+		c.mediaType = types[0]
+	}
+	if c.mediaType != mediaJSON && c.mediaType != mediaGRPC {
+		mediaType, params, err := mime.ParseMediaType(c.mediaType)
+		if charset, ok := params["charset"]; ok && !strings.EqualFold(charset, "utf-8") {
+			return Errorf(ContentTypeNotSupported, "charset %s is not accepted; send UTF-8", quote(charset))
+		}
+		if c.mediaType = mediaType; err != nil {
+			c.mediaType = ""
+		}
+	}
+	accepted := [2]string{mediaJSON, mediaA2AJSON}
+	if c.Binding == GRPC {
+		accepted = [2]string{mediaGRPC, mediaGRPC + "+proto"}
+	}
+	if !slices.Contains(accepted[:], c.mediaType) {
+		return Errorf(ContentTypeNotSupported, "send one Content-Type header, %s or %s", accepted[0], accepted[1])
+	}
+	return nil
+}
+
+func (c *Call) readExtensions(h http.Header) *Error {
+	for _, name := range [...]string{extensionsHeader, extensionsHeader03} {
+		for _, line := range h[name] {
+			for uri := range strings.SplitSeq(line, ",") {
+				if uri = strings.TrimSpace(uri); uri == "" || slices.Contains(c.Extensions, uri) {
+					continue
+				}
+				if len(c.Extensions) == maxListed {
+					return Errorf(InvalidRequest, "more than %d extensions are asked for", maxListed)
+				}
+				c.Extensions = append(c.Extensions, uri)
+			}
+		}
+	}
+	return nil
+}
+
+// ExtensionsHeader returns the name of the header that lists extensions in
+// this version.
+func (v Version) ExtensionsHeader() string {
+	if v == V03 {
+		return extensionsHeader03
+	}
+	return extensionsHeader
+}
+
+// Forward rewrites r, after a successful Read, into the single form that was
+// checked: the declared path, one spelling of version, tenant and extensions,
+// and no header that could change the request's meaning further on. The body
+// is left to the caller.
+func (c *Call) Forward(r *http.Request) {
+	h := r.Header
+	for _, name := range [...]string{
+		"Connection", // the proxy would drop whichever headers it names
+		"Upgrade",    // a 101 would be an unchecked tunnel
+		"Trailer", "Expect", "Content-Encoding", "Grpc-Encoding",
+		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
+		extensionsHeader, extensionsHeader03,
+	} {
+		delete(h, name)
+	}
+	r.Trailer = nil
+
+	if c.askedText != "" && (len(h[versionHeader]) != 1 || h[versionHeader][0] != string(c.Version)) {
+		h[versionHeader] = []string{string(c.Version)}
+	}
+	if len(c.Extensions) > 0 {
+		// One line each: not every server splits a comma-joined list.
+		h[c.Version.ExtensionsHeader()] = slices.Clone(c.Extensions)
+	}
+	// Only 1.0 REST servers are sure to know the A2A media type.
+	if c.mediaType == mediaA2AJSON && (c.Binding != REST || c.Version != V1) {
+		c.mediaType = mediaJSON
+	}
+	if c.mediaType == "" {
+		delete(h, "Content-Type")
+	} else if h["Content-Type"][0] != c.mediaType {
+		h["Content-Type"] = []string{c.mediaType}
+	}
+
+	switch {
+	case c.Binding == JSONRPC:
+		setPath(r, c.Endpoint.Path)
+	case c.Binding == REST && c.Operation != Extension:
+		setPath(r, c.restPath())
+	}
+}
+
+func setPath(r *http.Request, escaped string) {
+	if r.URL.EscapedPath() == escaped {
+		return
+	}
+	// The path was escaped by this package, so unescaping cannot fail.
+	r.URL.Path, _ = url.PathUnescape(escaped)
+	r.URL.RawPath = escaped
+}

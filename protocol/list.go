@@ -1,0 +1,208 @@
+package protocol
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/caddya2a/caddy-a2a/internal/wire"
+)
+
+// Page is one page of an answer to ListTasks.
+type Page struct {
+	Tasks     []ListedTask
+	NextToken string
+	// Size and Total are written, never read.
+	Size, Total int
+}
+
+// ListedTask is a task in a page. It keeps the agent's own bytes.
+type ListedTask struct {
+	ID      string
+	Updated time.Time // zero if the agent does not say
+	encoded []byte
+}
+
+// PageQuery says which page of the agent's list to ask for.
+type PageQuery struct {
+	Token     string
+	Size      int
+	NoHistory bool
+}
+
+// PageRequest turns a forwarded ListTasks request, and its body, into one for
+// another page with the same filters.
+func (c *Call) PageRequest(r *http.Request, body []byte, page PageQuery) (*http.Request, []byte, error) {
+	token, size := page.Token, page.Size
+	r = r.Clone(r.Context())
+	delete(r.Header, "If-None-Match")
+	switch c.Binding {
+	case REST:
+		query := r.URL.Query()
+		for _, name := range [...]string{"page_size", "page_token", "pageToken"} {
+			query.Del(name)
+		}
+		query.Set("pageSize", strconv.Itoa(size))
+		if token != "" {
+			query.Set("pageToken", token)
+		}
+		if page.NoHistory {
+			query.Del("history_length")
+			query.Set("historyLength", "0")
+		}
+		r.URL.RawQuery = query.Encode()
+		return r, nil, nil
+	case GRPC:
+		message, err := wire.Unframe(body)
+		params := requestShape(ListTasks, c.Version)
+		sizeAt, _ := params.find([]byte("pageSize"))
+		tokenAt, _ := params.find([]byte("pageToken"))
+		// Of a field that comes twice, protobuf takes the last.
+		message = appendNumber(message[:len(message):len(message)], params[sizeAt].number, size)
+		if page.NoHistory { // the next field, in both versions
+			message = appendNumber(message, params[tokenAt].number+1, 0)
+		}
+		return r, wire.Frame(appendBytes(message, params[tokenAt].number, []byte(token))), err
+	}
+
+	var request struct {
+		Params map[string]jsontext.Value `json:"params"`
+		Rest   map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // it does not know this JSON package
+	}
+	if err := json.Unmarshal(body, &request, jsonOptions...); err != nil {
+		return nil, nil, err
+	}
+	if request.Params == nil {
+		request.Params = map[string]jsontext.Value{}
+	}
+	quoted, err := jsontext.AppendQuote(nil, token)
+	if err != nil {
+		return nil, nil, err
+	}
+	p := request.Params
+	p["pageSize"], p["pageToken"] = jsontext.Value(strconv.Itoa(size)), quoted
+	delete(p, "page_size")
+	delete(p, "page_token")
+	if page.NoHistory {
+		p["historyLength"] = jsontext.Value("0")
+		delete(p, "history_length")
+	}
+	if c.Version == V03 { // no part of 0.3's JSON-RPC, so servers differ
+		p["page_size"], p["page_token"] = p["pageSize"], quoted
+	}
+	body, err = json.Marshal(request, jsonOptions...)
+	return r, body, err
+}
+
+type pageJSON struct {
+	Tasks     []jsontext.Value `json:"tasks"`
+	NextToken string           `json:"nextPageToken"`
+	Size      int              `json:"pageSize"`
+	Total     int              `json:"totalSize"`
+
+	SnakeNextToken string `json:"next_page_token,omitzero"`
+	SnakeSize      int    `json:"page_size,omitzero"`
+	SnakeTotal     int    `json:"total_size,omitzero"`
+}
+
+var errNoTaskID = errors.New("a listed task has no id")
+
+// ReadPage reads the [Call.Result] of ListTasks.
+func (c *Call) ReadPage(result []byte) (Page, error) {
+	if c.Binding == GRPC {
+		return readProtoPage(result)
+	}
+	var listed pageJSON
+	if err := json.Unmarshal(result, &listed, jsonOptions...); err != nil {
+		return Page{}, err
+	}
+	page := Page{NextToken: cmp.Or(listed.NextToken, listed.SnakeNextToken)}
+	for _, encoded := range listed.Tasks {
+		var task struct {
+			ID     string `json:"id"`
+			Status struct {
+				Timestamp string `json:"timestamp"`
+			} `json:"status"`
+		}
+		if err := json.Unmarshal(encoded, &task, jsonOptions...); err != nil || task.ID == "" {
+			return Page{}, errors.Join(errNoTaskID, err)
+		}
+		updated, _ := time.Parse(time.RFC3339, task.Status.Timestamp) // it only orders the page
+		page.Tasks = append(page.Tasks, ListedTask{task.ID, updated, encoded})
+	}
+	return page, nil
+}
+
+func readProtoPage(message []byte) (page Page, err error) {
+	wellFormed := eachField(message, func(number protowire.Number, _ protowire.Type, value []byte) bool {
+		switch number {
+		case 1:
+			task := ListedTask{ID: string(lastField(value, 1)), encoded: append([]byte(nil), value...)}
+			var updated timestamppb.Timestamp
+			if encoded := lastField(lastField(value, 3), 3); encoded != nil && proto.Unmarshal(encoded, &updated) == nil {
+				task.Updated = updated.AsTime()
+			}
+			if task.ID == "" {
+				err = errNoTaskID
+			}
+			page.Tasks = append(page.Tasks, task)
+		case 2:
+			page.NextToken = string(value)
+		}
+		return err == nil
+	})
+	if !wellFormed {
+		err = errors.New("the answer is not valid protobuf")
+	}
+	return page, err
+}
+
+func lastField(message []byte, wanted protowire.Number) (found []byte) {
+	eachField(message, func(number protowire.Number, _ protowire.Type, value []byte) bool {
+		if number == wanted {
+			found = value
+		}
+		return true
+	})
+	return found
+}
+
+// EncodePage returns a page of tasks from [Call.ReadPage] as a result for
+// [Call.WriteResult].
+func (c *Call) EncodePage(page Page) ([]byte, error) {
+	if c.Binding == GRPC {
+		message := []byte{}
+		for _, task := range page.Tasks {
+			message = appendBytes(message, 1, task.encoded)
+		}
+		message = appendBytes(message, 2, []byte(page.NextToken))
+		if c.Version == V03 {
+			return appendNumber(message, 3, page.Total), nil
+		}
+		return appendNumber(appendNumber(message, 3, page.Size), 4, page.Total), nil
+	}
+	listed := pageJSON{NextToken: page.NextToken, Size: page.Size, Total: page.Total}
+	for _, task := range page.Tasks {
+		listed.Tasks = append(listed.Tasks, task.encoded)
+	}
+	if c.Version == V03 && c.Binding == JSONRPC {
+		listed.SnakeNextToken, listed.SnakeSize, listed.SnakeTotal = page.NextToken, page.Size, page.Total
+	}
+	return json.Marshal(listed, jsonOptions...)
+}
+
+func appendBytes(message []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), value)
+}
+
+func appendNumber(message []byte, number protowire.Number, value int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, number, protowire.VarintType), uint64(value)) //nolint:gosec // counts are not negative
+}

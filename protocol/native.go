@@ -1,0 +1,59 @@
+package protocol
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+)
+
+// Native returns a copy of a forwarded request, addressed to the JSON-RPC
+// interface Endpoint.Via, and the call that reads its answer. The copy keeps
+// every header that does not belong to the client's binding, and has no body.
+func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
+	via := *c.Endpoint.Via
+	r = r.Clone(r.Context())
+	r.Method, r.Body, r.ContentLength = http.MethodPost, http.NoBody, 0
+	r.URL.RawQuery = ""
+	setPath(r, via.Path)
+
+	h := r.Header
+	for name := range h {
+		if strings.HasPrefix(name, "Grpc-") || strings.HasPrefix(name, "If-") {
+			delete(h, name)
+		}
+	}
+	for _, name := range [...]string{"Te", "Content-Length", versionHeader, extensionsHeader, extensionsHeader03} {
+		delete(h, name)
+	}
+	h.Set("Content-Type", mediaJSON)
+	h.Set("Accept", mediaJSON)
+	h.Set("Accept-Encoding", "identity")
+	if via.Version == V1 {
+		h.Set(versionHeader, string(V1))
+	}
+	if len(c.Extensions) > 0 {
+		h[via.Version.ExtensionsHeader()] = slices.Clone(c.Extensions)
+	}
+	return r, &Call{Operation: c.Operation, Binding: JSONRPC, Version: via.Version, Endpoint: via, PageSize: c.PageSize, PageToken: c.PageToken}
+}
+
+// RPCRequest returns the JSON-RPC request for the call's operation. Params are
+// JSON; nil stands for none but the tenant.
+func (c *Call) RPCRequest(params []byte) ([]byte, error) {
+	name := string(c.Operation)
+	if c.Version == V03 {
+		name = byName[c.Operation].rpc03
+	}
+	if params == nil {
+		var err error
+		params, err = json.Marshal(struct {
+			Tenant string `json:"tenant,omitempty"`
+		}{c.Endpoint.Tenant})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":"1","method":"`+name+`","params":`), params, []byte("}")), nil
+}

@@ -1,0 +1,215 @@
+package protocol
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// The shapes of the requests. Field numbers are those of the version's proto
+// file. In JSON each shape also lists the other version's names, since servers
+// that speak both accept some of either.
+
+var requestShapes = map[Version]map[Operation]shape{V1: requests(V1), V03: requests(V03)}
+
+func requestShape(op Operation, v Version) shape { return requestShapes[v][op] }
+
+// taskExtensionRequest is for extension methods named tasks/…, whose "id" is by
+// convention a task's.
+var taskExtensionRequest = append(slices.Clone(requestShape(Extension, V1)), text("id", 0, takeTask))
+
+func requests(v Version) map[Operation]shape {
+	// n picks a field's number in this version.
+	n := func(v1, v03 protowire.Number) protowire.Number {
+		if v == V03 {
+			return v03
+		}
+		return v1
+	}
+	tenant := func(number protowire.Number) field { return text("tenant", n(number, 0), takeTenant) }
+	// 0.3 names a task as the resource "tasks/{id}" in gRPC and REST.
+	onTask := func(id, taskID, name, parent protowire.Number) shape {
+		s := shape{text("taskId", n(taskID, 0), takeTask), text("name", n(0, name), takeResource), text("parent", n(0, parent), takeResource)}
+		// In 1.0's push operations "id" is the config's.
+		if id != 0 || v == V03 {
+			s = append(s, text("id", n(id, 0), takeTask))
+		}
+		return s
+	}
+	webhook := func(number protowire.Number) field {
+		f := text("url", number, takeWebhook)
+		f.long = true
+		return f
+	}
+
+	file := shape{text("mimeType", 3, takeMediaType)}
+	part := shape{
+		named("text", 1).around(partHolds("text/plain"), nil),
+		named("raw", n(2, 0)).around(partHolds(unknownMedia), nil),
+		named("url", n(3, 0)).around(partHolds(unknownMedia), nil),
+		nested("file", n(0, 2), file).around(partHolds(unknownMedia), nil),
+		freeForm("data", n(4, 3), protoValue).around(partHolds(mediaJSON), nil),
+		freeForm("metadata", n(5, 4), protoStruct),
+		text("mediaType", n(7, 0), takeMediaType),
+	}
+	if v == V03 {
+		part[4].fields = &shape{freeForm("data", 1, protoStruct)}
+	}
+	message := shape{
+		text("contextId", 2, takeContext),
+		text("taskId", 3, takeTask),
+		nested("parts", 5, part).list().around(nil, leavePart),
+		nested("content", 0, part).list().around(nil, leavePart),
+		freeForm("metadata", 6, protoStruct),
+		text("referenceTaskIds", 8, takeOtherTask).list(),
+	}
+	inlineConfig := shape{text("tenant", n(1, 0), echoTenant), text("taskId", n(3, 0), takeOtherTask), webhook(n(4, 2))}
+	inline := func(name string, number protowire.Number) field {
+		return nested(name, number, inlineConfig).around(enterWebhook, leaveWebhook)
+	}
+	send := shape{
+		tenant(1),
+		nested("message", n(2, 1), message).around(seeMessage, nil),
+		nested("request", 0, message).around(seeMessage, nil),
+		nested("configuration", n(3, 2), shape{
+			inline("taskPushNotificationConfig", n(2, 0)),
+			inline("pushNotificationConfig", 0),
+			inline("pushNotification", n(0, 2)),
+		}),
+		freeForm("metadata", n(4, 3), protoStruct),
+	}
+
+	config03 := nested("pushNotificationConfig", n(0, 2), shape{webhook(2)})
+	create := append(onTask(0, 3, 0, 1), tenant(1), webhook(n(4, 0)),
+		nested("pushNotificationConfig", 0, *config03.fields),
+		nested("config", n(0, 3), shape{text("name", 1, takeResource), text("taskId", 0, takeTask), webhook(0), config03}))
+
+	pageSize, pageToken := text("pageSize", n(4, 3), takePageSize), text("pageToken", n(5, 4), takePageToken)
+	pageSize.numeric, pageToken.long = true, true
+
+	return map[Operation]shape{
+		SendMessage:          send,
+		SendStreamingMessage: send,
+		GetTask:              append(onTask(2, 0, 1, 0), tenant(1)),
+		CancelTask:           append(onTask(2, 0, 1, 0), tenant(1), freeForm("metadata", n(3, 2), protoStruct)),
+		SubscribeToTask:      append(onTask(2, 0, 1, 0), tenant(1)),
+		ListTasks:            {tenant(1), text("contextId", n(2, 1), takeContext), pageSize, pageToken},
+		CreatePushConfig:     create,
+		GetPushConfig:        append(onTask(0, 2, 1, 0), tenant(1)),
+		DeletePushConfig:     append(onTask(0, 2, 1, 0), tenant(1)),
+		ListPushConfigs:      append(onTask(0, 1, 0, 1), tenant(4)),
+		GetExtendedAgentCard: {tenant(1)},
+		Extension:            {tenant(0), text("taskId", 0, takeTask), text("contextId", 0, takeContext)},
+	}
+}
+
+// unknownMedia stands for a file that does not give its type.
+const unknownMedia = "application/octet-stream"
+
+func takeTask(s *scan, id string)       { s.agree(&s.call.TaskID, id) }
+func takeContext(s *scan, id string)    { s.agree(&s.call.ContextID, id) }
+func takeTenant(s *scan, name string)   { s.agree(&s.call.tenant, name) }
+func takePageToken(s *scan, tok string) { s.agree(&s.call.PageToken, tok) }
+func seeMessage(s *scan)                { s.sawMessage = true }
+
+// echoTenant notes a tenant in a place where it does not choose the tenant.
+func echoTenant(s *scan, name string) { s.agree(&s.echoedTenant, name) }
+
+func takeResource(s *scan, name string) {
+	path, ok := strings.CutPrefix(name, "tasks/")
+	id, rest, _ := strings.Cut(path, "/")
+	// Servers find the id with unanchored patterns, so "tasks/" may stand once.
+	if !ok || id == "" || strings.Contains("/"+path, "/tasks/") || rest != "" && !strings.HasPrefix(rest, "pushNotificationConfigs") {
+		s.invalid("must have the form tasks/{id} or tasks/{id}/pushNotificationConfigs/{id}")
+		return
+	}
+	takeTask(s, id)
+}
+
+func takeOtherTask(s *scan, id string) {
+	if len(s.call.OtherTaskIDs) == maxReferences {
+		s.invalid("refers to more than %d tasks", maxReferences)
+		return
+	}
+	s.call.OtherTaskIDs = append(s.call.OtherTaskIDs, id)
+}
+
+func takePageSize(s *scan, digits string) {
+	size, err := strconv.Atoi(digits)
+	if err != nil {
+		s.invalid("must be a whole number")
+	}
+	s.call.PageSize = size
+}
+
+func takeWebhook(s *scan, url string) {
+	s.call.Webhooks = append(s.call.Webhooks, Webhook{URL: url, Field: s.field()})
+}
+
+func enterWebhook(s *scan) { s.webhooksBefore = len(s.call.Webhooks) }
+
+// leaveWebhook makes a config without a URL count too.
+func leaveWebhook(s *scan) {
+	if len(s.call.Webhooks) == s.webhooksBefore {
+		s.call.Webhooks = append(s.call.Webhooks, Webhook{Field: s.field() + ".url"})
+	}
+}
+
+// partHolds notes the type that a part has unless it names one.
+func partHolds(implied string) func(*scan) {
+	return func(s *scan) {
+		if !slices.Contains(s.part.implied, implied) {
+			s.part.implied = append(s.part.implied, implied)
+		}
+	}
+}
+
+func takeMediaType(s *scan, mediaType string) {
+	s.part.typed = true
+	s.addMediaType(mediaType)
+}
+
+func leavePart(s *scan) {
+	if !s.part.typed {
+		for _, implied := range s.part.implied {
+			s.addMediaType(implied)
+		}
+	}
+	s.part.implied, s.part.typed = s.part.implied[:0], false
+}
+
+func (s *scan) addMediaType(mediaType string) {
+	switch {
+	case slices.Contains(s.call.MediaTypes, mediaType):
+	case len(s.call.MediaTypes) == maxListed:
+		s.invalid("makes more than %d media types in one message", maxListed)
+	default:
+		s.call.MediaTypes = append(s.call.MediaTypes, mediaType)
+	}
+}
+
+// finish checks what can only be known of the request as a whole.
+func (s *scan) finish() {
+	c := s.call
+	missing := func(name string) {
+		s.path = append(s.path, name)
+		s.invalid("is required")
+	}
+	switch {
+	case c.Operation.Sends() && !s.sawMessage:
+		missing("message")
+	case byName[c.Operation].namesTask && c.TaskID == "":
+		if c.Operation.Needs() == PushNotifications && (c.Version == V1 || c.Operation == CreatePushConfig) {
+			missing("taskId")
+		} else {
+			missing("id")
+		}
+	case s.echoedTenant != "" && s.echoedTenant != c.tenant:
+		s.path = append(s.path, "tenant")
+		s.invalid("differs between the places that give it")
+	case c.Operation == CreatePushConfig && len(c.Webhooks) == 0:
+		c.Webhooks = []Webhook{{Field: "url"}}
+	}
+}
