@@ -1,0 +1,133 @@
+package agentcard
+
+import (
+	"encoding/json"
+	"math"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/structpb"
+)
+
+// message fills msg from value, field by field, as the proto describes it.
+func (r *reader) message(path string, value any, msg protoreflect.Message) {
+	obj, ok := value.(object)
+	if !ok {
+		r.note(Error, path, "must be an object")
+		return
+	}
+	switch typed := msg.Interface().(type) {
+	case *structpb.Struct:
+		r.params(path, obj, typed)
+		return
+	case *a2apb.AgentSkill:
+		typed.SecurityRequirements = r.skillRequirements(path, obj)
+	}
+
+	fields := msg.Descriptor().Fields()
+	for i := range fields.Len() {
+		fd := fields.Get(i)
+		if value := r.pop(path, obj, fd.JSONName()); value != nil {
+			r.field(join(path, fd.JSONName()), value, msg, fd)
+		}
+	}
+	for _, key := range sortedKeys(obj) {
+		r.note(Repair, join(path, key), "is no field of a 1.0 card, and is dropped")
+	}
+}
+
+func (r *reader) field(path string, value any, msg protoreflect.Message, fd protoreflect.FieldDescriptor) {
+	switch {
+	case fd.IsMap(): // by now only the scopes of an OAuth flow are left
+		scopes := msg.Mutable(fd).Map()
+		if described, ok := value.(object); ok {
+			for _, name := range sortedKeys(described) {
+				text, _ := described[name].(string)
+				scopes.Set(protoreflect.ValueOfString(name).MapKey(), protoreflect.ValueOfString(text))
+			}
+			return
+		}
+		r.note(Repair, path, "a list is read as scopes without descriptions")
+		for _, name := range asList(value) {
+			scopes.Set(protoreflect.ValueOfString(r.text(path, name)).MapKey(), protoreflect.ValueOfString(""))
+		}
+	case fd.IsList():
+		if _, ok := value.([]any); !ok {
+			r.note(Repair, path, "a single value is read as a list of one")
+		}
+		list := msg.Mutable(fd).List()
+		for i, item := range asList(value) {
+			switch {
+			case item == nil:
+				r.note(Repair, index(path, i), "null is read as absent")
+			case fd.Message() != nil:
+				r.message(index(path, i), item, list.AppendMutable().Message())
+			default:
+				list.Append(protoreflect.ValueOfString(r.text(index(path, i), item)))
+			}
+		}
+	case fd.Message() != nil:
+		r.message(path, value, msg.Mutable(fd).Message())
+	case fd.Kind() == protoreflect.BoolKind:
+		msg.Set(fd, protoreflect.ValueOfBool(r.boolean(path, value)))
+	default:
+		msg.Set(fd, protoreflect.ValueOfString(r.text(path, value)))
+	}
+}
+
+func (r *reader) text(path string, value any) string {
+	switch v := value.(type) {
+	case nil:
+	case string:
+		return v
+	case json.Number:
+		r.note(Repair, path, "a number is read as the text %q", v)
+		return v.String()
+	default:
+		r.note(Error, path, "must be a string")
+	}
+	return ""
+}
+
+func (r *reader) boolean(path string, value any) bool {
+	if b, ok := value.(bool); ok {
+		return b
+	}
+	word, _ := value.(string)
+	if word = strings.ToLower(strings.TrimSpace(word)); word == "true" || word == "false" {
+		r.note(Repair, path, "a string is read as the boolean %s", word)
+		return word == "true"
+	}
+	r.note(Error, path, "must be true or false")
+	return false
+}
+
+// params reads an extension's parameters, which pass untouched.
+func (r *reader) params(path string, obj object, into *structpb.Struct) {
+	r.checkNumbers(path, obj)
+	parsed, err := structpb.NewStruct(obj)
+	if err != nil {
+		r.note(Error, path, "%v", err)
+		return
+	}
+	into.Fields = parsed.GetFields()
+}
+
+// checkNumbers refuses whole numbers that RFC 8785 would round without a word.
+func (r *reader) checkNumbers(path string, value any) {
+	switch v := value.(type) {
+	case object:
+		for _, key := range sortedKeys(v) {
+			r.checkNumbers(join(path, key), v[key])
+		}
+	case []any:
+		for i, item := range v {
+			r.checkNumbers(index(path, i), item)
+		}
+	case json.Number:
+		if f, _ := v.Float64(); math.Abs(f) >= 1<<53 && !strings.ContainsAny(v.String(), ".eE") {
+			r.note(Error, path, "a whole number of 2^53 or more cannot be signed exactly; write it as a string")
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package agentcard
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+const maxInterfaces = 1000
+
+// declared is an interface as the card spells it.
+type declared struct {
+	path, url, binding, version, tenant string
+}
+
+// interfaces removes every field that describes endpoints from doc, and returns
+// the usable ones and the version that the card suggests.
+func (r *reader) interfaces(doc object) (usable []*a2apb.AgentInterface, likely protocol.Version) {
+	version := r.text("protocolVersion", r.pop("", doc, "protocolVersion"))
+	if versions := asList(r.pop("", doc, "protocolVersions")); len(versions) == 1 && version == "" {
+		version = r.text("protocolVersions[0]", versions[0])
+	}
+	main := declared{
+		path:    "url",
+		url:     r.text("url", r.pop("", doc, "url")),
+		binding: cmp.Or(r.text("preferredTransport", r.pop("", doc, "preferredTransport")), string(protocol.JSONRPC)),
+		version: cmp.Or(version, string(protocol.V03)),
+	}
+	additional := r.pop("", doc, "additionalInterfaces")
+
+	// A card for both versions lists everything in supportedInterfaces.
+	all := r.declaredIn("supportedInterfaces", r.pop("", doc, "supportedInterfaces"), cmp.Or(version, string(protocol.V1)))
+	if len(all) == 0 {
+		if main.url != "" {
+			all = append(all, main)
+			r.note(Repair, "url", "converted to supportedInterfaces")
+		}
+		all = append(all, r.declaredIn("additionalInterfaces", additional, main.version)...)
+		if v, _ := protocol.ParseVersion(version); v == protocol.V1 && len(all) > 0 {
+			r.note(Warning, "protocolVersion", "says 1.0 in a card of the 0.3 shape; if the agent speaks 0.3, say so with a line such as `interface JSONRPC 0.3 /`")
+		}
+	}
+	if len(all) > maxInterfaces {
+		r.note(Error, "supportedInterfaces", "has more than %d entries", maxInterfaces)
+		return nil, ""
+	}
+
+	for _, d := range all {
+		i := r.usable(d)
+		if i != nil && !slices.ContainsFunc(usable, func(u *a2apb.AgentInterface) bool {
+			return u.GetUrl() == i.GetUrl() && u.GetProtocolBinding() == i.GetProtocolBinding() && u.GetProtocolVersion() == i.GetProtocolVersion() && u.GetTenant() == i.GetTenant()
+		}) {
+			usable = append(usable, i)
+		}
+	}
+	likely = cmp.Or(usableVersion(version), protocol.V03)
+	if len(usable) == 0 {
+		r.note(Warning, "supportedInterfaces", "the card has no usable endpoint; name the agent's in the Caddyfile, such as `interface JSONRPC %s /`", likely)
+	}
+	return usable, likely
+}
+
+func (r *reader) declaredIn(path string, list any, version string) (all []declared) {
+	for i, item := range asList(list) {
+		at := index(path, i)
+		obj, ok := item.(object)
+		if !ok {
+			r.note(Warning, at, "is no object, and is dropped")
+			continue
+		}
+		get := func(name string) string { return r.text(join(at, name), r.pop(at, obj, name)) }
+		d := declared{at, get("url"), cmp.Or(get("protocolBinding"), get("transport")), get("protocolVersion"), get("tenant")}
+		if d.version == "" {
+			if d.version = version; path == "supportedInterfaces" {
+				r.note(Repair, at+".protocolVersion", "is missing, and is read as %q", version)
+			}
+		}
+		all = append(all, d)
+	}
+	return all
+}
+
+// usableVersion reads 0.2 as 0.3, which kept its methods and only added to them.
+func usableVersion(text string) protocol.Version {
+	text = strings.TrimPrefix(strings.TrimSpace(text), "v")
+	if text == "0.2" || strings.HasPrefix(text, "0.2.") {
+		return protocol.V03
+	}
+	if text == "1" {
+		return protocol.V1
+	}
+	version, _ := protocol.ParseVersion(text)
+	return version
+}
+
+func (r *reader) usable(d declared) *a2apb.AgentInterface {
+	binding, _ := protocol.ParseBinding(d.binding)
+	version := usableVersion(d.version)
+	d.url = strings.TrimSpace(d.url)
+	u := parseInterfaceURL(d.url, binding)
+	switch {
+	case binding == "":
+		r.note(Warning, d.path, "binding %q is not JSONRPC, HTTP+JSON or GRPC, so the interface is dropped; if it is one of them, write `interface <binding> <version> <path>`", d.binding)
+	case version == "":
+		r.note(Warning, d.path, "version %q is not 0.2, 0.3 or 1.0, so the interface is dropped; if it speaks one of them, write `interface %s <version> <path>`", d.version, binding)
+	case u == nil:
+		r.note(Warning, d.path, "has no absolute HTTP URL, so the interface is dropped; write `interface %s %s <path>`", binding, version)
+	default:
+		if string(binding) != d.binding {
+			r.note(Repair, d.path, "binding %q is read as %s", d.binding, binding)
+		}
+		if string(version) != d.version {
+			r.note(Repair, d.path, "version %q is read as %s", d.version, version)
+		}
+		return &a2apb.AgentInterface{Url: d.url, ProtocolBinding: string(binding), ProtocolVersion: string(version), Tenant: d.tenant}
+	}
+	return nil
+}
+
+// parseInterfaceURL also takes the bare host:port that gRPC clients dial.
+func parseInterfaceURL(text string, binding protocol.Binding) *url.URL {
+	if binding == protocol.GRPC && !fetch.IsURL(text) {
+		text = "https://" + strings.TrimPrefix(strings.TrimPrefix(text, "dns:///"), "grpc://")
+	}
+	u, err := url.Parse(text)
+	if err != nil || !fetch.IsURL(text) || u.Hostname() == "" {
+		return nil
+	}
+	return u
+}
+
+// Origins returns the address of each interface, in order, as a URL.
+func (c *Card) Origins() (origins []*url.URL) {
+	for _, i := range c.GetSupportedInterfaces() {
+		u := parseInterfaceURL(i.GetUrl(), protocol.Binding(i.GetProtocolBinding()))
+		origins = append(origins, &url.URL{Scheme: u.Scheme, Host: u.Host})
+	}
+	return origins
+}
+
+// Endpoints returns the interfaces that a gateway at publicURL can front with
+// one upstream: those on the same host and port as the first. For each other
+// it returns a warning.
+func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dropped []Finding) {
+	var first string
+	for n, i := range c.GetSupportedInterfaces() {
+		e := protocol.Endpoint{Binding: protocol.Binding(i.GetProtocolBinding()), Version: protocol.Version(i.GetProtocolVersion()), Tenant: i.GetTenant()}
+		u := parseInterfaceURL(i.GetUrl(), e.Binding)
+		if e.Binding != protocol.GRPC {
+			e.Path = u.EscapedPath()
+			if rest, ok := strings.CutPrefix(e.Path, publicURL.EscapedPath()); ok && fetch.SameOrigin(u, publicURL) && (rest == "" || rest[0] == '/') {
+				e.Path = rest
+			}
+			e.Path = cmp.Or(e.Path, "/")
+		}
+		first = cmp.Or(first, fetch.HostPort(u))
+
+		why := e.Validate()
+		switch {
+		case why != nil:
+		case fetch.HostPort(u) != first:
+			why = fmt.Errorf("it is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
+				u.Host, first, strings.TrimSpace(fmt.Sprintf("interface %s %s %s", e.Binding, e.Version, e.Path)))
+		case e.Binding == protocol.GRPC && publicURL.Path != "":
+			why = fmt.Errorf("gRPC clients cannot use the path in public_url; give the agent a host of its own")
+		}
+		if why != nil {
+			dropped = append(dropped, Finding{Warning, index("supportedInterfaces", n), "is not published: " + why.Error()})
+		} else if !slices.Contains(endpoints, e) {
+			endpoints = append(endpoints, e)
+		}
+	}
+	return endpoints, dropped
+}

@@ -1,0 +1,176 @@
+package agentcard
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/proto"
+)
+
+// security removes every field about authentication from doc. The hint names a
+// field that asks for authentication without stating a requirement.
+func (r *reader) security(doc object) (schemes map[string]*a2apb.SecurityScheme, requirements []*a2apb.SecurityRequirement, hint string) {
+	schemes = map[string]*a2apb.SecurityScheme{}
+	switch declared := r.pop("", doc, "securitySchemes").(type) {
+	case nil:
+	case object:
+		for _, name := range sortedKeys(declared) {
+			schemes[name], hint = r.scheme(join("securitySchemes", name), declared[name]), "securitySchemes"
+		}
+	default:
+		if !saysNone(declared) {
+			r.note(Warning, "securitySchemes", "is no object of named schemes, so it is not understood; add a scheme block, such as `api_key <name> { … }`")
+			hint = "securitySchemes"
+		}
+	}
+	requirements = r.requirements("", doc)
+	hint = cmp.Or(r.authentication(r.pop("", doc, "authentication"), schemes), hint)
+	return schemes, requirements, cmp.Or(r.strayAuth("", doc), hint)
+}
+
+var authWord = regexp.MustCompile(`^(x)?(auth($|n|z|entic|oriz|oris|sch|req|typ|meth|conf)|secur|oauth|oidc|apikey|bearer|credential|requires?auth)`)
+
+// strayAuth finds an unknown field that seems to be about authentication.
+func (r *reader) strayAuth(path string, obj object) (hint string) {
+	for _, key := range sortedKeys(obj) {
+		if authWord.MatchString(fold(key)) && !saysNone(obj[key]) {
+			hint = join(path, key)
+			r.note(Warning, hint, "seems to ask for authentication, but is no field of a card, so it is not understood")
+		}
+	}
+	return hint
+}
+
+// saysNone reports whether a value plainly says that nothing is needed.
+func saysNone(value any) bool {
+	switch v := value.(type) {
+	case nil:
+		return true
+	case bool:
+		return !v
+	case string:
+		return slices.Contains([]string{"", "none", "public", "anonymous", "noauth"}, fold(v))
+	case []any:
+		return !slices.ContainsFunc(v, func(item any) bool { return !saysNone(item) })
+	case object:
+		for key, item := range v {
+			// An empty object under any other name may well be a scheme.
+			known := slices.Contains([]string{"schemes", "scheme", "type", "credentials", "required"}, fold(key))
+			if fold(key) != "description" && (!known || !saysNone(item)) {
+				return false
+			}
+		}
+		return true
+	}
+	return false
+}
+
+// authentication converts the block that cards had before 0.2.
+func (r *reader) authentication(block any, schemes map[string]*a2apb.SecurityScheme) (hint string) {
+	const path = "authentication"
+	if saysNone(block) {
+		if block != nil {
+			r.note(Repair, path, "asks for nothing, and is dropped")
+		}
+		return ""
+	}
+	obj, _ := block.(object)
+	converted := false
+	for i, item := range asList(obj["schemes"]) {
+		if word, ok := item.(string); ok {
+			item = object{"type": word}
+		}
+		described, _ := item.(object)
+		name, _ := described["type"].(string)
+		if name == "" || schemes[name] != nil || saysNone(item) {
+			continue
+		}
+		if scheme := r.scheme(index(path+".schemes", i), item); scheme.GetScheme() != nil {
+			schemes[name], converted = scheme, true
+		}
+	}
+	if converted {
+		r.note(Repair, path, "converted to securitySchemes")
+	} else {
+		r.note(Warning, path, "is not understood; add a scheme block, such as `api_key <name> { … }`")
+	}
+	return path
+}
+
+func (r *reader) skillRequirements(path string, skill object) []*a2apb.SecurityRequirement {
+	requirements := r.requirements(path, skill)
+	if r.strayAuth(path, skill) != "" && len(requirements) == 0 {
+		return []*a2apb.SecurityRequirement{requirementOf(NotUnderstood)}
+	}
+	return requirements
+}
+
+// requirements reads the 1.0 and the 0.3 field. Either may hold either shape.
+func (r *reader) requirements(path string, obj object) (requirements []*a2apb.SecurityRequirement) {
+	for _, name := range [...]string{"securityRequirements", "security"} {
+		var read []*a2apb.SecurityRequirement
+		understood, converted := true, false
+		for _, item := range asList(r.pop(path, obj, name)) {
+			requirement, old := parseRequirement(item)
+			understood, converted = understood && requirement != nil, converted || old
+			read = append(read, requirement)
+		}
+		switch {
+		case len(read) == 0:
+		case !understood:
+			r.note(Warning, join(path, name), "is not understood, so nobody meets it; %s", settledBy(path))
+			requirements = []*a2apb.SecurityRequirement{requirementOf(NotUnderstood)}
+		case requirements == nil:
+			if requirements = read; converted || name == "security" {
+				r.note(Repair, join(path, name), "converted to 1.0 securityRequirements")
+			}
+		case !slices.EqualFunc(requirements, read, func(a, b *a2apb.SecurityRequirement) bool { return proto.Equal(a, b) }):
+			r.note(Warning, join(path, name), "contradicts securityRequirements, so nobody meets either; %s", settledBy(path))
+			requirements = []*a2apb.SecurityRequirement{requirementOf(NotUnderstood)}
+		}
+	}
+	return requirements
+}
+
+func settledBy(path string) string {
+	if path != "" {
+		return "the skill is hidden until the card is mended"
+	}
+	return "settle it with `require <scheme>` in the Caddyfile"
+}
+
+// parseRequirement returns nil for a requirement that it does not understand.
+func parseRequirement(value any) (requirement *a2apb.SecurityRequirement, old bool) {
+	obj, ok := value.(object)
+	if !ok {
+		return nil, false
+	}
+	if wrapped, ok := obj["schemes"].(object); ok && len(obj) == 1 {
+		obj = wrapped
+	} else {
+		old = len(obj) > 0
+	}
+	requirement = &a2apb.SecurityRequirement{Schemes: map[string]*a2apb.StringList{}}
+	for name, scopes := range obj {
+		if wrapped, ok := scopes.(object); ok {
+			list, has := wrapped["list"]
+			if len(wrapped) > 1 || len(wrapped) == 1 && !has {
+				return nil, false
+			}
+			scopes = list
+		}
+		list := new(a2apb.StringList)
+		for _, scope := range asList(scopes) {
+			text, ok := scope.(string)
+			if !ok {
+				return nil, false
+			}
+			list.List = append(list.List, strings.Fields(text)...)
+		}
+		requirement.Schemes[name] = list
+	}
+	return requirement, old
+}

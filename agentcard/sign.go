@@ -1,0 +1,102 @@
+package agentcard
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"github.com/go-jose/go-jose/v4"
+)
+
+// Signer signs cards (§8.4.2).
+type Signer struct {
+	// Keys come from [ParseKey] or [GenerateKey]. Each signs.
+	Keys []jose.JSONWebKey
+	// JWKSURL is where the public keys are; it becomes the jku header.
+	JWKSURL string
+	// SpecOnly leaves out the signatures over the payloads that the official
+	// SDKs compute in place of the specification's.
+	SpecOnly bool
+}
+
+// Signed is a card as it is served.
+type Signed struct {
+	JSON       []byte
+	Signatures []*a2apb.AgentCardSignature
+	// Digest stands for the content and the keys. Unlike JSON, whose ECDSA
+	// signatures are random, it is the same wherever the card is signed.
+	Digest [sha256.Size]byte
+}
+
+// Sign renders and signs a card, in place of any signatures that it has. With
+// hybrid, a card that has a 0.3 interface also gets the fields of 0.3.
+func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
+	if len(s.Keys) == 0 {
+		return Signed{}, errors.New("there is no signing key")
+	}
+	served := unsignedTree(card)
+	if hybrid {
+		addLegacyFields(served, card)
+	}
+	spec := unsignedTree(card)
+
+	digest := sha256.New()
+	var payloads [][]byte
+	for i, doc := range []object{spec, pruned(spec), served} {
+		payload, err := canonicalJSON(doc)
+		if err != nil {
+			return Signed{}, err
+		}
+		digest.Write(payload)
+		if (i == 0 || !s.SpecOnly) && !slices.ContainsFunc(payloads, func(p []byte) bool { return bytes.Equal(p, payload) }) {
+			payloads = append(payloads, payload)
+		}
+	}
+
+	var signed Signed
+	var signatures []any
+	for _, payload := range payloads {
+		for _, key := range s.Keys {
+			signature, err := s.sign(payload, key)
+			if err != nil {
+				return Signed{}, fmt.Errorf("signing with key %q: %w", key.KeyID, err)
+			}
+			thumbprint, err := key.Thumbprint(crypto.SHA256)
+			if err != nil {
+				return Signed{}, err
+			}
+			digest.Write(append(thumbprint, signature.GetProtected()...))
+			signed.Signatures = append(signed.Signatures, signature)
+			signatures = append(signatures, tree(signature.ProtoReflect()))
+		}
+	}
+	served["signatures"] = signatures
+	digest.Sum(signed.Digest[:0])
+
+	var err error
+	signed.JSON, err = canonicalJSON(served)
+	return signed, err
+}
+
+func (s Signer) sign(payload []byte, key jose.JSONWebKey) (*a2apb.AgentCardSignature, error) {
+	options := new(jose.SignerOptions).WithType("JOSE").WithHeader("jku", s.JWKSURL)
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, options)
+	if err != nil {
+		return nil, err
+	}
+	jws, err := signer.Sign(payload)
+	if err != nil {
+		return nil, err
+	}
+	detached, err := jws.DetachedCompactSerialize()
+	if err != nil {
+		return nil, err
+	}
+	protected, signature, _ := strings.Cut(detached, "..")
+	return &a2apb.AgentCardSignature{Protected: protected, Signature: signature}, nil
+}

@@ -1,0 +1,164 @@
+package agentcard
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"github.com/go-jose/go-jose/v4"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/caddya2a/caddy-a2a/internal/jwks"
+)
+
+const maxSignatures = 64
+
+// ErrUnsigned is the error of [Verify] for a card without signatures.
+var ErrUnsigned = errors.New("the card is not signed")
+
+// Verified describes a signature that holds.
+type Verified struct {
+	KeyID     string `json:"kid"`
+	Algorithm string `json:"alg"`
+	// Payload says which form of the card was signed: "served" (the whole
+	// document), "spec" (§8.4.1) or "pruned" (that without empty values).
+	Payload string `json:"payload"`
+	// Uncovered names the top-level fields with content that the signature
+	// does not vouch for.
+	Uncovered []string `json:"uncovered,omitempty"`
+	// Card is the document without that content, except for requirements: a
+	// card without them would ask less.
+	Card []byte `json:"-"`
+}
+
+// Verify checks a card's signatures (§8.4.3). For each it asks keys, given the
+// signature's jku header, which keys to trust; the header itself proves
+// nothing. Of the signatures that hold it reports the one that covers most.
+func Verify(data []byte, keys func(jku string) ([]jose.JSONWebKey, error)) (Verified, error) {
+	served, err := parseDocument(data)
+	if err != nil {
+		return Verified{}, err
+	}
+	signatures := asList(served["signatures"])
+	delete(served, "signatures")
+	switch {
+	case len(signatures) == 0:
+		return Verified{}, ErrUnsigned
+	case len(signatures) > maxSignatures:
+		return Verified{}, fmt.Errorf("the card has more than %d signatures", maxSignatures)
+	}
+	forms, err := signedForms(served)
+	if err != nil {
+		return Verified{}, err
+	}
+
+	var faults []error
+	for _, form := range forms {
+		for _, signature := range signatures {
+			header, err := verifySignature(signature, form.payload, keys)
+			if err == nil {
+				form.KeyID, form.Algorithm = header.KeyID, header.Algorithm
+				return form.Verified, nil
+			}
+			if !slices.ContainsFunc(faults, func(e error) bool { return e.Error() == err.Error() }) {
+				faults = append(faults, err)
+			}
+		}
+	}
+	return Verified{}, fmt.Errorf("no signature holds: %w", errors.Join(faults...))
+}
+
+type signedForm struct {
+	Verified
+	payload []byte
+}
+
+// signedForms returns the payloads that signers compute, widest first.
+func signedForms(served object) ([]signedForm, error) {
+	whole, err := canonicalJSON(served)
+	if err != nil {
+		return nil, err
+	}
+	forms := []signedForm{{Verified{Payload: "served", Card: whole}, whole}}
+
+	// Signers see the card through the proto, without our repairs.
+	card := new(a2apb.AgentCard)
+	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(whole, card) != nil {
+		return forms, nil //nolint:nilerr // then only the whole document can have been signed
+	}
+	spec := unsignedTree(card)
+	specPayload, err := canonicalJSON(spec)
+	if err != nil {
+		return nil, err
+	}
+	prunedPayload, err := canonicalJSON(pruned(spec))
+	if err != nil {
+		return nil, err
+	}
+	var plain object // with numbers as in spec
+	if err := json.Unmarshal(whole, &plain); err != nil {
+		return nil, err
+	}
+	var uncovered []string
+	for _, key := range sortedKeys(plain) {
+		// The proto drops a false that is a default, which loses nothing.
+		if !reflect.DeepEqual(prune(plain[key], true), prune(spec[key], true)) {
+			uncovered = append(uncovered, key)
+		}
+	}
+	prunedUncovered := uncovered
+	if prunedHidesRequirements(card) && !slices.Contains(uncovered, requirementsField) {
+		prunedUncovered = append(slices.Clone(uncovered), requirementsField)
+	}
+	return append(forms,
+		signedForm{Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, specPayload},
+		signedForm{Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, prunedPayload}), nil
+}
+
+const requirementsField = "securityRequirements"
+
+// CoversRequirements reports whether the signature vouches for who may call.
+func (v Verified) CoversRequirements() bool { return !slices.Contains(v.Uncovered, requirementsField) }
+
+// prunedHidesRequirements reports whether the requirements could have been
+// weakened unseen. The pruned payload lacks every scheme that is asked for
+// without scopes, so one can be cut from a requirement, or added as another.
+func prunedHidesRequirements(card *a2apb.AgentCard) bool {
+	scoped := map[bool]bool{}
+	for _, requirement := range card.GetSecurityRequirements() {
+		for _, scopes := range requirement.GetSchemes() {
+			scoped[len(scopes.GetList()) > 0] = true
+		}
+	}
+	return len(card.GetSecuritySchemes()) > 1 || len(scoped) > 1
+}
+
+func verifySignature(signature any, payload []byte, keys func(string) ([]jose.JSONWebKey, error)) (jose.Header, error) {
+	entry, _ := signature.(object)
+	protected, _ := entry["protected"].(string)
+	value, _ := entry["signature"].(string)
+	jws, err := jose.ParseDetached(protected+".."+value, payload, jwks.Algorithms)
+	if err != nil {
+		return jose.Header{}, fmt.Errorf("a signature is malformed: %w", err)
+	}
+	header := jws.Signatures[0].Protected
+	jku, _ := header.ExtraHeaders["jku"].(string)
+	trusted, err := keys(jku)
+	if err != nil {
+		return header, err
+	}
+	candidates := jwks.Set(trusted).For(header)
+	if len(candidates) == 0 {
+		return header, fmt.Errorf("no trusted %s key has the id %q", header.Algorithm, header.KeyID)
+	}
+	for _, key := range candidates {
+		if _, err := jws.Verify(key); err == nil {
+			header.KeyID = key.KeyID
+			return header, nil
+		}
+	}
+	return header, fmt.Errorf("the signature of key %q does not match the card", header.KeyID)
+}
