@@ -1,0 +1,165 @@
+package cardcache
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// soon is how often files are read, and a first card is asked for.
+	soon = time.Second
+	// retry is the longest pause after a refresh that failed.
+	retry = 15 * time.Second
+	// firstWait is how long Start waits for an agent that does not answer.
+	firstWait = 2 * time.Second
+)
+
+// Cache holds the snapshot S built from its sources' documents. Set its fields,
+// call Prepare and Start, and then change nothing.
+type Cache[S any] struct {
+	Sources []*Source
+	// Interval is the time between fetches.
+	Interval time.Duration
+	// Build makes a snapshot from one document for each source. If it is to
+	// replace another, it gets that too, and may refuse the change.
+	Build func(documents [][]byte, previous *S) (*S, error)
+	// OnError is told of each background refresh that fails.
+	OnError func(error)
+
+	current atomic.Pointer[S]
+	status  atomic.Pointer[Status]
+
+	mu        sync.Mutex // held for a whole refresh
+	documents [][]byte   // those of current
+}
+
+// Status says how fresh a cache is.
+type Status struct {
+	// RefreshedAt is when the sources were last read and found good.
+	RefreshedAt time.Time
+	// Err is the latest refresh's error, or nil.
+	Err error
+}
+
+// Current returns the snapshot, or nil before the first good card.
+func (c *Cache[S]) Current() *S { return c.current.Load() }
+
+// Status returns the outcome of the refreshes so far.
+func (c *Cache[S]) Status() Status {
+	if status := c.status.Load(); status != nil {
+		return *status
+	}
+	return Status{}
+}
+
+// Prepare builds the first snapshot from files, and from the last good card of
+// each remote source. While one of those has none, it does nothing, and makes no
+// call. An error means that the cache would serve no card where one was served.
+func (c *Cache[S]) Prepare(ctx context.Context) error {
+	documents := make([][]byte, len(c.Sources))
+	complete := true
+	for i, source := range c.Sources {
+		var err error
+		if source.remote() {
+			documents[i] = source.recall()
+			complete = complete && documents[i] != nil
+		} else if documents[i], err = source.Read(ctx); err != nil {
+			return err
+		}
+	}
+	if !complete {
+		return nil
+	}
+	snapshot, err := c.Build(documents, nil)
+	if err != nil {
+		if c.remote() && c.Refresh(ctx, true) == nil { // the agent has a newer card that fits
+			return nil
+		}
+		return err
+	}
+	c.documents = documents
+	c.current.Store(snapshot)
+	c.status.Store(&Status{RefreshedAt: time.Now()})
+	return nil
+}
+
+func (c *Cache[S]) remote() bool { return slices.ContainsFunc(c.Sources, (*Source).remote) }
+
+// Start refreshes in the background until ctx ends. Without a snapshot it first
+// gives the agent a moment to answer.
+func (c *Cache[S]) Start(ctx context.Context) {
+	pause := time.Duration(0)
+	if c.Current() == nil {
+		first, cancel := context.WithTimeout(ctx, firstWait)
+		defer cancel()
+		pause = c.report(c.Refresh(first, false))
+	}
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			if err := c.Refresh(ctx, false); ctx.Err() == nil {
+				pause = c.report(err)
+			}
+		}
+	}()
+}
+
+// report passes on a refresh's error, and returns the pause before the next.
+func (c *Cache[S]) report(err error) time.Duration {
+	if err != nil {
+		c.OnError(err)
+	}
+	switch {
+	case c.Current() == nil || !c.remote():
+		return min(c.Interval, soon)
+	case err != nil:
+		return min(c.Interval, retry)
+	}
+	return c.Interval
+}
+
+// Refresh reads the sources now. With anew, Build is not shown the snapshot that
+// it replaces.
+func (c *Cache[S]) Refresh(ctx context.Context, anew bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	status := Status{RefreshedAt: time.Now(), Err: c.refresh(ctx, anew)}
+	if status.Err != nil {
+		status.RefreshedAt = c.Status().RefreshedAt
+	}
+	c.status.Store(&status)
+	return status.Err
+}
+
+func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
+	documents := make([][]byte, len(c.Sources))
+	for i, source := range c.Sources {
+		if documents[i], err = source.Read(ctx); err != nil {
+			return err
+		}
+	}
+	if !slices.EqualFunc(documents, c.documents, bytes.Equal) {
+		previous := c.Current()
+		if anew {
+			previous = nil
+		}
+		snapshot, err := c.Build(documents, previous)
+		if err != nil {
+			return err
+		}
+		c.documents = documents
+		c.current.Store(snapshot)
+	}
+	for i, source := range c.Sources {
+		source.remember(documents[i])
+	}
+	return nil
+}

@@ -1,0 +1,197 @@
+// Package cardcache keeps an agent's card current.
+//
+// A [Source] reads a card from a file or a URL. A [Cache] turns its sources'
+// documents into an immutable snapshot and replaces that whole, and only with a
+// good one. A [Document] serves the result with HTTP caching (§8.6 of the A2A
+// specification).
+package cardcache
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/textfile"
+)
+
+// The paths of a card: that of §8.2, and the one before A2A 0.3.
+const (
+	WellKnownPath = "/.well-known/agent-card.json"
+	LegacyPath    = "/.well-known/agent.json"
+)
+
+// Source is where a card comes from. It remembers the last good card, so a new
+// cache on the same source can start without a gap.
+type Source struct {
+	// Location is a file or a URL. An origin alone means its well-known card.
+	Location string
+	// Header is sent with each fetch.
+	Header http.Header
+	// Trust is the file or URL of a JWKS. If set, one of its keys must have
+	// signed the card, and only what that signature covers is used.
+	Trust string
+	// OwnRequirements says that the card's security requirements are replaced,
+	// so a trusted signature need not cover them.
+	OwnRequirements bool
+
+	mu       sync.Mutex
+	fetched  fetched
+	verified struct{ raw, card []byte }
+	lastGood []byte
+}
+
+// fetched is the latest 200 answer.
+type fetched struct {
+	address        string
+	body           []byte
+	etag, modified string
+}
+
+// String returns the location without any secret in it.
+func (s *Source) String() string {
+	if fetch.IsURL(s.Location) {
+		return fetch.Redact(s.Location)
+	}
+	return s.Location
+}
+
+func (s *Source) remote() bool { return fetch.IsURL(s.Location) || fetch.IsURL(s.Trust) }
+
+var hostPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)
+
+// Read returns the card's document as it is now.
+func (s *Source) Read(ctx context.Context) (raw []byte, err error) {
+	if fetch.IsURL(s.Location) {
+		raw, err = s.fetch(ctx)
+	} else {
+		raw, err = textfile.Read(s.Location, agentcard.MaxSize)
+	}
+	if errors.Is(err, fs.ErrNotExist) && hostPort.MatchString(s.Location) { // and may hold a password
+		return nil, errors.New("the card's location is no file; a URL starts with http:// or https://")
+	}
+	if err != nil || s.Trust == "" {
+		return raw, err
+	}
+
+	s.mu.Lock()
+	known := s.verified
+	s.mu.Unlock()
+	if known.card != nil && bytes.Equal(raw, known.raw) && fetch.IsURL(s.Trust) {
+		return known.card, nil
+	}
+	verified, err := s.verify(ctx, raw)
+	if err != nil {
+		return nil, err
+	}
+	if !verified.CoversRequirements() && !s.OwnRequirements {
+		return nil, errors.New("trust: the signature does not cover all of the card's securityRequirements; state them with `require <scheme>`")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.verified.raw, s.verified.card = raw, verified.Card
+	return verified.Card, nil
+}
+
+// Verify returns what a trusted signature covers of a card from this agent, or
+// the whole card if Trust is not set.
+func (s *Source) Verify(ctx context.Context, raw []byte) ([]byte, error) {
+	if s.Trust == "" {
+		return raw, nil
+	}
+	verified, err := s.verify(ctx, raw)
+	return verified.Card, err
+}
+
+func (s *Source) verify(ctx context.Context, raw []byte) (verified agentcard.Verified, _ error) {
+	keys, err := ReadKeys(ctx, s.Trust)
+	if err == nil {
+		verified, err = agentcard.Verify(raw, func(string) ([]jose.JSONWebKey, error) { return keys, nil })
+	}
+	if err != nil {
+		return verified, fmt.Errorf("trust: %w", err)
+	}
+	return verified, nil
+}
+
+// ReadKeys reads a JWKS from a file, or from an HTTPS or loopback URL.
+func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err error) {
+	var data []byte
+	if !fetch.IsURL(location) {
+		data, err = textfile.Read(location, fetch.MaxSize)
+	} else if err = fetch.RequireHTTPS(location); err == nil {
+		data, err = fetch.Default.Get(ctx, location)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return jwks.Parse(data)
+}
+
+func (s *Source) fetch(ctx context.Context) ([]byte, error) {
+	u, err := url.Parse(s.Location)
+	if err != nil {
+		return nil, fmt.Errorf("the card's location is %s", s)
+	}
+	addresses := []string{s.Location}
+	if strings.Trim(u.Path, "/") == "" {
+		addresses = []string{u.JoinPath(WellKnownPath).String(), u.JoinPath(LegacyPath).String()}
+	}
+	s.mu.Lock()
+	last := s.fetched
+	s.mu.Unlock()
+
+	for _, address := range addresses {
+		header := http.Header{"A2a-Version": {"1.0"}}
+		maps.Copy(header, s.Header)
+		if address == last.address && last.etag != "" {
+			header.Set("If-None-Match", last.etag)
+		} else if address == last.address && last.modified != "" {
+			header.Set("If-Modified-Since", last.modified)
+		}
+		response, err := fetch.Default.Do(ctx, address, header, nil)
+		switch {
+		case err != nil:
+			return nil, err
+		case response.Status == http.StatusNotModified && address == last.address:
+			return last.body, nil
+		case response.Status == http.StatusOK:
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.fetched = fetched{address, response.Body, response.Header.Get("Etag"), response.Header.Get("Last-Modified")}
+			return response.Body, nil
+		// An agent that takes POST on every path says 405 for "not here".
+		case response.Status != http.StatusNotFound && response.Status != http.StatusMethodNotAllowed:
+			return nil, fetch.StatusError(address, response.Status)
+		}
+	}
+	err = fetch.StatusError(addresses[0], http.StatusNotFound)
+	if !strings.HasSuffix(u.Path, ".json") && len(addresses) == 1 {
+		err = fmt.Errorf("%w; a URL with a path must be the card's own, which usually ends in %s", err, WellKnownPath)
+	}
+	return nil, err
+}
+
+func (s *Source) remember(document []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastGood = document
+}
+
+func (s *Source) recall() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lastGood
+}

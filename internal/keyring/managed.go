@@ -1,0 +1,164 @@
+package keyring
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+)
+
+// Storage is the part of Caddy's storage that a managed key needs. Load fails
+// with fs.ErrNotExist for a name that is not there.
+type Storage interface {
+	Load(ctx context.Context, name string) ([]byte, error)
+	Store(ctx context.Context, name string, value []byte) error
+	Lock(ctx context.Context, name string) error
+	Unlock(ctx context.Context, name string) error
+}
+
+// Managed describes a key that the gateway makes, stores and rotates itself.
+// Every time is in the stored record, so replicas on one storage agree.
+type Managed struct {
+	Storage Storage
+	Name    string
+	// Rotate is how long a key signs; 0 is for ever.
+	Rotate time.Duration
+	// MaxAge is how long clients may cache the card and the JWKS.
+	MaxAge time.Duration
+}
+
+// formatVersion is that of record. Any change to it needs a migration.
+const formatVersion = 1
+
+const storageTimeout = 30 * time.Second
+
+type record struct {
+	Version int         `json:"version"`
+	Keys    []storedKey `json:"keys"` // oldest first
+}
+
+type storedKey struct {
+	JWK      jose.JSONWebKey `json:"jwk"`
+	SignFrom time.Time       `json:"sign_from"`
+	// PublishUntil is set once the key has a successor.
+	PublishUntil time.Time `json:"publish_until,omitzero"`
+}
+
+// Ring returns a ring that is empty until its first Sync.
+func (m Managed) Ring() *Ring { return &Ring{managed: &m} }
+
+// SyncInterval is how often Sync has to be called; 0 for never.
+func (r *Ring) SyncInterval() time.Duration {
+	if r.managed == nil {
+		return 0
+	}
+	return r.managed.poll()
+}
+
+func (m *Managed) poll() time.Duration {
+	return min(max(m.MaxAge/2, 250*time.Millisecond), 30*time.Second)
+}
+
+// overlap is how long a key is published before and after it signs: until every
+// replica has seen the change, and every cached copy from before has expired.
+func (m *Managed) overlap() time.Duration { return m.MaxAge + 2*m.poll() + time.Second }
+
+// Sync reads the stored keys, and makes the first or the next one if it is due.
+// On an error the ring keeps the keys that it has.
+func (r *Ring) Sync(ctx context.Context, now time.Time) error {
+	m := r.managed
+	if m == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
+	defer cancel()
+	stored, rec, err := m.load(ctx)
+	if err == nil && m.due(rec, now) {
+		stored, rec, err = m.addKey(ctx, now)
+	}
+	if err != nil {
+		return fmt.Errorf("signing key %s in Caddy's storage: %w", m.Name, err)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if bytes.Equal(stored, r.stored) {
+		return nil
+	}
+	r.stored, r.entries = stored, nil
+	for i, k := range rec.Keys {
+		e := entry{key: k.JWK, publishUntil: k.PublishUntil}
+		if i > 0 { // the oldest signs even by a clock that is behind
+			e.signFrom = k.SignFrom
+		}
+		if i+1 < len(rec.Keys) {
+			e.signUntil = rec.Keys[i+1].SignFrom
+		}
+		r.entries = append(r.entries, e)
+	}
+	r.set.Store(nil)
+	return nil
+}
+
+// load never takes a record that it cannot read for an absent one, which would
+// have it overwritten.
+func (m *Managed) load(ctx context.Context) (stored []byte, rec record, err error) {
+	stored, err = m.Storage.Load(ctx, m.Name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, rec, nil
+	} else if err != nil {
+		return nil, rec, err
+	}
+	err = json.Unmarshal(stored, &rec)
+	switch {
+	case rec.Version > formatVersion:
+		return nil, rec, fmt.Errorf("it has format version %d, from a later release", rec.Version)
+	case err != nil || rec.Version != formatVersion || len(rec.Keys) == 0 || slices.ContainsFunc(rec.Keys, func(k storedKey) bool { return k.JWK.IsPublic() }):
+		return nil, rec, errors.New("it is damaged; restore it, or delete it to get a new key")
+	}
+	return stored, rec, nil
+}
+
+func (m *Managed) due(rec record, now time.Time) bool {
+	if len(rec.Keys) == 0 {
+		return true
+	}
+	newest := rec.Keys[len(rec.Keys)-1].SignFrom
+	return m.Rotate > 0 && !now.Before(newest.Add(max(0, m.Rotate-m.overlap())))
+}
+
+func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec record, err error) {
+	asked := time.Now()
+	if err := m.Storage.Lock(ctx, m.Name); err != nil {
+		return nil, rec, err
+	}
+	defer func() { err = errors.Join(err, m.Storage.Unlock(context.WithoutCancel(ctx), m.Name)) }()
+	now = now.Add(time.Since(asked))
+	// Another replica may have been first.
+	if stored, rec, err = m.load(ctx); err != nil || !m.due(rec, now) {
+		return stored, rec, err
+	}
+
+	next := storedKey{SignFrom: now.UTC()}
+	if next.JWK, err = agentcard.GenerateKey(string(jose.ES256)); err != nil {
+		return nil, rec, err
+	}
+	if len(rec.Keys) > 0 {
+		next.SignFrom = next.SignFrom.Add(m.overlap())
+		rec.Keys[len(rec.Keys)-1].PublishUntil = next.SignFrom.Add(m.overlap())
+	}
+	rec.Version = formatVersion
+	rec.Keys = append(slices.DeleteFunc(rec.Keys, func(k storedKey) bool { return !before(now, k.PublishUntil) }), next)
+	if stored, err = json.Marshal(rec); err != nil {
+		return nil, rec, err
+	}
+	return stored, rec, m.Storage.Store(ctx, m.Name, stored)
+}
