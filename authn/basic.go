@@ -1,0 +1,123 @@
+package authn
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+)
+
+// User is one account of HTTP basic authentication.
+type User struct {
+	Caller string
+	// Matches compares a password with the user's hash. It is slow by design.
+	Matches func(password []byte) bool
+	Scopes  []string
+}
+
+const (
+	maxPasswordLength = 1024
+	maxWrongPasswords = 10_000
+)
+
+// hashing leaves half of the cores to other requests, whatever the number of
+// addresses that guess.
+var hashing = semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2)))
+
+type basic struct {
+	users []User
+	index map[string]int
+	// Checked credentials are remembered under a keyed hash. Wrong ones have a
+	// cache of their own, so that they cannot push out the right ones.
+	secret       []byte
+	right, wrong *lru.Cache[[sha256.Size]byte, *grant]
+}
+
+// NewBasic returns an HTTP basic scheme (RFC 7617).
+func NewBasic(users []User) (Scheme, error) {
+	if len(users) == 0 {
+		return nil, errors.New("it has no users; add `user <caller> <hash>`")
+	}
+	s := &basic{users: users, index: map[string]int{}, secret: []byte(rand.Text())}
+	for i, user := range users {
+		if _, taken := s.index[user.Caller]; taken || user.Caller == "" || strings.Contains(user.Caller, ":") {
+			return nil, fmt.Errorf("user %q is empty, holds a colon or is given twice", user.Caller)
+		}
+		s.index[user.Caller] = i
+	}
+	s.right, s.wrong = newCache[[sha256.Size]byte, *grant](2*len(users)), newCache[[sha256.Size]byte, *grant](maxWrongPasswords)
+	return s, nil
+}
+
+func (*basic) directive() string { return "basic" }
+
+func (s *basic) bind(declared *a2apb.SecurityScheme, _ []string) (binding, error) {
+	return binding{verifier: s, published: orHTTPScheme(declared, "Basic"), place: authorization, authScheme: "Basic", prefixed: true, rank: 1}, nil
+}
+
+func orHTTPScheme(declared *a2apb.SecurityScheme, name string) *a2apb.SecurityScheme {
+	if declared.GetScheme() != nil {
+		return declared
+	}
+	return &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_HttpAuthSecurityScheme{HttpAuthSecurityScheme: &a2apb.HTTPAuthSecurityScheme{Scheme: name}}}
+}
+
+func (*basic) cost(string) int64 { return passwordGuess }
+
+func (s *basic) keyed(text string) [sha256.Size]byte {
+	mac := hmac.New(sha256.New, s.secret)
+	mac.Write([]byte(text))
+	return [sha256.Size]byte(mac.Sum(nil))
+}
+
+func (s *basic) verify(ctx context.Context, _ *http.Request, credential string) (*grant, error) {
+	decoded, err := base64.StdEncoding.DecodeString(credential)
+	name, password, ok := strings.Cut(string(decoded), ":")
+	if err != nil || !ok || len(password) > maxPasswordLength {
+		return nil, fail(malformed, "the credential is not user:password in base64, or the password is over %d bytes", maxPasswordLength)
+	}
+	key := s.keyed(string(decoded))
+	if granted, ok := s.right.Get(key); ok {
+		return granted, nil
+	}
+
+	// An unknown name pays for the hash of a real user, always the same one,
+	// so that it takes as long even where users' costs differ.
+	i, known := s.index[name]
+	wrong := fail(badPassword, "the password of %q is wrong", name)
+	if !known {
+		digest := s.keyed(name)
+		i = (int(digest[0])<<8 | int(digest[1])) % len(s.users)
+		wrong = fail(badPassword, "the user is unknown") // the name could be a mistyped password
+	}
+	if s.wrong.Contains(key) {
+		return nil, wrong
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, maxQueueTime)
+	defer cancel()
+	if hashing.Acquire(ctx, 1) != nil {
+		return nil, fail(undecided, "too many passwords are being checked")
+	}
+	defer hashing.Release(1)
+	if granted, ok := s.right.Get(key); ok { // checked while we waited
+		return granted, nil
+	}
+	if matches := s.users[i].Matches([]byte(password)); !matches || !known {
+		s.wrong.Add(key, nil)
+		return nil, wrong
+	}
+	granted := &grant{subject: name, scopes: s.users[i].Scopes}
+	s.right.Add(key, granted)
+	return granted, nil
+}

@@ -1,0 +1,142 @@
+package authn
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+)
+
+// Requirement is one way to be let in: all of its schemes, each with all of its
+// scopes. An empty one needs nothing.
+type Requirement map[string][]string
+
+func requirementsOf(declared []*a2apb.SecurityRequirement) (requirements []Requirement) {
+	for _, d := range declared {
+		requirement := Requirement{}
+		for name, scopes := range d.GetSchemes() {
+			requirement[name] = scopes.GetList()
+		}
+		requirements = append(requirements, requirement)
+	}
+	return requirements
+}
+
+func (r Requirement) proto() *a2apb.SecurityRequirement {
+	declared := &a2apb.SecurityRequirement{Schemes: map[string]*a2apb.StringList{}}
+	for name, scopes := range r {
+		declared.Schemes[name] = &a2apb.StringList{List: scopes}
+	}
+	return declared
+}
+
+// implies reports whether whoever meets r also meets other.
+func (r Requirement) implies(other Requirement) bool {
+	for name, scopes := range other {
+		if own, ok := r[name]; !ok || len(lacking(own, scopes)) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (r Requirement) String() string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		parts = append(parts, strings.Join(append([]string{name}, r[name]...), " "))
+	}
+	return "{" + strings.Join(parts, ", ") + "}"
+}
+
+// lacking returns the wanted scopes that are not held.
+func lacking(held, wanted []string) (scopes []string) {
+	for _, scope := range wanted {
+		if !slices.Contains(held, scope) {
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes
+}
+
+// Caller is who sent a request. The zero Caller is anonymous.
+type Caller struct {
+	// Name is the caller's subject in Scheme. Where a requirement has several
+	// schemes, it is the one that names a caller most closely: a token before a
+	// password, an API key and a certificate.
+	Name   string
+	Scheme string
+	// Scopes are those of all schemes in the requirement that the caller met.
+	Scopes []string
+
+	identity []held // the schemes of that requirement
+	held     []held // every credential that was accepted
+}
+
+// held is an accepted credential.
+type held struct {
+	scheme *enforced
+	*grant
+}
+
+// Anonymous reports whether the caller brought no credential.
+func (c Caller) Anonymous() bool { return len(c.identity) == 0 }
+
+// ID returns a text that only this caller has: scheme, issuer and subject of
+// each of its identities. Stored task ownership depends on this format.
+func (c Caller) ID() string {
+	id := make([]byte, 0, 128)
+	for _, h := range c.identity {
+		for _, part := range [...]string{h.scheme.name, h.issuer, h.subject} {
+			id = append(append(strconv.AppendInt(id, int64(len(part)), 10), ':'), part...)
+		}
+	}
+	return string(id)
+}
+
+// Meets reports whether the caller meets one of the requirements, or there are
+// none.
+func (c Caller) Meets(requirements []*a2apb.SecurityRequirement) bool {
+	return len(requirements) == 0 || slices.ContainsFunc(requirementsOf(requirements), c.meets)
+}
+
+func (c Caller) meets(requirement Requirement) bool {
+	presented, scopes := c.compare(requirement)
+	return presented && len(scopes) == 0
+}
+
+// compare reports whether the caller holds a credential for each scheme of the
+// requirement and, if so, which scopes it lacks.
+func (c Caller) compare(requirement Requirement) (presented bool, lacks []string) {
+	for name, scopes := range requirement {
+		i := slices.IndexFunc(c.held, func(h held) bool { return h.scheme.name == name })
+		if i < 0 {
+			return false, nil
+		}
+		lacks = append(lacks, lacking(c.held[i].scopes, scopes)...)
+	}
+	return true, lacks
+}
+
+// identify makes the caller who it is under a requirement that it meets.
+func (c *Caller) identify(requirement Requirement) {
+	c.identity = c.held
+	if len(c.held) > 1 {
+		c.identity = slices.DeleteFunc(slices.Clone(c.held), func(h held) bool {
+			_, used := requirement[h.scheme.name]
+			return !used
+		})
+		slices.SortFunc(c.identity, func(a, b held) int {
+			if a.scheme.rank != b.scheme.rank {
+				return a.scheme.rank - b.scheme.rank
+			}
+			return strings.Compare(a.scheme.name, b.scheme.name)
+		})
+	}
+	first := c.identity[0]
+	c.Name, c.Scheme, c.Scopes = first.subject, first.scheme.name, first.scopes
+	for _, h := range c.identity[1:] {
+		c.Scopes = slices.Concat(c.Scopes, lacking(c.Scopes, h.scopes))
+	}
+}
