@@ -1,0 +1,73 @@
+package gateway
+
+import (
+	"crypto/sha256"
+	"net/http"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/keyring"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// publication is a snapshot's card signed with one set of keys.
+type publication struct {
+	snapshot *snapshot
+	keys     *keyring.Set
+	card     *cardcache.Document // nil if it could not be signed
+	jwks     *cardcache.Document
+}
+
+// publication signs once for each card version and set of keys.
+func (g *Gateway) publication(s *snapshot, now time.Time) *publication {
+	keys := g.Keys.Current(now)
+	if p := g.published.Load(); p != nil && p.snapshot == s && p.keys == keys {
+		return p
+	}
+	g.signing.Lock()
+	defer g.signing.Unlock()
+	// Whatever this request started with, only the newest is worth signing.
+	s, keys = g.cards.Current(), g.Keys.Current(time.Now())
+	last := g.published.Load()
+	if last == nil {
+		last = new(publication)
+	} else if last.snapshot == s && last.keys == keys {
+		return last
+	}
+
+	digest := sha256.Sum256(keys.JWKS)
+	p := &publication{snapshot: s, keys: keys, jwks: cardcache.NewDocument(keys.JWKS, digest[:], g.MaxAge, last.jwks)}
+	signed, err := g.signer(keys).Sign(s.card, true)
+	if g.fault(SigningKeyFault, "card not signed, and not served", err); err == nil {
+		p.card = cardcache.NewDocument(signed.JSON, signed.Digest[:], g.MaxAge, last.card)
+	}
+	g.published.Store(p)
+	return p
+}
+
+func (g *Gateway) signer(keys *keyring.Set) agentcard.Signer {
+	return agentcard.Signer{Keys: keys.Signing, JWKSURL: g.PublicURL.String() + g.JWKSPath, SpecOnly: g.SpecOnly}
+}
+
+var errUnsigned = protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute)
+
+// servePublic answers the card and JWKS paths, and reports whether r was for one.
+func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot, record *Record) bool {
+	var document *cardcache.Document
+	switch r.URL.Path {
+	case cardcache.WellKnownPath, cardcache.LegacyPath:
+		record.Document, document = "AgentCard", g.publication(s, time.Now()).card
+	case g.JWKSPath:
+		record.Document, document = "JWKS", g.publication(s, time.Now()).jwks
+	default:
+		return false
+	}
+	if document == nil {
+		record.Err = errUnsigned
+		(&protocol.Call{Binding: protocol.REST}).WriteError(w, errUnsigned)
+		return true
+	}
+	document.ServeHTTP(w, r)
+	return true
+}

@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+
+	"github.com/caddya2a/caddy-a2a/authn"
+)
+
+// Status is what the admin API says of an agent.
+type Status struct {
+	Name      string `json:"name"`
+	PublicURL string `json:"public_url"`
+	// Ready is whether a card is in force.
+	Ready bool       `json:"ready"`
+	Card  CardStatus `json:"card"`
+	// The ids of the keys that sign the card, and of those in the JWKS.
+	SigningKeys   []string                `json:"signing_keys"`
+	PublishedKeys []string                `json:"published_keys"`
+	Providers     map[string]authn.Health `json:"providers"`
+	OpenStreams   int                     `json:"open_streams"`
+}
+
+// CardStatus describes the card in force.
+type CardStatus struct {
+	Source      string    `json:"source"`
+	Version     string    `json:"version,omitempty"`
+	ETag        string    `json:"etag,omitempty"`
+	RefreshedAt time.Time `json:"refreshed_at,omitzero"`
+	// AgeSeconds is the time since the source was last read and found good.
+	AgeSeconds float64 `json:"age_seconds"`
+	// LastError is that of the latest refresh.
+	LastError string `json:"last_error,omitempty"`
+}
+
+// Status returns the agent's state now.
+func (g *Gateway) Status() Status {
+	now, refresh := time.Now(), g.cards.Status()
+	status := Status{
+		Name: g.Name, PublicURL: g.PublicURL.String(), OpenStreams: g.Streams.Total(),
+		Card: CardStatus{Source: g.Card.String(), RefreshedAt: refresh.RefreshedAt},
+	}
+	if refresh.Err != nil {
+		status.Card.LastError = refresh.Err.Error()
+	}
+	s := g.cards.Current()
+	if s == nil || !g.isStarted() {
+		return status
+	}
+	p := g.publication(s, now)
+	status.Ready, status.Providers, status.PublishedKeys = true, s.auth.Health(), p.keys.Published
+	status.Card.Version, status.Card.AgeSeconds = s.card.GetVersion(), now.Sub(refresh.RefreshedAt).Seconds()
+	if p.card != nil {
+		status.Card.ETag = p.card.ETag()
+	}
+	for _, key := range p.keys.Signing {
+		status.SigningKeys = append(status.SigningKeys, key.KeyID)
+	}
+	return status
+}
+
+func (g *Gateway) isStarted() bool {
+	select {
+	case <-g.started:
+		return true
+	default:
+		return false
+	}
+}
+
+// RefreshNow reads the card, the signing keys, key files and providers' keys.
+// With accept, the card is taken even if it asks less than the one in force.
+func (g *Gateway) RefreshNow(ctx context.Context, accept bool) error {
+	err := errors.Join(g.cards.Refresh(ctx, accept), g.Keys.Sync(ctx, time.Now()))
+	if s := g.cards.Current(); s != nil {
+		err = errors.Join(err, s.auth.Maintain(time.Now(), true))
+	}
+	return err
+}
+
+// PublicCard returns the card as anyone can fetch it, or nil before the first.
+// It must not be changed.
+func (g *Gateway) PublicCard() *a2apb.AgentCard {
+	if s := g.cards.Current(); s != nil {
+		return s.card
+	}
+	return nil
+}
