@@ -1,0 +1,307 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"github.com/spf13/cobra"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+func initCommand() *cobra.Command {
+	var publicURL, upstream string
+	cmd := &cobra.Command{
+		Use:   "init <file|URL>",
+		Short: "Prints a Caddyfile for an agent",
+		Long:  "Prints a Caddyfile that is ready to run once the environment variables named in it are set.",
+		Args:  cobra.ExactArgs(1),
+		RunE: run(func(cmd *cobra.Command, args []string, o output) error {
+			card, err := readCard(cmd.Context(), &cardcache.Source{Location: args[0]})
+			if err != nil {
+				return err
+			}
+			d := &draft{card: card, env: []string{}, server: map[string][]string{}}
+			caddyfile := d.write(args[0], publicURL, upstream)
+			if d.err != nil {
+				return d.err
+			}
+			if o.json {
+				o.encode(map[string]any{"caddyfile": caddyfile, "env": d.env})
+				return nil
+			}
+			_, err = io.WriteString(o.out, caddyfile)
+			return err
+		}),
+	}
+	cmd.Flags().StringVar(&publicURL, "public-url", "", "The address that clients will use (default: a port on loopback)")
+	cmd.Flags().StringVar(&upstream, "upstream", "", "The agent's address (default: the card's URL, or else its first interface)")
+	return cmd
+}
+
+// draft is a Caddyfile in the making. Its parts are lines without indentation.
+type draft struct {
+	card *agentcard.Card
+	env  []string
+	err  error
+
+	auth, logFilters []string
+	queryKeys        []string
+	server           map[string][]string // options of the HTTP server
+	clientAuth       bool
+}
+
+var plainToken = regexp.MustCompile(`^[\pL\pN_/:.+=@%~*?&>\[\]-]+$`)
+
+// token quotes text that is not ours. Braces are refused: Caddy expands {$NAME}
+// even inside quotes, and a card must not get at the environment.
+func (d *draft) token(text string) string {
+	if text != printable(text) || strings.ContainsAny(text, "{}`") {
+		d.err = cmp.Or(d.err, fmt.Errorf("%q cannot be written in a Caddyfile", text))
+	}
+	if plainToken.MatchString(text) && text != "import" {
+		return text
+	}
+	return "`" + text + "`"
+}
+
+var notInVariable = regexp.MustCompile(`[^A-Z0-9]+`)
+
+// variable returns the placeholder for a value that the operator fills in.
+func (d *draft) variable(words ...string) string {
+	name := notInVariable.ReplaceAllString(strings.ToUpper("A2A_"+strings.Join(words, "_")), "_")
+	for slices.Contains(d.env, name) {
+		name += "_2"
+	}
+	d.env = append(d.env, name)
+	return "{env." + name + "}"
+}
+
+func (d *draft) write(location, publicText, upstream string) string {
+	d.writeAuth()
+	source, agent := d.source(location)
+	if upstream != "" {
+		var err error
+		if agent, err = url.Parse(upstream); err != nil || !fetch.IsURL(upstream) || strings.Trim(agent.Path, "/") != "" {
+			d.err = errors.New("--upstream must be an http:// or https:// URL without a path; the card gives the paths")
+			return ""
+		}
+	}
+	public, err := url.Parse(strings.TrimRight(cmp.Or(publicText, d.loopbackURL(agent)), "/"))
+	if err != nil || !fetch.IsURL(public.String()) || public.Hostname() == "" || public.User != nil || d.clientAuth && public.Scheme != "https" {
+		d.err = errors.New("--public-url must be an http:// or https:// URL, and https:// for a card with mutual TLS")
+		return ""
+	}
+
+	route := []string{"a2a {", "card " + source, "public_url " + d.token(public.String())}
+	endpoints, _ := d.card.Endpoints(public)
+	if len(endpoints) == 0 {
+		route = append(route, "# The card names no usable endpoint. Correct this guess.", "interface JSONRPC "+string(d.card.LikelyVersion)+" /")
+	}
+	route = slices.Concat(route, d.auth, []string{"# isolate_tasks  # keeps callers out of each other's tasks", "}"})
+	grpc := slices.ContainsFunc(endpoints, func(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC })
+	route = append(route, d.proxy(agent, grpc)...)
+	if public.Path != "" {
+		route = slices.Concat([]string{"handle_path " + d.token(public.Path+"/*") + " {"}, route, []string{"}"})
+	}
+
+	site := []string{d.token(public.Scheme+"://"+public.Host) + " {"}
+	if publicText == "" {
+		if !d.clientAuth {
+			site[0] = "http://localhost:" + public.Port() + ", " + site[0]
+		}
+		site = append(site, "bind 127.0.0.1")
+	}
+	if d.clientAuth {
+		d.env = append(d.env, "A2A_CLIENT_CA_FILE")
+		site = append(site, "tls {", "client_auth {", "mode verify_if_given", "trust_pool file {$A2A_CLIENT_CA_FILE}", "}", "}")
+	}
+	site = slices.Concat(site, []string{"log"}, route, []string{"}"})
+
+	head := []string{"# Before running this, set: " + strings.Join(d.env, " ")}
+	return indent(slices.Concat(head, d.globalOptions(grpc && public.Scheme == "http"), site))
+}
+
+// source returns the argument of `card`, and the agent's address if it is known.
+func (d *draft) source(location string) (string, *url.URL) {
+	if u, err := url.Parse(location); err == nil && fetch.IsURL(location) {
+		agent := &url.URL{Scheme: u.Scheme, Host: u.Host}
+		if u.User != nil || u.RawQuery != "" { // may be secret
+			return d.variable("card", "url"), agent
+		}
+		return d.token(location), agent
+	}
+	path, err := filepath.Abs(location)
+	d.err = cmp.Or(d.err, err)
+	origins := d.card.Origins()
+	if len(origins) == 0 {
+		return d.token(path), nil
+	}
+	// A gRPC address does not say whether it has TLS; another at its port does.
+	agent := origins[0]
+	if slices.ContainsFunc(origins, func(u *url.URL) bool { return u.Scheme == "http" && u.Host == agent.Host }) {
+		agent.Scheme = "http"
+	}
+	if ip := net.ParseIP(agent.Hostname()); ip.IsUnspecified() {
+		_, port, _ := net.SplitHostPort(fetch.HostPort(agent))
+		agent.Host = "127.0.0.1:" + port
+	}
+	return d.token(path), agent
+}
+
+func (d *draft) loopbackURL(agent *url.URL) string {
+	switch {
+	case d.clientAuth:
+		return "https://localhost:8443"
+	case agent != nil && agent.Port() == "8080":
+		return "http://127.0.0.1:8081"
+	}
+	return "http://127.0.0.1:8080"
+}
+
+func (d *draft) proxy(agent *url.URL, grpc bool) []string {
+	switch {
+	case agent == nil:
+		return []string{"# The agent's host:port.", "reverse_proxy " + d.variable("upstream")}
+	case grpc && agent.Scheme == "http":
+		host := fetch.HostPort(agent)
+		return []string{"@grpc protocol grpc", "reverse_proxy @grpc " + d.token("h2c://"+host), "reverse_proxy " + d.token(host)}
+	}
+	return []string{"reverse_proxy " + d.token(agent.Scheme+"://"+agent.Host)}
+}
+
+func (d *draft) globalOptions(h2c bool) []string {
+	lines := []string{"{", "# Streams never end by themselves.", "grace_period 30s"}
+	if h2c {
+		d.server["protocols"] = []string{"h1", "h2c"}
+	}
+	if len(d.server) > 0 {
+		lines = append(lines, "servers {")
+		for _, option := range slices.Sorted(maps.Keys(d.server)) {
+			lines = append(lines, option+" "+strings.Join(d.server[option], " "))
+		}
+		lines = append(lines, "}")
+	}
+	if d.queryKeys != nil {
+		d.logFilters = slices.Concat(d.logFilters, []string{"request>uri query {"}, d.queryKeys, []string{"}"})
+	}
+	if d.logFilters != nil {
+		lines = slices.Concat(lines, []string{"# Caddy logs requests as they arrived, API keys included.", "log default {", "format filter {"}, d.logFilters, []string{"}", "}"})
+	}
+	return append(lines, "}", "")
+}
+
+// writeAuth enforces the card's own schemes if it can, and else adds an API key.
+func (d *draft) writeAuth() {
+	schemes := d.card.GetSecuritySchemes()
+	d.card.StateRequirements()
+	needed := map[string][]string{}
+	anonymous := false
+	for _, requirement := range d.card.GetSecurityRequirements() {
+		anonymous = anonymous || len(requirement.GetSchemes()) == 0
+		for name, scopes := range requirement.GetSchemes() {
+			needed[name] = append(needed[name], scopes.GetList()...)
+		}
+	}
+	enforceable := len(needed) > 0 && !slices.Contains(slices.Collect(maps.Keys(needed)), agentcard.NotUnderstood)
+	for _, scheme := range schemes {
+		enforceable = enforceable && (scheme.GetScheme() == nil || authn.Directive(scheme) != "")
+	}
+	if !enforceable {
+		name := "partners"
+		for schemes[name] != nil {
+			name += "_key"
+		}
+		d.writeScheme(name, nil, nil)
+		d.auth = append(d.auth, "require "+name)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(needed)) {
+		d.writeScheme(name, schemes[name], slices.Compact(slices.Sorted(slices.Values(needed[name]))))
+	}
+	if anonymous {
+		d.auth = append(d.auth, "# The card lets everyone in too.", "allow_anonymous")
+	}
+}
+
+func (d *draft) writeScheme(name string, declared *a2apb.SecurityScheme, scopes []string) {
+	directive := cmp.Or(authn.Directive(declared), "api_key")
+	granted := ""
+	for _, scope := range scopes {
+		granted += " " + d.token(scope)
+	}
+	var lines []string
+	switch oauth := declared.GetOauth2SecurityScheme(); directive {
+	case "api_key":
+		lines = []string{"key caller " + d.variable(name, "key") + granted}
+		d.hideKey(declared.GetApiKeySecurityScheme())
+		d.expectHeader(declared.GetApiKeySecurityScheme())
+	case "basic":
+		lines = []string{"# The hash comes from `caddy hash-password`.", "user caller " + d.variable(name, "hash") + granted}
+	case "mtls":
+		lines, d.clientAuth = []string{"allow " + d.variable(name, "san") + granted}, true
+	default:
+		if directive != "oidc" && oauth.GetOauth2MetadataUrl() == "" {
+			lines = append(lines, "issuer "+d.variable(name, "issuer"))
+		}
+		if directive == "oauth2" && oauth.GetFlows().GetFlow() == nil {
+			lines = append(lines, "token_url "+d.variable(name, "token", "url"))
+		}
+		if discovery := cmp.Or(oauth.GetOauth2MetadataUrl(), declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl()); discovery != "" && fetch.RequireHTTPS(discovery) != nil {
+			lines = append(lines, "# The card's provider has no HTTPS. Give its HTTPS address, or write allow_http instead.", "discovery_url "+d.variable(name, "discovery", "url"))
+		}
+		lines = append(lines, "audience "+d.variable(name, "audience"))
+	}
+	d.auth = slices.Concat(d.auth, []string{directive + " " + d.token(name) + " {"}, lines, []string{"}"})
+}
+
+// expectHeader lets a key's header through, which Caddy drops if it has _ or a dot.
+func (d *draft) expectHeader(key *a2apb.APIKeySecurityScheme) {
+	for sign, option := range map[string]string{"_": "expected_underscore_headers", ".": "expected_dot_headers"} {
+		if key.GetLocation() == "header" && strings.Contains(key.GetName(), sign) {
+			d.server[option] = append(d.server[option], d.token(key.GetName()))
+		}
+	}
+}
+
+// hideKey keeps an API key out of Caddy's logs. Caddy hides cookies itself.
+func (d *draft) hideKey(key *a2apb.APIKeySecurityScheme) {
+	name := cmp.Or(key.GetName(), "X-API-Key")
+	list, filter := &d.logFilters, d.token("request>headers>"+http.CanonicalHeaderKey(name))+" delete"
+	if key.GetLocation() == "query" {
+		list, filter = &d.queryKeys, "delete "+d.token(name)
+	}
+	if key.GetLocation() != "cookie" && !slices.Contains(*list, filter) {
+		*list = append(*list, filter)
+	}
+}
+
+func indent(lines []string) string {
+	var text strings.Builder
+	depth := 0
+	for _, l := range lines {
+		if l == "}" {
+			depth--
+		}
+		text.WriteString(strings.TrimRight(strings.Repeat("\t", depth)+l, "\t") + "\n")
+		if strings.HasSuffix(l, "{") {
+			depth++
+		}
+	}
+	return text.String()
+}
