@@ -1,0 +1,72 @@
+package caddymodule
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddya2a/caddy-a2a/internal/gateway"
+)
+
+func init() {
+	caddy.RegisterModule(adminAPI{})
+}
+
+// adminAPI adds GET /a2a/agents and POST /a2a/refresh to Caddy's admin API. Both
+// take ?agent=<name>.
+type adminAPI struct{}
+
+// CaddyModule returns the Caddy module information.
+func (adminAPI) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "admin.api.a2a", New: func() caddy.Module { return new(adminAPI) }}
+}
+
+// Routes implements caddy.AdminRouter.
+func (adminAPI) Routes() []caddy.AdminRoute {
+	return []caddy.AdminRoute{
+		{Pattern: "/a2a/agents", Handler: agentsRoute(http.MethodGet, func(*http.Request, *Handler) error { return nil })},
+		{Pattern: "/a2a/refresh", Handler: agentsRoute(http.MethodPost, func(r *http.Request, h *Handler) error {
+			return h.gateway.RefreshNow(r.Context(), r.URL.Query().Get("accept") == "true")
+		})},
+	}
+}
+
+// agentsRoute acts on the chosen agents, and answers with their status.
+func agentsRoute(method string, act func(*http.Request, *Handler) error) caddy.AdminHandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if r.Method != method {
+			return caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: fmt.Errorf("this path takes %s", method)}
+		}
+		running := new(app)
+		if loaded, err := caddy.ActiveContext().AppIfConfigured(appID); err == nil {
+			running = loaded.(*app)
+		}
+		name := r.URL.Query().Get("agent")
+		chosen := &app{handlers: slices.DeleteFunc(slices.Clone(running.handlers), func(h *Handler) bool { return name != "" && h.gateway.Name != name })}
+		if name != "" && len(chosen.handlers) == 0 {
+			return caddy.APIError{HTTPStatus: http.StatusNotFound, Err: fmt.Errorf("no agent is named %q", name)}
+		}
+
+		var faults []error
+		for _, h := range chosen.handlers {
+			if err := act(r, h); err != nil {
+				faults = append(faults, fmt.Errorf("%s: %w", h.gateway.Name, err))
+			}
+		}
+		if err := errors.Join(faults...); err != nil {
+			return caddy.APIError{HTTPStatus: http.StatusBadGateway, Err: err}
+		}
+		statuses := []gateway.Status{}
+		for _, h := range chosen.agents() {
+			statuses = append(statuses, h.gateway.Status())
+		}
+		w.Header().Set("Content-Type", "application/json")
+		return json.NewEncoder(w).Encode(statuses)
+	}
+}
+
+var _ caddy.AdminRouter = (*adminAPI)(nil)

@@ -1,0 +1,88 @@
+package caddymodule
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+)
+
+const appID = "a2a"
+
+func init() {
+	caddy.RegisterModule(app{})
+}
+
+// app knows all handlers of one config. They load it themselves, and it has no
+// options. It exists because only apps learn that a config is really run, and
+// not merely validated.
+type app struct {
+	ctx      context.Context
+	handlers []*Handler
+}
+
+// CaddyModule returns the Caddy module information.
+func (app) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: appID, New: func() caddy.Module { return new(app) }}
+}
+
+// Provision registers the metrics, once for all handlers.
+func (a *app) Provision(ctx caddy.Context) error {
+	a.ctx = ctx
+	return registerMetrics(ctx.GetMetricsRegistry(), a)
+}
+
+// add admits one name twice only for one agent, as when a site has two listeners.
+func (a *app) add(h *Handler) error {
+	for _, other := range a.handlers {
+		if mine, theirs := h.gateway, other.gateway; mine.Name == theirs.Name && (mine.Card.Location != theirs.Card.Location || *mine.PublicURL != *theirs.PublicURL) {
+			return fmt.Errorf("two agents are both known as %q, and would share keys and tasks; give each its own `public_url` or `name`", mine.Name)
+		}
+	}
+	a.handlers = append(a.handlers, h)
+	return nil
+}
+
+// agents returns one handler for each name.
+func (a *app) agents() (agents []*Handler) {
+	for _, h := range a.handlers {
+		if !slices.ContainsFunc(agents, func(other *Handler) bool { return other.gateway.Name == h.gateway.Name }) {
+			agents = append(agents, h)
+		}
+	}
+	return agents
+}
+
+// Start opens the stores and starts all gateways at once, so that agents which
+// do not answer cost one wait together.
+func (a *app) Start() error {
+	results := make(chan error, len(a.handlers))
+	for _, h := range a.handlers {
+		go func() {
+			owners, counter, err := h.openStore()
+			if err == nil {
+				err = h.gateway.Start(a.ctx, owners, counter)
+			}
+			if err != nil {
+				err = fmt.Errorf("agent %s: %w", h.gateway.Name, err)
+			}
+			results <- err
+		}()
+	}
+	var first error
+	for range a.handlers {
+		if err := <-results; first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// Stop has nothing to do: all background work ends with the config's context.
+func (*app) Stop() error { return nil }
+
+var (
+	_ caddy.App         = (*app)(nil)
+	_ caddy.Provisioner = (*app)(nil)
+)

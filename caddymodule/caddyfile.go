@@ -1,0 +1,274 @@
+package caddymodule
+
+import (
+	"errors"
+	"time"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+func init() {
+	register("a2a_catalog", new(Catalog))
+	register("a2a", new(Handler))
+}
+
+// register orders a directive before invoke, and so before every handle: merely
+// before reverse_proxy, it would be skipped when the proxy is in a sibling handle.
+func register[T any, H interface {
+	*T
+	caddyhttp.MiddlewareHandler
+	caddyfile.Unmarshaler
+}](directive string, _ H) {
+	httpcaddyfile.RegisterHandlerDirective(directive, func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+		handler := H(new(T))
+		return handler, handler.UnmarshalCaddyfile(h.Dispenser)
+	})
+	httpcaddyfile.RegisterDirectiveOrder(directive, httpcaddyfile.Before, "invoke")
+}
+
+// UnmarshalCaddyfile reads `a2a_catalog [<matcher>]`.
+func (*Catalog) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	return parseDirective(d, options{})
+}
+
+// UnmarshalCaddyfile reads `a2a [<matcher>] { … }`. docs/reference.md has the
+// syntax.
+func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	return parseDirective(d, h.options())
+}
+
+func parseDirective(d *caddyfile.Dispenser, all options) error {
+	d.Next()
+	if directive := d.Val(); d.NextArg() {
+		return d.Errf("%s takes no argument but a matcher", directive)
+	}
+	return all.parse(d)
+}
+
+func (c *Config) options() options {
+	return options{
+		"card":          {usage: "<file|URL>", block: c.cardOptions},
+		"public_url":    word("<URL>", &c.PublicURL),
+		"name":          word("<name>", &c.Name),
+		"interface":     {usage: "<binding> <version> [<path>]", repeats: true, block: c.interfaceOptions},
+		"capabilities":  {block: c.capabilityOptions},
+		"extended_card": word("<file|agent>", &c.ExtendedCard),
+		"max_age":       pointer("<duration>", &c.MaxAge, parseDurationOrOff),
+
+		"sign_key":          {usage: "<file>", repeats: true, block: c.signKeyOptions},
+		"rotate_key":        duration(&c.RotateKey),
+		"compat_signatures": pointer("<on|off>", &c.CompatSignatures, parseSwitch),
+		"jwks_path":         word("<path>", &c.JWKSPath),
+
+		"api_key":             named(&c.APIKey, (*APIKeyScheme).options),
+		"basic":               named(&c.Basic, (*BasicScheme).options),
+		"bearer":              named(&c.Bearer, (*TokenScheme).options),
+		"oauth2":              named(&c.OAuth2, (*TokenScheme).options),
+		"oidc":                named(&c.OIDC, (*TokenScheme).options),
+		"mtls":                named(&c.MTLS, (*MTLSScheme).options),
+		"require":             require(&c.Require),
+		"operation":           {usage: "<names...>", repeats: true, block: c.operationOptions},
+		"tenant":              named(&c.Tenants, func(own *[]Requirement) options { return options{"require": require(own)} }),
+		"allow_anonymous":     flag(&c.AllowAnonymous),
+		"forward_credentials": flag(&c.ForwardCredentials),
+
+		"extension_method":    words("<names...>", &c.ExtensionMethods),
+		"max_body":            value("<size>", &c.MaxBody, parseSize),
+		"max_buffered":        value("<size>", &c.MaxBuffered, parseSize),
+		"enforce_input_modes": flag(&c.EnforceInputModes),
+		"isolate_tasks":       {usage: "[<retention>]", set: c.setIsolation},
+		"store":               {usage: "<file|URL>", block: c.storeOptions},
+		"rate_limit":          {usage: "<count> <window> [<operations...>]", repeats: true, set: c.addRateLimit},
+		"max_streams":         value("<count>", &c.MaxStreams, parseCount),
+		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
+		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
+		"bridge":              flag(&c.Bridge),
+	}
+}
+
+func done() error { return nil }
+
+// argument returns an optional argument, or "".
+func argument(args []string, i int) string {
+	if i < len(args) {
+		return args[i]
+	}
+	return ""
+}
+
+func (c *Config) cardOptions(args []string) (options, func() error) {
+	c.Card = &Card{Source: args[0], Headers: map[string][]string{}}
+	return options{
+		"refresh": duration(&c.Card.Refresh),
+		"trust":   word("<file|URL>", &c.Card.Trust),
+		"header": {usage: "<name> <value>", repeats: true, set: func(args []string) error {
+			c.Card.Headers[args[0]] = append(c.Card.Headers[args[0]], args[1])
+			return nil
+		}},
+	}, done
+}
+
+func (c *Config) interfaceOptions(args []string) (options, func() error) {
+	c.Interfaces = append(c.Interfaces, Interface{Binding: args[0], Version: args[1], Path: argument(args, 2)})
+	return options{"tenant": word("<value>", &c.Interfaces[len(c.Interfaces)-1].Tenant)}, done
+}
+
+func (c *Config) capabilityOptions([]string) (options, func() error) {
+	return options{
+		"streaming":          pointer("<on|off>", &c.Capabilities.Streaming, parseSwitch),
+		"push_notifications": pointer("<on|off>", &c.Capabilities.PushNotifications, parseSwitch),
+		"extended_card":      pointer("<on|off>", &c.Capabilities.ExtendedCard, parseSwitch),
+	}, done
+}
+
+func (c *Config) signKeyOptions(args []string) (options, func() error) {
+	c.SignKeys = append(c.SignKeys, SignKey{File: args[0]})
+	key := &c.SignKeys[len(c.SignKeys)-1]
+	return options{
+		"kid": word("<id>", &key.KeyID),
+		"not_after": value("<time>", &key.NotAfter, func(text string) (time.Time, error) {
+			t, err := time.Parse(time.RFC3339, text)
+			if err != nil {
+				err = errors.New("expected an RFC 3339 time with its zone, such as 2030-01-31T00:00:00Z")
+			}
+			return t, err
+		}),
+	}, done
+}
+
+func (c *Config) operationOptions(args []string) (options, func() error) {
+	c.Operations = append(c.Operations, Operation{Names: args})
+	return options{"scopes": words("<scopes...>", &c.Operations[len(c.Operations)-1].Scopes)}, done
+}
+
+func (c *Config) setIsolation(args []string) (err error) {
+	if c.IsolateTasks = new(IsolateTasks); len(args) > 0 {
+		c.IsolateTasks.Retention, err = parseDuration(args[0])
+	}
+	return err
+}
+
+func (c *Config) storeOptions(args []string) (options, func() error) {
+	c.Store = &Store{Location: args[0]}
+	return options{"ca": word("<file>", &c.Store.CA)}, done
+}
+
+func (c *Config) addRateLimit(args []string) error {
+	count, badCount := parseCount(args[0])
+	window, badWindow := parseDuration(args[1])
+	c.RateLimits = append(c.RateLimits, RateLimit{count, window, args[2:]})
+	return errors.Join(badCount, badWindow)
+}
+
+func (c *Config) webhookOptions(args []string) (options, func() error) {
+	c.Webhooks.Off = len(args) > 0
+	return options{"allow": words("<hosts or CIDRs...>", &c.Webhooks.Allow)}, func() error {
+		if c.Webhooks.Off && args[0] != "off" || !c.Webhooks.Off && c.Webhooks.Allow == nil {
+			return errors.New("expected `webhooks off`, or a block with `allow <hosts or CIDRs...>`")
+		}
+		return nil
+	}
+}
+
+// named is a block that is stored under its one argument.
+func named[T any](into *map[string]T, inner func(*T) options) option {
+	return option{usage: "<name>", repeats: true, block: func(args []string) (options, func() error) {
+		block := new(T)
+		return inner(block), func() error {
+			if _, taken := (*into)[args[0]]; taken {
+				return errors.New("this name is given twice")
+			}
+			if *into == nil {
+				*into = map[string]T{}
+			}
+			(*into)[args[0]] = *block
+			return nil
+		}
+	}}
+}
+
+// require is one line, or a block whose lines are all needed.
+func require(into *[]Requirement) option {
+	return option{usage: "[<scheme>] [<scopes...>]", repeats: true, block: func(args []string) (options, func() error) {
+		requirement := Requirement{}
+		*into = append(*into, requirement)
+		if len(args) > 0 {
+			requirement[args[0]] = append([]string{}, args[1:]...)
+			return nil, done
+		}
+		return options{"*": {usage: "<scheme> [<scopes...>]", set: func(args []string) error {
+			requirement[args[0]] = append([]string{}, args[1:]...)
+			return nil
+		}}}, done
+	}}
+}
+
+func accounts(usage string, into *[]Account, hasSecret bool) option {
+	return option{usage: usage, repeats: true, set: func(args []string) error {
+		account := Account{Caller: args[0], Scopes: args[1:]}
+		if hasSecret {
+			account.Secret, account.Scopes = args[1], args[2:]
+		}
+		*into = append(*into, account)
+		return nil
+	}}
+}
+
+func (s *APIKeyScheme) options() options {
+	all := options{"key": accounts("<caller> <secret> [<scopes...>]", &s.Keys, true), "keys_file": word("<file>", &s.KeysFile)}
+	for _, in := range [...]string{"header", "query", "cookie"} {
+		all[in] = option{usage: "<name>", set: func(args []string) error {
+			if s.In != "" {
+				return errors.New("a scheme has its key in one place; add another api_key block")
+			}
+			s.In, s.Name = in, args[0]
+			return nil
+		}}
+	}
+	return all
+}
+
+func (s *BasicScheme) options() options {
+	return options{"user": accounts("<caller> <hash> [<scopes...>]", &s.Users, true)}
+}
+
+func (s *MTLSScheme) options() options {
+	return options{"allow": accounts("<SAN or SPIFFE id> [<scopes...>]", &s.Allow, false)}
+}
+
+func (s *TokenScheme) options() options {
+	s.Claims = map[string][]string{}
+	return options{
+		"discovery_url":  word("<URL>", &s.DiscoveryURL),
+		"jwks_url":       word("<URL>", &s.JWKSURL),
+		"issuer":         words("<values...>", &s.Issuers),
+		"audience":       words("<values...>", &s.Audiences),
+		"audience_claim": word("<name>", &s.AudienceClaim),
+		"caller_claim":   word("<name>", &s.CallerClaim),
+		"scope_claim":    word("<name>", &s.ScopeClaim),
+		"claim": {usage: "<name> <allowed values...>", repeats: true, set: func(args []string) error {
+			if s.Claims[args[0]] != nil {
+				return errors.New("this claim is given twice; list its allowed values on one line")
+			}
+			s.Claims[args[0]] = args[1:]
+			return nil
+		}},
+		"introspect": {usage: "<client id> <secret> [<URL>]", set: func(args []string) error {
+			s.Introspect = &Introspect{args[0], args[1], argument(args, 2)}
+			return nil
+		}},
+		"token_url":           word("<URL>", &s.TokenURL),
+		"ca":                  word("<file>", &s.CA),
+		"allow_http":          flag(&s.AllowHTTP),
+		"refresh":             duration(&s.Refresh),
+		"max_stale":           duration(&s.MaxStale),
+		"introspection_cache": duration(&s.IntrospectionCache),
+	}
+}
+
+var (
+	_ caddyfile.Unmarshaler = (*Handler)(nil)
+	_ caddyfile.Unmarshaler = (*Catalog)(nil)
+)

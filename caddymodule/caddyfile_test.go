@@ -1,0 +1,79 @@
+package caddymodule
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+func read(t *testing.T, path string) string {
+	text, err := os.ReadFile(path)
+	testkit.Must(t, err)
+	return string(text)
+}
+
+func adapt(text string) (string, error) {
+	h := new(Handler)
+	if err := h.UnmarshalCaddyfile(caddyfile.NewTestDispenser(text)); err != nil {
+		return "", err
+	}
+	encoded, err := json.MarshalIndent(h, "", "\t")
+	return string(encoded) + "\n", err
+}
+
+// Both files hold every option, as later releases have to go on reading it.
+func TestCaddyfileGivesItsJSON(t *testing.T) {
+	got, err := adapt(read(t, "testdata/all.Caddyfile"))
+	if testkit.Must(t, err); got != read(t, "testdata/all.json") {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestReferenceNamesEveryOption(t *testing.T) {
+	reference, all := read(t, "../docs/reference.md"), read(t, "testdata/all.Caddyfile")
+	for name := range new(Config).options() {
+		if !strings.Contains(all, "\n\t"+name) {
+			t.Errorf("all.Caddyfile lacks %s", name)
+		}
+	}
+	for _, name := range regexp.MustCompile(`(?m)^\t+(\w+)`).FindAllStringSubmatch(all, -1) {
+		if scheme := name[1] == "idp" || name[1] == "mesh"; !scheme && !strings.Contains(reference, "`"+name[1]) {
+			t.Errorf("the reference lacks the option %s", name[1])
+		}
+	}
+	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "config.go"), -1) {
+		if !regexp.MustCompile("[`.]" + name[1] + "[`.[]").MatchString(reference) {
+			t.Errorf("the reference lacks the JSON field %s", name[1])
+		}
+	}
+	example := regexp.MustCompile("(?s)```json\n(.*?)```").FindStringSubmatch(reference)[1]
+	testkit.Must(t, caddy.StrictUnmarshalJSON([]byte(strings.Replace(example, `"handler": "a2a",`, "", 1)), new(Handler)))
+}
+
+func TestSyntaxErrorsSayWhatToWrite(t *testing.T) {
+	for lines, want := range map[string]string{
+		"card":                               "expected `card <file|URL>`",
+		"bridge\nbridge":                     "given twice",
+		"bridge off":                         "expected `bridge`",
+		"isolate":                            "isolate_tasks",
+		"max_age 300":                        "with its unit",
+		"max_body 1,5MB":                     "such as 512KiB",
+		"rate_limit 0 1m":                    "above 0",
+		"webhooks on":                        "`webhooks off`",
+		"api_key a {\nkey Hunter2\n}":        "expected `key <caller> <secret>",
+		"api_key a {\nHunter2\n}":            "expected one of",
+		"api_key a {\nquery k\ncookie k\n}":  "one place",
+		"sign_key k {\nnot_after 2031-01\n}": "RFC 3339",
+	} {
+		if _, err := adapt("a2a {\n" + lines + "\n}"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "Hunter2") {
+			t.Errorf("%q: got %v, want %q and no secret", lines, err, want)
+		}
+	}
+}

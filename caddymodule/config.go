@@ -1,0 +1,240 @@
+package caddymodule
+
+import (
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+)
+
+// Config holds the options of the a2a handler. Secrets, addresses and file names
+// may hold {env.NAME} and {file.PATH}, which are read when the config loads.
+type Config struct {
+	// Where the agent's card comes from. Required.
+	Card *Card `json:"card,omitempty"`
+	// The address at which clients reach this handler. Required; it is never
+	// taken from a request.
+	PublicURL string `json:"public_url,omitempty"`
+	// The agent's name in metrics, logs and the admin API, and the name under
+	// which its signing key and task ownership are stored. Default: the public URL.
+	Name string `json:"name,omitempty"`
+	// Replaces the card's interfaces.
+	Interfaces []Interface `json:"interfaces,omitempty"`
+	// Overrides the card's capabilities, and so what is enforced.
+	Capabilities Capabilities `json:"capabilities,omitzero"`
+	// A card file, or "agent" to ask the agent as each caller. Default: "agent"
+	// if the card comes from a URL, otherwise none.
+	ExtendedCard string `json:"extended_card,omitempty"`
+	// How long clients may cache the card and the JWKS. Default: 5m.
+	MaxAge *caddy.Duration `json:"max_age,omitempty"`
+
+	// Keys that sign the card side by side. Default: one ES256 key, made once
+	// and kept in Caddy's storage.
+	SignKeys []SignKey `json:"sign_keys,omitempty"`
+	// How often that managed key is replaced. Default: never.
+	RotateKey caddy.Duration `json:"rotate_key,omitempty"`
+	// Also sign the payloads that the official SDKs verify. Default: true.
+	CompatSignatures *bool `json:"compat_signatures,omitempty"`
+	// Where the public keys are served. Default: /.well-known/jwks.json.
+	JWKSPath string `json:"jwks_path,omitempty"`
+
+	// Security schemes by type and name. A name that the card declares supplies
+	// what the card cannot hold; any other adds its scheme to the card.
+	APIKey map[string]APIKeyScheme `json:"api_key,omitempty"`
+	Basic  map[string]BasicScheme  `json:"basic,omitempty"`
+	Bearer map[string]TokenScheme  `json:"bearer,omitempty"`
+	OAuth2 map[string]TokenScheme  `json:"oauth2,omitempty"`
+	OIDC   map[string]TokenScheme  `json:"oidc,omitempty"`
+	MTLS   map[string]MTLSScheme   `json:"mtls,omitempty"`
+	// Replaces the card's requirements: a caller meets any one of them.
+	Require []Requirement `json:"require,omitempty"`
+	// Scopes that single operations need on top.
+	Operations []Operation `json:"operations,omitempty"`
+	// For each tenant, the requirements of which a caller must also meet one.
+	Tenants map[string][]Requirement `json:"tenants,omitempty"`
+	// Lets in requests that bring no credential. A wrong one is still refused.
+	AllowAnonymous bool `json:"allow_anonymous,omitempty"`
+	// Passes credentials on to the agent, which otherwise never sees them.
+	ForwardCredentials bool `json:"forward_credentials,omitempty"`
+
+	// Methods outside the specification that may pass: JSON-RPC names, or whole
+	// gRPC or HTTP+JSON paths.
+	ExtensionMethods []string `json:"extension_methods,omitempty"`
+	// The largest request body, in bytes. Default: 16 MiB.
+	MaxBody int64 `json:"max_body,omitempty"`
+	// The memory for all bodies over 32 KiB together, in bytes. Default: 16
+	// times max_body, and at least 256 MiB.
+	MaxBuffered int64 `json:"max_buffered,omitempty"`
+	// Refuses parts whose media type no default mode or skill accepts.
+	EnforceInputModes bool `json:"enforce_input_modes,omitempty"`
+	// Lets each caller reach only its own tasks and contexts.
+	IsolateTasks *IsolateTasks `json:"isolate_tasks,omitempty"`
+	// Where ownership is kept. Default: a file in Caddy's data directory.
+	Store *Store `json:"store,omitempty"`
+	// Limits on each caller's calls. All of them apply.
+	RateLimits []RateLimit `json:"rate_limits,omitempty"`
+	// How many streams a caller may have open on this Caddy. Default: no limit.
+	MaxStreams int `json:"max_streams,omitempty"`
+	// Which webhooks callers may set. Default: HTTPS to public addresses.
+	Webhooks Webhooks `json:"webhooks,omitzero"`
+	// The silence after which an SSE stream gets a comment; 0 for never.
+	// Default: 15s.
+	Keepalive *caddy.Duration `json:"keepalive,omitempty"`
+	// Serves the bindings and versions that the agent lacks, by translating to
+	// its JSON-RPC interface.
+	Bridge bool `json:"bridge,omitempty"`
+}
+
+// Card says where the agent's card comes from.
+type Card struct {
+	// A file or a URL. An origin alone means its well-known card.
+	Source string `json:"source,omitempty"`
+	// How often a URL is fetched. Default: 1m. Files are read every second.
+	Refresh caddy.Duration `json:"refresh,omitempty"`
+	// Headers that are sent with the fetch.
+	Headers map[string][]string `json:"headers,omitempty"`
+	// The file or URL of a JWKS, one of whose keys must have signed the card.
+	Trust string `json:"trust,omitempty"`
+}
+
+// Interface is one interface of the agent.
+type Interface struct {
+	// JSONRPC, HTTP+JSON or GRPC.
+	Binding string `json:"binding,omitempty"`
+	// 1.0 or 0.3.
+	Version string `json:"version,omitempty"`
+	// The agent's own path. Default: /. gRPC has none.
+	Path   string `json:"path,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+}
+
+// Capabilities overrides those of the card that are set here.
+type Capabilities struct {
+	Streaming         *bool `json:"streaming,omitempty"`
+	PushNotifications *bool `json:"push_notifications,omitempty"`
+	ExtendedCard      *bool `json:"extended_card,omitempty"`
+}
+
+// SignKey is a key that signs the card.
+type SignKey struct {
+	// A private EC, RSA or Ed25519 key, as PEM or JWK.
+	File string `json:"file,omitempty"`
+	// Default: the JWK's own id, or else the RFC 7638 thumbprint.
+	KeyID string `json:"kid,omitempty"`
+	// When the key leaves the signatures and the JWKS. Default: never.
+	NotAfter time.Time `json:"not_after,omitzero"`
+}
+
+// APIKeyScheme checks API keys.
+type APIKeyScheme struct {
+	// "header", "query" or "cookie", and the name there. Default: as the card
+	// says, or else the header X-API-Key.
+	In   string `json:"in,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Each secret is a key, or "sha256:" and the key's hash in hexadecimal.
+	Keys []Account `json:"keys,omitempty"`
+	// A file with a caller, a secret and scopes on each line. It is read again
+	// when it changes.
+	KeysFile string `json:"keys_file,omitempty"`
+}
+
+// BasicScheme checks HTTP basic authentication.
+type BasicScheme struct {
+	// Each secret is a hash from `caddy hash-password`.
+	Users []Account `json:"users,omitempty"`
+}
+
+// MTLSScheme checks client certificates that Caddy has verified.
+type MTLSScheme struct {
+	// Each caller is a subject alternative name or a SPIFFE id, with no secret.
+	Allow []Account `json:"allow,omitempty"`
+}
+
+// Account is a caller, what proves it, and the scopes that it has.
+type Account struct {
+	Caller string   `json:"caller,omitempty"`
+	Secret string   `json:"secret,omitempty"`
+	Scopes []string `json:"scopes,omitempty"`
+}
+
+// TokenScheme checks bearer tokens: JWTs, and opaque ones by introspection.
+type TokenScheme struct {
+	// An OpenID Connect or RFC 8414 document. Default: the card's, or else the
+	// well-known one of a sole issuer.
+	DiscoveryURL string `json:"discovery_url,omitempty"`
+	// Default: as discovered.
+	JWKSURL string   `json:"jwks_url,omitempty"`
+	Issuers []string `json:"issuers,omitempty"`
+	// The token must be for one of these. Required.
+	Audiences []string `json:"audiences,omitempty"`
+	// Default: aud. In all claim names, dots lead into nested objects.
+	AudienceClaim string `json:"audience_claim,omitempty"`
+	// Default: sub, or without that client_id.
+	CallerClaim string `json:"caller_claim,omitempty"`
+	// Default: scope, or without that scp.
+	ScopeClaim string `json:"scope_claim,omitempty"`
+	// Further claims that a token must have, each with its allowed values.
+	Claims map[string][]string `json:"claims,omitempty"`
+	// Has the provider judge the tokens that are no JWT (RFC 7662).
+	Introspect *Introspect `json:"introspect,omitempty"`
+	// oauth2 only: published as the client-credentials flow.
+	TokenURL string `json:"token_url,omitempty"`
+	// A PEM file of the authorities to trust for the provider, in place of the
+	// system's.
+	CA string `json:"ca,omitempty"`
+	// Permits plain HTTP to a provider that is not on loopback.
+	AllowHTTP bool `json:"allow_http,omitempty"`
+	// How often the provider's keys are fetched. Default: 5m.
+	Refresh caddy.Duration `json:"refresh,omitempty"`
+	// How much longer they serve while that fails. Default: 1h.
+	MaxStale caddy.Duration `json:"max_stale,omitempty"`
+	// How long an introspection answer serves. Default: 30s.
+	IntrospectionCache caddy.Duration `json:"introspection_cache,omitempty"`
+}
+
+// Introspect is the gateway's login at the provider.
+type Introspect struct {
+	ClientID     string `json:"client_id,omitempty"`
+	ClientSecret string `json:"client_secret,omitempty"`
+	// Default: as discovered.
+	URL string `json:"url,omitempty"`
+}
+
+// Requirement names schemes that are all needed, each with its scopes.
+type Requirement map[string][]string
+
+// Operation adds scopes to operations.
+type Operation struct {
+	Names  []string `json:"names,omitempty"`
+	Scopes []string `json:"scopes,omitempty"`
+}
+
+// IsolateTasks turns task ownership on.
+type IsolateTasks struct {
+	// How long ownership lasts after its last use. Default: 30d.
+	Retention caddy.Duration `json:"retention,omitempty"`
+}
+
+// Store holds task ownership and, if it is Redis, rate limits.
+type Store struct {
+	// A file, or a redis://, rediss:// or unix:// URL.
+	Location string `json:"location,omitempty"`
+	// A PEM file of the authorities to trust for rediss://.
+	CA string `json:"ca,omitempty"`
+}
+
+// RateLimit allows each caller a number of calls in a window.
+type RateLimit struct {
+	Count  int            `json:"count,omitempty"`
+	Window caddy.Duration `json:"window,omitempty"`
+	// Counts just these, all together. Default: every operation.
+	Operations []string `json:"operations,omitempty"`
+}
+
+// Webhooks limits the URLs in push notification configs.
+type Webhooks struct {
+	// Only these hosts, *.domains, addresses and CIDR ranges, which may be
+	// private and plain HTTP.
+	Allow []string `json:"allow,omitempty"`
+	// Lets every URL through.
+	Off bool `json:"off,omitempty"`
+}

@@ -1,0 +1,113 @@
+package caddymodule
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/caddya2a/caddy-a2a/internal/gateway"
+)
+
+const metricPrefix = "caddy_a2a_"
+
+func counter(name, help string, labels ...string) *prometheus.CounterVec {
+	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + name, Help: help}, append([]string{"agent"}, labels...))
+}
+
+// These are registered anew with each config, so they count on across reloads.
+var (
+	requests  = counter("requests_total", "Requests, by how the gateway dealt with them.", "operation", "binding", "outcome")
+	durations = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: metricPrefix + "request_duration_seconds", Help: "Time from a request's arrival to the end of its answer.",
+		Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 120, 600},
+	}, []string{"agent", "operation", "binding", "outcome"})
+	authFailures     = counter("auth_failures_total", "Requests refused for their credentials or scopes.", "reason")
+	cardErrors       = counter("card_refresh_errors_total", "Card refreshes that failed or were refused.")
+	keySetErrors     = counter("key_set_errors_total", "Failed calls to identity providers, and key files that could not be read.")
+	signingKeyErrors = counter("signing_key_errors_total", "Failures to load, rotate or use a signing key.")
+	storeErrors      = counter("store_errors_total", "Requests that failed because the store did.")
+
+	openStreams = prometheus.NewDesc(metricPrefix+"open_streams", "Streams that are open now.", []string{"agent"}, nil)
+	cardAge     = prometheus.NewDesc(metricPrefix+"card_age_seconds", "Time since the card's source was last read and found good.", []string{"agent"}, nil)
+	ready       = prometheus.NewDesc(metricPrefix+"ready", "1 if a card is in force.", []string{"agent"}, nil)
+)
+
+func registerMetrics(registry *prometheus.Registry, a *app) error {
+	var errs []error
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, gauges{a}} {
+		errs = append(errs, registry.Register(c))
+	}
+	return errors.Join(errs...)
+}
+
+// gauges reads the agents' state when it is scraped.
+type gauges struct{ app *app }
+
+func (gauges) Describe(out chan<- *prometheus.Desc) {
+	out <- openStreams
+	out <- cardAge
+	out <- ready
+}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	for _, h := range g.app.agents() {
+		status := h.gateway.Status()
+		gauge := func(desc *prometheus.Desc, value float64) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, status.Name)
+		}
+		gauge(openStreams, float64(status.OpenStreams))
+		if status.Ready {
+			gauge(ready, 1)
+			gauge(cardAge, status.Card.AgeSeconds)
+		} else {
+			gauge(ready, 0)
+		}
+	}
+}
+
+type requestLabels struct{ operation, binding, outcome string }
+
+type requestSeries struct {
+	count    prometheus.Counter
+	duration prometheus.Observer
+}
+
+// agentMetrics holds one agent's series, to spare each request their lookup.
+type agentMetrics struct {
+	name        string
+	storeErrors prometheus.Counter
+	faults      map[gateway.Fault]prometheus.Counter
+
+	mu     sync.RWMutex
+	series map[requestLabels]requestSeries
+}
+
+func newAgentMetrics(name string) *agentMetrics {
+	return &agentMetrics{
+		name: name, storeErrors: storeErrors.WithLabelValues(name), series: map[requestLabels]requestSeries{},
+		faults: map[gateway.Fault]prometheus.Counter{
+			gateway.CardFault:       cardErrors.WithLabelValues(name),
+			gateway.KeySetFault:     keySetErrors.WithLabelValues(name),
+			gateway.SigningKeyFault: signingKeyErrors.WithLabelValues(name),
+		},
+	}
+}
+
+func (m *agentMetrics) fault(kind gateway.Fault) { m.faults[kind].Inc() }
+
+func (m *agentMetrics) request(l requestLabels, took time.Duration) {
+	m.mu.RLock()
+	series, ok := m.series[l]
+	m.mu.RUnlock()
+	if !ok {
+		values := []string{m.name, l.operation, l.binding, l.outcome}
+		series = requestSeries{requests.WithLabelValues(values...), durations.WithLabelValues(values...)}
+		m.mu.Lock()
+		m.series[l] = series
+		m.mu.Unlock()
+	}
+	series.count.Inc()
+	series.duration.Observe(took.Seconds())
+}

@@ -1,0 +1,224 @@
+package caddymodule
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/keyring"
+	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/webhook"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+const (
+	defaultMaxBody = 16 << 20
+	largestMaxBody = 256 << 20
+	maxKeyFileSize = 64 << 10
+)
+
+// gatewayConfig checks the options, and fills in their defaults.
+func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
+	s := &settings{repl: caddy.NewReplacer()}
+	c := gateway.Config{
+		PublicURL:          h.publicURL(s),
+		Interfaces:         h.endpoints(s),
+		Capabilities:       h.Capabilities.overrides(),
+		MaxAge:             s.optional("max_age", h.MaxAge, 5*time.Minute),
+		SpecOnly:           h.CompatSignatures != nil && !*h.CompatSignatures,
+		JWKSPath:           cmp.Or(h.JWKSPath, "/.well-known/jwks.json"),
+		ForwardCredentials: h.ForwardCredentials,
+		ExtensionMethods:   h.ExtensionMethods,
+		EnforceInputModes:  h.EnforceInputModes,
+		Keepalive:          s.optional("keepalive", h.Keepalive, 15*time.Second),
+		Bridge:             h.Bridge,
+	}
+	c.Name = cmp.Or(s.text("name", h.Name), c.PublicURL.String())
+	c.GRPCReachable = c.PublicURL.Path == "" && h.speaksHTTP2(c.PublicURL)
+	if p := c.JWKSPath; p != path.Clean("/"+p) || p != (&url.URL{Path: p}).EscapedPath() || p == "/" || p == cardcache.WellKnownPath || p == cardcache.LegacyPath {
+		s.fail("jwks_path: %q must be a plain path of its own, such as /.well-known/jwks.json", p)
+	}
+	h.configureCard(s, &c)
+	h.configureLimits(s, &c)
+	c.Keys = h.keyring(s, ctx, c)
+	c.Auth = h.authRules(s, c)
+	h.openStore = h.storeOpener(s, c)
+	return c, s.err
+}
+
+func (h *Handler) publicURL(s *settings) *url.URL {
+	text := s.text("public_url", h.PublicURL)
+	u, err := url.Parse(strings.TrimRight(text, "/"))
+	if err != nil || !fetch.IsURL(text) || u.Hostname() == "" || u.User != nil || strings.ContainsAny(text, "?#{}") {
+		s.fail("`public_url <URL>` is required: the address that clients use, such as https://agent.example.com, without a user name, query or placeholder for a request")
+		return new(url.URL)
+	}
+	u.Host = strings.ToLower(u.Host)
+	return u
+}
+
+// speaksHTTP2 goes by the server's protocols. Without TLS of its own, a server
+// gets gRPC only as h2c, even if a proxy in front of it has an HTTPS address.
+func (h *Handler) speaksHTTP2(public *url.URL) bool {
+	if h.server == nil {
+		return false
+	}
+	if public.Scheme == "https" && len(h.server.TLSConnPolicies) > 0 && slices.Contains(h.server.Protocols, "h2") {
+		return true
+	}
+	return slices.Contains(h.server.Protocols, "h2c")
+}
+
+func (h *Handler) endpoints(s *settings) (endpoints []protocol.Endpoint) {
+	for _, i := range h.Interfaces {
+		binding, knownBinding := protocol.ParseBinding(i.Binding)
+		version, knownVersion := protocol.ParseVersion(i.Version)
+		if !knownBinding || !knownVersion {
+			s.fail("interface %s %s: expected JSONRPC, HTTP+JSON or GRPC, and then 1.0 or 0.3", i.Binding, i.Version)
+		}
+		e := protocol.Endpoint{Binding: binding, Version: version, Path: cmp.Or(i.Path, "/"), Tenant: i.Tenant}
+		if binding == protocol.GRPC && e.Path == "/" {
+			e.Path = ""
+		}
+		s.check(fmt.Sprintf("interface %s %s", i.Binding, i.Version), e.Validate())
+		if !slices.Contains(endpoints, e) {
+			endpoints = append(endpoints, e)
+		}
+	}
+	return endpoints
+}
+
+func (c Capabilities) overrides() map[protocol.Capability]bool {
+	overrides := map[protocol.Capability]bool{}
+	for name, on := range map[protocol.Capability]*bool{
+		protocol.Streaming: c.Streaming, protocol.PushNotifications: c.PushNotifications, protocol.ExtendedCard: c.ExtendedCard,
+	} {
+		if on != nil {
+			overrides[name] = *on
+		}
+	}
+	return overrides
+}
+
+func (h *Handler) configureCard(s *settings, c *gateway.Config) {
+	if h.Card == nil || h.Card.Source == "" {
+		s.fail("`card <file|URL>` is required")
+		return
+	}
+	source := &cardcache.Source{Location: s.text("card", h.Card.Source), Trust: s.text("trust", h.Card.Trust), Header: http.Header{}, OwnRequirements: len(h.Require) > 0}
+	for name, values := range h.Card.Headers {
+		for _, value := range values {
+			value = s.secret("header "+name, value)
+			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+				s.fail("header %q: it is no valid HTTP header", name)
+			}
+			source.Header.Add(name, value)
+		}
+	}
+	remote := fetch.IsURL(source.Location)
+	if u, err := url.Parse(source.Location); remote && (err != nil || u.Hostname() == "") {
+		s.fail("card: the URL is malformed")
+	}
+	if fetch.IsURL(source.Trust) {
+		s.check("trust", fetch.RequireHTTPS(source.Trust))
+	} else if source.Trust != "" {
+		_, err := cardcache.ReadKeys(context.Background(), source.Trust)
+		s.check("trust", err)
+	}
+	c.Card = shareNew(h, []any{c.Name, source}, func() *cardcache.Source { return source })
+	c.Refresh = s.duration("refresh", h.Card.Refresh, time.Minute)
+
+	switch location := s.text("extended_card", h.ExtendedCard); {
+	case location == "agent" || location == "" && remote:
+		c.ExtendedFromAgent = true
+	case fetch.IsURL(location) || location == "off":
+		s.fail("extended_card: expected a file, or `agent` to ask the agent as each caller; `extended_card off` belongs in the `capabilities` block")
+	case location != "":
+		c.ExtendedFile = &cardcache.Source{Location: location}
+	}
+}
+
+func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
+	if h.MaxBody < 0 || h.MaxBody > largestMaxBody {
+		s.fail("max_body: must be between 1 byte and 256MiB")
+	}
+	c.MaxBody = int(cmp.Or(h.MaxBody, defaultMaxBody))
+	// A body that grows is briefly there twice, and rounded up to a power of two.
+	least := 4 * int64(c.MaxBody)
+	budget := cmp.Or(h.MaxBuffered, max(4*least, 256<<20))
+	if budget < least {
+		s.fail("max_buffered: must be at least four times max_body")
+	}
+	c.Budget = shareNew(h, []any{c.Name, budget}, func() *buffer.Budget { return buffer.NewBudget(budget) })
+
+	if h.IsolateTasks != nil {
+		c.Retention = s.duration("isolate_tasks", h.IsolateTasks.Retention, 30*24*time.Hour)
+	}
+	for _, limit := range h.RateLimits {
+		if limit.Count < 1 || limit.Window == 0 {
+			s.fail("rate_limit: needs a count and a window above 0, as in `rate_limit 100 1m`")
+		}
+		c.Rates = append(c.Rates, quota.Rate{
+			Count: limit.Count, Window: s.duration("rate_limit", limit.Window, 0), Operations: s.operations("rate_limit", limit.Operations),
+		})
+	}
+	if c.MaxStreams = h.MaxStreams; c.MaxStreams < 0 {
+		s.fail("max_streams: must be above 0")
+	}
+	c.Streams = shareNew(h, c.Name, func() *quota.Streams { return new(quota.Streams) })
+
+	if !h.Webhooks.Off {
+		var err error
+		c.Webhooks, err = webhook.New(s.texts("webhooks", h.Webhooks.Allow), net.DefaultResolver)
+		s.check("webhooks", err)
+	} else if h.Webhooks.Allow != nil {
+		s.fail("webhooks: it is off, so `allow` has no effect")
+	}
+}
+
+func (h *Handler) keyring(s *settings, ctx caddy.Context, c gateway.Config) *keyring.Ring {
+	if len(h.SignKeys) == 0 {
+		// The name is part of the stored format.
+		name := fmt.Sprintf("a2a/keys/%.16x.json", sha256.Sum256([]byte(c.Name)))
+		return keyring.Managed{Storage: ctx.Storage(), Name: name, Rotate: s.duration("rotate_key", h.RotateKey, 0), MaxAge: c.MaxAge}.Ring()
+	}
+	if h.RotateKey != 0 {
+		s.fail("rotate_key: it rotates the managed key, which `sign_key` replaces; rotate your own keys with `not_after`")
+	}
+	var keys []keyring.Key
+	for _, k := range h.SignKeys {
+		file := s.text("sign_key", k.File)
+		if strings.ContainsAny(file, "\n{") { // and must not end up in an error
+			s.fail("sign_key: expected the name of a file, not the key itself")
+			return nil
+		}
+		text, err := textfile.Read(file, maxKeyFileSize)
+		s.check("sign_key", err)
+		key, err := agentcard.ParseKey(text, k.KeyID)
+		s.check("sign_key "+file, err)
+		keys = append(keys, keyring.Key{JWK: key, NotAfter: k.NotAfter})
+	}
+	if s.err != nil {
+		return nil
+	}
+	ring, err := keyring.Fixed(keys, time.Now())
+	s.check("sign_key", err)
+	return ring
+}

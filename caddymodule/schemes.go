@@ -1,0 +1,153 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/caddyauth"
+	"github.com/caddyserver/caddy/v2/modules/caddytls"
+	"golang.org/x/crypto/bcrypt"
+
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+func (h *Handler) authRules(s *settings, c gateway.Config) authn.Rules {
+	rules := authn.Rules{
+		Schemes:        map[string]authn.Scheme{},
+		Require:        requirements(h.Require),
+		AllowAnonymous: h.AllowAnonymous,
+		Operations:     map[protocol.Operation][]string{},
+		Tenants:        map[string][]authn.Requirement{},
+		Realm:          c.PublicURL.String(),
+		Throttle:       shareNew(h, c.Name, authn.NewThrottle),
+	}
+	addSchemes(s, rules, "api_key", h.APIKey, s.apiKey)
+	addSchemes(s, rules, "mtls", h.MTLS, s.mtls)
+	if len(h.MTLS) > 0 && h.server != nil && !slices.ContainsFunc(h.server.TLSConnPolicies, func(p *caddytls.ConnectionPolicy) bool { return p.ClientAuthentication != nil }) {
+		caddy.Log().Warn("`mtls` can let nobody in: the site's `tls` has no `client_auth` with `mode verify_if_given` and a `trust_pool`")
+	}
+	addSchemes(s, rules, "basic", h.Basic, func(block string, b BasicScheme) (authn.Scheme, error) { return h.basic(s, block, b) })
+	for kind, blocks := range map[string]map[string]TokenScheme{"bearer": h.Bearer, "oauth2": h.OAuth2, "oidc": h.OIDC} {
+		addSchemes(s, rules, kind, blocks, func(block string, t TokenScheme) (authn.Scheme, error) { return h.token(s, block, kind, t) })
+	}
+
+	for _, o := range h.Operations {
+		if len(o.Names) == 0 || len(o.Scopes) == 0 {
+			s.fail("operation: needs names and scopes, such as `operation CancelTask` with the line `scopes admin` in its block")
+		}
+		for _, op := range s.operations("operation", o.Names) {
+			rules.Operations[op] = append(rules.Operations[op], o.Scopes...)
+		}
+	}
+	for name, own := range h.Tenants {
+		if name == "" || len(own) == 0 {
+			s.fail("tenant %q: needs a name and a `require` line", name)
+		}
+		rules.Tenants[name] = requirements(own)
+	}
+	return rules
+}
+
+func requirements(own []Requirement) (converted []authn.Requirement) {
+	for _, requirement := range own {
+		converted = append(converted, authn.Requirement(requirement))
+	}
+	return converted
+}
+
+func addSchemes[T any](s *settings, rules authn.Rules, kind string, blocks map[string]T, build func(block string, config T) (authn.Scheme, error)) {
+	for _, name := range slices.Sorted(maps.Keys(blocks)) {
+		block := kind + " " + name
+		if _, taken := rules.Schemes[name]; taken || name == "" {
+			s.fail("%s: each scheme needs a name of its own", block)
+		}
+		scheme, err := build(block, blocks[name])
+		s.check(block, err)
+		rules.Schemes[name] = scheme
+	}
+}
+
+// apiKey is not shared between configs, so that a reload reads its file anew.
+func (s *settings) apiKey(block string, c APIKeyScheme) (authn.Scheme, error) {
+	if (c.In != "" || c.Name != "") && (c.Name == "" || !slices.Contains([]string{"header", "query", "cookie"}, c.In)) {
+		return nil, errors.New("the key is in a header, query or cookie, which needs a name")
+	}
+	config := authn.APIKeyConfig{In: c.In, Name: c.Name, File: s.text(block, c.KeysFile)}
+	for _, key := range c.Keys {
+		config.Keys = append(config.Keys, authn.Key{Caller: key.Caller, Secret: s.secret(fmt.Sprintf("%s: key of %q", block, key.Caller), key.Secret), Scopes: key.Scopes})
+	}
+	return authn.NewAPIKey(config)
+}
+
+func (s *settings) mtls(block string, c MTLSScheme) (authn.Scheme, error) {
+	var peers []authn.Peer
+	for _, peer := range c.Allow {
+		if peer.Caller == "" || strings.Contains(peer.Caller, "*") {
+			return nil, errors.New("`allow` takes one whole name, without wildcards")
+		}
+		peers = append(peers, authn.Peer{Name: s.text(block, peer.Caller), Scopes: peer.Scopes})
+	}
+	return authn.NewMTLS(peers)
+}
+
+func (h *Handler) basic(s *settings, block string, c BasicScheme) (authn.Scheme, error) {
+	var users []authn.User
+	accounts := slices.Clone(c.Users)
+	for i, account := range accounts {
+		accounts[i].Secret = s.secret(fmt.Sprintf("%s: user %q", block, account.Caller), account.Secret)
+		hash := []byte(accounts[i].Secret)
+		var comparer caddyauth.Comparer
+		if _, err := bcrypt.Cost(hash); err == nil {
+			comparer = caddyauth.BcryptHash{}
+		} else if _, _, err := caddyauth.DecodeHash(hash); err == nil {
+			comparer = caddyauth.Argon2idHash{}
+		} else {
+			return nil, fmt.Errorf("user %q: expected a hash from `caddy hash-password`, not a password", account.Caller)
+		}
+		users = append(users, authn.User{Caller: account.Caller, Scopes: account.Scopes, Matches: func(password []byte) bool {
+			same, err := comparer.Compare(hash, password)
+			return same && err == nil
+		}})
+	}
+	return share(h, accounts, func() (authn.Scheme, error) { return authn.NewBasic(users) })
+}
+
+func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.Scheme, error) {
+	config := authn.TokenConfig{
+		Type:               kind,
+		DiscoveryURL:       s.text(block+": discovery_url", c.DiscoveryURL),
+		JWKSURL:            s.text(block+": jwks_url", c.JWKSURL),
+		Issuers:            s.texts(block+": issuer", c.Issuers),
+		Audiences:          s.texts(block+": audience", c.Audiences),
+		AudienceClaim:      c.AudienceClaim,
+		CallerClaim:        c.CallerClaim,
+		ScopeClaim:         c.ScopeClaim,
+		Claims:             map[string][]string{},
+		TokenURL:           s.text(block+": token_url", c.TokenURL),
+		AllowHTTP:          c.AllowHTTP,
+		Refresh:            s.duration(block+": refresh", c.Refresh, 0),
+		MaxStale:           s.duration(block+": max_stale", c.MaxStale, 0),
+		IntrospectionCache: s.duration(block+": introspection_cache", c.IntrospectionCache, 0),
+	}
+	for name, allowed := range c.Claims {
+		config.Claims[name] = s.texts(block+": claim", allowed)
+	}
+	if slices.Contains(slices.Concat(config.Issuers, config.Audiences), "") {
+		return nil, errors.New("an issuer or audience is empty")
+	}
+	if i := c.Introspect; i != nil {
+		config.ClientID, config.IntrospectionURL = s.text(block+": introspect", i.ClientID), s.text(block+": introspect", i.URL)
+		if config.ClientSecret = s.secret(block+": introspect", i.ClientSecret); config.ClientID == "" || config.ClientSecret == "" {
+			return nil, errors.New("`introspect` needs a client id and a secret")
+		}
+	}
+	var pem []byte
+	config.Roots, pem = s.authorities(block+": ca", c.CA)
+	return share(h, []any{config, pem}, func() (authn.Scheme, error) { return authn.NewToken(config) })
+}
