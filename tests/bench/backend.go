@@ -1,0 +1,74 @@
+//go:build linux
+
+package main
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+const fixedTask = "0195f3a2-7c1e-7d40-b6a1-5e0c9d3f8a27"
+
+func answer(task string) string {
+	return `{"jsonrpc":"2.0","id":"1","result":` + task + `}`
+}
+
+func task(id string) string {
+	return `{"id":"` + id + `","contextId":"c-` + id + `","status":{"state":"TASK_STATE_COMPLETED"},` +
+		`"artifacts":[{"artifactId":"a","parts":[{"text":"The ferry is on time."}]}]}`
+}
+
+func sent(id string) string { return answer(`{"task":` + task(id) + `}`) }
+
+// backend is the agent, and the provider that publishes the tokens' key.
+type backend struct {
+	address string
+	keys    []byte
+	calls   atomic.Int64
+	// next is closed to have every open stream send its second event.
+	next atomic.Pointer[chan struct{}]
+}
+
+func listen() net.Listener { return must(net.Listen("tcp", "127.0.0.1:0")) }
+
+func startBackend(keys []byte) *backend {
+	listener := listen()
+	b := &backend{address: listener.Addr().String(), keys: keys}
+	go func() { check((&http.Server{Handler: b, ReadHeaderTimeout: time.Minute}).Serve(listener)) }()
+	return b
+}
+
+var fixedSent, fixedGot = sent(fixedTask), answer(task(fixedTask))
+
+func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/keys" {
+		_, _ = w.Write(b.keys)
+		return
+	}
+	_, _ = io.Copy(io.Discard, r.Body)
+	n, body := b.calls.Add(1), fixedSent
+	switch {
+	case r.URL.RawQuery == "stream":
+		b.stream(w, r, "data: "+sent(strconv.FormatInt(n, 10))+"\n\n")
+		return
+	case r.URL.RawQuery == "new":
+		body = sent(strconv.FormatInt(n, 10))
+	case r.ContentLength < 200: // only GetTask is so short
+		body = fixedGot
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, body)
+}
+
+func (b *backend) stream(w http.ResponseWriter, r *http.Request, event string) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	for _, pause := range []<-chan struct{}{*b.next.Load(), r.Context().Done()} {
+		_, _ = io.WriteString(w, event)
+		_ = http.NewResponseController(w).Flush()
+		<-pause
+	}
+}

@@ -1,0 +1,114 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"strings"
+)
+
+// table is one kind of request. Its first row is what the others are compared to.
+type table struct {
+	title       string
+	path, body  string
+	conditional bool
+	connections int
+	streams     bool
+	rows        []row
+}
+
+// row is a proxy: the lines of a Caddy site, or of an HAProxy frontend.
+type row struct {
+	name           string
+	caddy, haproxy string
+	credential     string // the header, if it is not the usual token
+	path, body     string // if they are not the table's
+	newTokens      bool
+}
+
+const (
+	apiKey    = "bench-key-0123456789"
+	audience  = "https://agent.test"
+	extension = "urn:bench:required"
+	cardPath  = "/.well-known/agent-card.json"
+	// basicHash is of the password "bench", at bcrypt's lowest cost. Caddy caches it.
+	basicHash = "$2a$04$TY61iYoKsPK1fxMKK79hSeIUZAX.h96ncGyUd0QXF1p5YaUgDTcYm"
+)
+
+const card = `{"name":"Bench","description":"Gives a fixed answer.","version":"1",
+"supportedInterfaces":[{"url":"http://localhost/rpc","protocolBinding":"JSONRPC","protocolVersion":"1.0"}],
+"capabilities":{"streaming":true,"extensions":[{"uri":"` + extension + `","required":true}]},
+"defaultInputModes":["text/plain","application/pdf"],"defaultOutputModes":["text/plain"],
+"skills":[{"id":"answer","name":"Answer","description":"Answers.","tags":["bench"]}]}`
+
+func rpc(method, params string) string {
+	return `{"jsonrpc":"2.0","id":"1","method":"` + method + `","params":` + params + `}`
+}
+
+func message(part string) string {
+	return `{"message":{"messageId":"9b2c41f0","role":"ROLE_USER","parts":[` + part + `]}}`
+}
+
+func prose(size int) string {
+	const line = `The ferry to Årø leaves at nine, \"weather permitting\", and is back by noon.\n`
+	return message(`{"text":"` + strings.Repeat(line, size/len(line)) + `"}`)
+}
+
+func file(size int) string {
+	return message(`{"mediaType":"application/pdf","raw":"` + strings.Repeat("JVBERi0xLjcKJeLj", size/16) + `"}`)
+}
+
+// gateway has every gate on that costs an ordinary call anything.
+func (r *rig) gateway(scheme, more string) string {
+	return `a2a {
+		card card.json
+		public_url http://agent.test
+		` + scheme + `
+		require callers use
+		operation SendMessage GetTask {
+			scopes use
+		}
+		enforce_input_modes
+		rate_limit 1000000000 1m
+		` + more + "\n}\nreverse_proxy " + r.backend.address
+}
+
+func (r *rig) tables() []table {
+	jwt := fmt.Sprintf("bearer callers {\nissuer %s\njwks_url %[1]s/keys\naudience %s\n}", r.issuer(), audience)
+	key := "api_key callers {\nkey alice " + apiKey + " use\n}"
+	bare := row{name: "Bare `reverse_proxy`", caddy: "reverse_proxy " + r.backend.address}
+	guarded := row{name: "`a2a`, JWT", caddy: r.gateway(jwt, "")}
+	isolated := row{name: "`a2a`, JWT, `isolate_tasks`", caddy: r.gateway(jwt, "isolate_tasks")}
+	send := func(title, params string, connections int, rows ...row) table {
+		return table{title: title, path: "/rpc", body: rpc("SendMessage", params), connections: connections, rows: rows}
+	}
+	haproxyJWT := fmt.Sprintf(`http-request set-var(txn.token) http_auth_bearer
+		http-request deny unless { var(txn.token),jwt_verify("RS256","public.pem") -m int 1 }
+		http-request deny unless { var(txn.token),jwt_payload_query('$.iss') -m str %s }
+		http-request deny unless { var(txn.token),jwt_payload_query('$.aud') -m str %s }
+		http-request set-var(txn.now) date
+		http-request deny unless { var(txn.token),jwt_payload_query('$.exp','int'),sub(txn.now) -m int gt 0 }`, r.issuer(), audience)
+	served := r.fetchCard(guarded)
+
+	return []table{
+		send("1 KiB SendMessage", prose(900), 32, bare, guarded,
+			row{name: "`a2a`, API key", caddy: r.gateway(key, ""), credential: "X-API-Key: " + apiKey},
+			row{name: "`a2a`, a new RS256 token each time", caddy: guarded.caddy, newTokens: true},
+			row{name: "`a2a`, JWT, `isolate_tasks`, a new task each time", caddy: isolated.caddy, path: "/rpc?new"},
+			row{name: "`a2a`, JWT, `bridge`, not translated", caddy: r.gateway(jwt, "bridge")},
+			row{name: "`a2a`, JWT, `bridge`, from HTTP+JSON", caddy: r.gateway(jwt, "bridge"), path: "/rpc/message:send", body: prose(900)},
+			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
+			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
+		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
+		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
+		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),
+		send("1 MiB SendMessage, text with escapes", prose(1<<20), 4, bare, guarded),
+		{title: "The signed card", path: cardPath, connections: 32, rows: []row{
+			{name: "`respond`, the same body", caddy: "respond `" + served + "`"}, {name: "`a2a`", caddy: guarded.caddy},
+		}},
+		{title: "The card, not modified", path: cardPath, conditional: true, connections: 32, rows: []row{
+			{name: "`respond 304`", caddy: "respond 304"}, {name: "`a2a`", caddy: guarded.caddy},
+		}},
+		{title: "5,000 open SSE streams", path: "/rpc?stream", body: rpc("SendStreamingMessage", prose(900)), connections: 5000, streams: true, rows: []row{bare, guarded, isolated}},
+	}
+}
