@@ -1,0 +1,102 @@
+package tests
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	p "github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// refusesWebhook tries a URL in every place that takes one.
+func refusesWebhook(c client, url string) {
+	inline := message("hello")
+	inline.Config.PushConfig = &a2a.PushConfig{URL: url}
+	c.refused(p.SendMessage, inline, p.InvalidParams, "url must")
+	c.refused(p.SendStreamingMessage, inline, p.InvalidParams, "url must")
+	c.refused(p.CreatePushConfig, &a2a.PushConfig{TaskID: "t", ID: "c1", URL: url}, p.InvalidParams, "url must")
+}
+
+func TestWebhookGuard(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	var completed atomic.Bool
+	listener := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if body, _ := io.ReadAll(r.Body); strings.Contains(string(body), "COMPLETED") {
+			completed.Store(true)
+		}
+	}))
+	t.Cleanup(listener.Close)
+	secure := strings.Replace(listener.URL, "http:", "https:", 1)
+	inline := func(url string) string {
+		return sendParams("hello", "", `,"configuration":{"taskPushNotificationConfig":{"url":"`+url+`"}}`)
+	}
+
+	gateway := front(t, a.address, partners+bothVersions)
+	a.untouched(t, func() {
+		eachClient(t, gateway.url, slices.Concat(clients1, clients03), func(_ *testing.T, c client) { refusesWebhook(c, secure) })
+		gateway.rpc("SendMessage", inline(listener.URL)).expect(t, 200, "-32602", `"field":"configuration.taskPushNotificationConfig.url"`, "HTTPS")
+	})
+
+	gateway.reload(site(a.address, "card http://"+a.address+partners+"webhooks {\nallow "+listener.Listener.Addr().String()+"\n}"))
+	a.untouched(t, func() {
+		gateway.rpc("SendMessage", inline("http://"+a.address)).expect(t, 200, "-32602", "operator allows")
+	})
+	gateway.rpc("SendMessage", inline(listener.URL)).expect(t, 200, "COMPLETED")
+	eventually(t, "the notification", completed.Load)
+}
+
+func TestRateLimits(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	c.global = "servers " + c.address + " {\nprotocols h1 h2c\ntrusted_proxies static 127.0.0.1/32\n}"
+	sites := site(a.address, "card http://"+a.address+partners+"allow_anonymous\nrate_limit 4 1h\nrate_limit 2 1h SendMessage SendStreamingMessage")
+	c.start(sites)
+
+	from := func(address string) []string { return []string{"X-API-Key", "", "X-Forwarded-For", address} }
+	for _, caller := range [][]string{nil, {"X-API-Key", bobKey}, from("192.0.2.1"), from("192.0.2.2")} {
+		c.send(caller...).expect(t, 200, "COMPLETED")
+		c.call("POST", "/rest/message:stream", hello, caller...).expect(t, 200, "COMPLETED")
+		a.untouched(t, func() {
+			if got := c.send(caller...).expect(t, 429, "RESOURCE_EXHAUSTED"); got.header.Get("Retry-After") == "" {
+				t.Error("no Retry-After")
+			}
+		})
+		c.rpc("ListTasks", "{}", caller...).expect(t, 200, "tasks")
+		c.rpc("ListTasks", "{}", caller...).expect(t, 200, "tasks")
+	}
+	c.reload(sites)
+	a.untouched(t, func() {
+		c.call("GET", "/rest/tasks", "").expect(t, 429)
+		if _, err := c.grpc().ListTasks(metadata.NewOutgoingContext(t.Context(), grpcAsAlice), new(a2apb.ListTasksRequest)); status.Code(err) != codes.ResourceExhausted {
+			t.Errorf("gRPC: %v", err)
+		}
+	})
+}
+
+func TestMaxStreams(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	sites := site(a.address, "card http://"+a.address+partners+"max_streams 2")
+	c := newCaddy(t).start(sites)
+	wait := sendParams("wait", "", "")
+	first := c.open("/rest/message:stream", wait)
+	c.open("/rpc", rpcBody("SendStreamingMessage", wait))
+	c.open("/rest/message:stream", wait, "X-API-Key", bobKey)
+
+	c.reload(sites)
+	a.untouched(t, func() { c.call("POST", "/rest/message:stream", hello).expect(t, 429, "2 streams") })
+	c.send().expect(t, 200, "COMPLETED")
+	first.close()
+	eventually(t, "room for a stream", func() bool { return c.call("POST", "/rest/message:stream", hello).status == http.StatusOK })
+}

@@ -1,0 +1,149 @@
+package tests
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+// metric returns the value of a series, or -1 if there is none.
+func (c *caddy) metric(series string) float64 {
+	for line := range strings.Lines(c.adminCall("GET", "/metrics", "").body) {
+		if text, ok := strings.CutPrefix(line, series+" "); ok {
+			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+			must(c.t, err)
+			return value
+		}
+	}
+	return -1
+}
+
+func TestMetricsAndStatus(t *testing.T) {
+	t.Parallel()
+	a, issuer := goAgent(t), testkit.NewIssuer(t)
+	sites := site(a.address, "card http://"+a.address+" {\nrefresh 50ms\n}\nname a"+partners+oidcBlock("idp", issuer, "refresh 1s"))
+	c := newCaddy(t).start(sites)
+	c.send().expect(t, 200)
+	c.reload(sites)
+	c.send(bearer(issuer.Token(t, nil))...).expect(t, 200, "COMPLETED")
+	c.send("X-API-Key", "chosen").expect(t, 401)
+	c.send(bearer(issuer.Token(t, testkit.Claims{"aud": "chosen"}))...).expect(t, 401)
+	c.rpc("chosen", "{}")
+	c.rpc("GetTask", `{"id":"chosen","tenant":"chosen"}`, "A2A-Version", "chosen")
+	c.call("chosen", "/chosen", "")
+	c.open("/rest/message:stream", sendParams("wait", "", ""))
+
+	for series, want := range map[string]float64{
+		`requests_total{agent="a",binding="JSONRPC",operation="SendMessage",outcome="ok"}`:                 2,
+		`request_duration_seconds_count{agent="a",binding="JSONRPC",operation="SendMessage",outcome="ok"}`: 2,
+		`requests_total{agent="a",binding="JSONRPC",operation="none",outcome="unauthenticated"}`:           2,
+		`auth_failures_total{agent="a",reason="unknown_key"}`:                                              1,
+		`auth_failures_total{agent="a",reason="wrong_audience"}`:                                           1,
+		`open_streams{agent="a"}`: 1,
+		`ready{agent="a"}`:        1,
+	} {
+		eventually(t, series, func() bool { return c.metric("caddy_a2a_"+series) == want })
+	}
+	if strings.Contains(c.adminCall("GET", "/metrics", "").body, "chosen") {
+		t.Error("a label has a value that the client chose")
+	}
+	status := c.status()
+	if status.Card.Version != "1" || status.SigningKeys[0] != keyIDs(t, c.get(cardPath).body)[0] || !status.Providers["idp"].OK || status.Providers["idp"].KeyIDs[0] != "k1" {
+		t.Errorf("status: %+v", status)
+	}
+	c.adminCall("GET", "/a2a/agents?agent=other", "").expect(t, 404)
+	c.adminCall("GET", "/a2a/refresh", "").expect(t, 405)
+
+	issuer.Down.Store(true)
+	a.setDocument("gone")
+	for _, name := range []string{"key_set_errors_total", "card_refresh_errors_total", "card_age_seconds"} {
+		eventually(t, name, func() bool { return c.metric("caddy_a2a_"+name+`{agent="a"}`) >= 1 })
+	}
+	if status := c.status(); status.Providers["idp"].OK || status.Card.LastError == "" || status.Card.AgeSeconds < 1 {
+		t.Errorf("status: %+v", status)
+	}
+}
+
+func TestAccessLogAndTraces(t *testing.T) {
+	t.Parallel()
+	a, c, spans := goAgent(t), newCaddy(t), new(testkit.Log)
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(spans, r.Body) }))
+	t.Cleanup(collector.Close)
+	c.env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", "OTEL_BSP_SCHEDULE_DELAY=50"}
+	c.start("http://ADDRESS {\nlog\ntracing\n" + guard("card http://"+a.address+"\nname a"+isolated) + proxy(a.address) + "}")
+
+	task, _ := c.send().ids()
+	c.awaitLog(`"a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","caller":"alice","scheme":"partners","task_id":"` + task + `","outcome":"ok"}`)
+	c.rpc("GetTask", `{"id":"one\n\"two"}`, "X-API-Key", bobKey)
+	refusal := regexp.MustCompile(`http.log.access.*"caller":"bob".*"task_id":"one\\n\\"two","outcome":"task_not_found","reason":"task not found","cause":"the call names`)
+	eventually(t, "the refusal in the access log", func() bool { return refusal.MatchString(c.Log.String()) })
+	for _, text := range []string{"a2a.operation", "SendMessage", "a2a.caller", "alice", task, "task_not_found"} {
+		eventually(t, text+" in a span", func() bool { return strings.Contains(spans.String(), text) })
+	}
+}
+
+func TestNoCredentialIsLogged(t *testing.T) {
+	t.Parallel()
+	inPlace := func(in, name string) func(*testing.T, *agent) *caddy {
+		return func(t *testing.T, a *agent) *caddy {
+			a.setCard(fields{"securitySchemes": fields{"k": fields{"type": "apiKey", "in": in, "name": name}}})
+			return initialised(t, a)
+		}
+	}
+	example := func(t *testing.T, a *agent) *caddy {
+		c := newCaddy(t)
+		c.env = []string{"A2A_ADMIN=" + c.admin, "A2A_PORT=" + port(c.address), "A2A_AGENT=" + a.address, "A2A_DEMO_KEY=" + aliceKey}
+		text, err := os.ReadFile("../Caddyfile.example")
+		must(t, err)
+		return c.run(string(text))
+	}
+	for name, test := range map[string]struct {
+		start                 func(*testing.T, *agent) *caddy
+		header, prefix, query string
+	}{
+		"the example":        {example, "X-API-Key", "", ""},
+		"init, for a header": {inPlace("header", "x-token"), "X-Token", "", ""},
+		"init, for a cookie": {inPlace("cookie", "session"), "Cookie", "session=", ""},
+		"init, for a query":  {inPlace("query", "key"), "", "", "?key="},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := goAgent(t)
+			c := test.start(t, a)
+			send := func(path, key string) answer {
+				if test.query != "" {
+					return c.call("POST", path+test.query+key, hello, "X-API-Key", "")
+				}
+				return c.call("POST", path, hello, "X-API-Key", "", test.header, test.prefix+key, "Authorization", "Bearer "+bobKey)
+			}
+			send("/rest/message:send", aliceKey).expect(t, 200, "COMPLETED")
+			send("/rest/message:send", bobKey).expect(t, 401)
+			send("/nowhere", aliceKey).expect(t, 404)
+			a.setScript(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "text/event-stream")
+				_, _ = io.WriteString(w, ":\n\n")
+				w.(http.Flusher).Flush()
+				panic(http.ErrAbortHandler)
+			})
+			send("/rest/message:stream", aliceKey).expect(t, 200, "AGENT_UNAVAILABLE")
+			a.stop()
+			send("/rest/message:send", aliceKey).expect(t, 502)
+			c.awaitLog(`"status":502`)
+
+			saved, err := os.ReadFile(filepath.Join(c.home, "caddy", "autosave.json"))
+			must(t, err)
+			output := string(saved) + c.adminCall("GET", "/config/", "").body + c.adminCall("GET", "/a2a/agents", "").body + c.adminCall("GET", "/metrics", "").body
+			c.Signal(os.Interrupt)
+			if output += c.Log.String(); strings.Contains(output, aliceKey) || strings.Contains(output, bobKey) {
+				t.Errorf("a key is in the output:\n%s", c.Log)
+			}
+		})
+	}
+}
