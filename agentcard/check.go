@@ -43,7 +43,7 @@ func (r *reader) check(card *a2apb.AgentCard) {
 		skill.InputModes = r.modes(path+".inputModes", skill.GetInputModes())
 		skill.OutputModes = r.modes(path+".outputModes", skill.GetOutputModes())
 	}
-	r.checkURLs("", tree(card.ProtoReflect()))
+	eachLeaf("", tree(card.ProtoReflect()), r.checkURLs)
 }
 
 func (r *reader) require(path, value string) {
@@ -90,31 +90,21 @@ var (
 // checkURLs warns of what a public card should not hold (§13.3). It does not
 // repeat the URL, which may be the secret.
 func (r *reader) checkURLs(path string, value any) {
-	switch v := value.(type) {
-	case object:
-		for _, key := range sortedKeys(v) {
-			r.checkURLs(join(path, key), v[key])
+	prose, _ := value.(string)
+	for _, text := range urlInText.FindAllString(prose, 8) {
+		u, err := url.Parse(strings.TrimRight(text, ".,;)"))
+		if err != nil {
+			continue
 		}
-	case []any:
-		for i, item := range v {
-			r.checkURLs(index(path, i), item)
+		secret := u.User != nil
+		for name := range u.Query() {
+			secret = secret || secretParameter.MatchString(name)
 		}
-	case string:
-		for _, text := range urlInText.FindAllString(v, 8) {
-			u, err := url.Parse(strings.TrimRight(text, ".,;)"))
-			if err != nil {
-				continue
-			}
-			secret := u.User != nil
-			for name := range u.Query() {
-				secret = secret || secretParameter.MatchString(name)
-			}
-			if secret {
-				r.note(Warning, path, "a URL here seems to hold a credential, and the card is public")
-			}
-			if address.PrivateHost(u.Hostname()) {
-				r.note(Warning, path, "names the private address %s", u.Host)
-			}
+		if secret {
+			r.note(Warning, path, "a URL here seems to hold a credential, and the card is public")
+		}
+		if address.PrivateHost(u.Hostname()) {
+			r.note(Warning, path, "names the private address %s", u.Host)
 		}
 	}
 }

@@ -37,8 +37,7 @@ func parseDocument(data []byte) (object, error) {
 	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxContainers {
 		return nil, fmt.Errorf("the card has more than %d objects and arrays", maxContainers)
 	}
-	// hujson works in place, and wants a line break after a last comment.
-	if text, err = hujson.Standardize(append(bytes.Clone(text), '\n')); err != nil {
+	if text, err = standardJSON(text); err != nil {
 		return nil, fmt.Errorf("the card is not JSON: %w", err)
 	}
 
@@ -60,4 +59,10 @@ func parseDocument(data []byte) (object, error) {
 		return nil, errors.New("the card must be a JSON object")
 	}
 	return doc, nil
+}
+
+// standardJSON blanks out comments and trailing commas.
+func standardJSON(text []byte) ([]byte, error) {
+	// hujson works in place, and wants a line break after a last comment.
+	return hujson.Standardize(append(bytes.Clone(text), '\n'))
 }

@@ -105,7 +105,7 @@ func (r *reader) boolean(path string, value any) bool {
 
 // params reads an extension's parameters, which pass untouched.
 func (r *reader) params(path string, obj object, into *structpb.Struct) {
-	r.checkNumbers(path, obj)
+	eachLeaf(path, obj, r.checkNumber)
 	parsed, err := structpb.NewStruct(obj)
 	if err != nil {
 		r.note(Error, path, "%v", err)
@@ -114,19 +114,10 @@ func (r *reader) params(path string, obj object, into *structpb.Struct) {
 	into.Fields = parsed.GetFields()
 }
 
-// checkNumbers refuses whole numbers that RFC 8785 would round without a word.
-func (r *reader) checkNumbers(path string, value any) {
-	switch v := value.(type) {
-	case object:
-		for _, key := range sortedKeys(v) {
-			r.checkNumbers(join(path, key), v[key])
-		}
-	case []any:
-		for i, item := range v {
-			r.checkNumbers(index(path, i), item)
-		}
-	case json.Number:
-		if f, _ := v.Float64(); math.Abs(f) >= 1<<53 && !strings.ContainsAny(v.String(), ".eE") {
+// checkNumber refuses a whole number that RFC 8785 would round without a word.
+func (r *reader) checkNumber(path string, value any) {
+	if n, ok := value.(json.Number); ok {
+		if f, _ := n.Float64(); math.Abs(f) >= 1<<53 && !strings.ContainsAny(n.String(), ".eE") {
 			r.note(Error, path, "a whole number of 2^53 or more cannot be signed exactly; write it as a string")
 		}
 	}

@@ -17,7 +17,6 @@ import (
 	"regexp"
 
 	"github.com/go-jose/go-jose/v4"
-	"github.com/tailscale/hujson"
 )
 
 const minRSABits = 2048
@@ -33,7 +32,7 @@ func ParseKey(text []byte, kid string) (jose.JSONWebKey, error) {
 			return key, err
 		}
 		key.Key = private
-	} else if plain, err := hujson.Standardize(append(bytes.Clone(text), '\n')); err != nil || key.UnmarshalJSON(plain) != nil {
+	} else if plain, err := standardJSON(text); err != nil || key.UnmarshalJSON(plain) != nil {
 		return key, errors.New("the key is neither PEM nor a single valid JWK; `caddy a2a keygen` makes one")
 	}
 	key.KeyID = cmp.Or(kid, key.KeyID)

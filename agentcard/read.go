@@ -127,3 +127,19 @@ func asList(value any) []any {
 	}
 	return []any{value}
 }
+
+// eachLeaf visits every value that is no object or list, in a fixed order.
+func eachLeaf(path string, value any, visit func(path string, value any)) {
+	switch v := value.(type) {
+	case object:
+		for _, key := range sortedKeys(v) {
+			eachLeaf(join(path, key), v[key], visit)
+		}
+	case []any:
+		for i, item := range v {
+			eachLeaf(index(path, i), item, visit)
+		}
+	default:
+		visit(path, value)
+	}
+}
