@@ -70,6 +70,9 @@ func (r *Ring) Current(now time.Time) *Set {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if set := r.set.Load(); set != nil && before(now, set.until) { // made while we waited
+		return set
+	}
 	set := new(Set)
 	public := jose.JSONWebKeySet{Keys: []jose.JSONWebKey{}}
 	for _, e := range r.entries {
