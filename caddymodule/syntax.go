@@ -64,7 +64,7 @@ func (all options) parse(d *caddyfile.Dispenser) error {
 }
 
 func (o option) apply(d *caddyfile.Dispenser, name string, args []string) error {
-	inner, finish := options{}, func() error { return nil }
+	inner, finish := options{}, done
 	if o.block != nil {
 		inner, finish = o.block(args)
 	} else if err := o.set(args); err != nil {

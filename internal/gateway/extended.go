@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"net/http"
@@ -55,7 +54,7 @@ func (q *request) serveExtendedCard() *protocol.Error {
 
 	result, err := q.signVariant(card)
 	if err != nil {
-		return protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Because(err).Retry(time.Minute)
+		return errUnsigned().Because(err)
 	}
 	// Even a private cache must ask again: its user may come back as another caller.
 	q.w.Header().Set("Cache-Control", "private, no-cache")
@@ -88,7 +87,7 @@ func (q *request) signVariant(card *a2apb.AgentCard) ([]byte, error) {
 // askExtendedCard gets the agent's own, as this caller. With neither a card nor
 // an error, the client has been sent the agent's error.
 func (q *request) askExtendedCard() (*a2apb.AgentCard, *protocol.Error) {
-	r, call, body := q.r, q.Call, bytes.Clone(q.body.Bytes())
+	r, call, body := q.r, q.Call, q.body.Bytes()
 	if q.bridged() {
 		var err error
 		r, call = q.Call.Native(q.r)

@@ -101,14 +101,14 @@ type Gateway struct {
 	faults sync.Map // the latest text of each Fault, so that it is logged once
 }
 
-// MaxAnswer returns the size of the largest answer, or event, that is read for a
+// answerLimit returns the size of the largest answer, or event, that is read for a
 // limit on requests. A task holds its history, so it may outgrow any request.
-func MaxAnswer(maxBody int) int { return max(4*maxBody, 4<<20) }
+func answerLimit(maxBody int) int { return max(4*maxBody, 4<<20) }
 
 // New checks the configuration against the card, if that can be had without the
 // network. It starts nothing. ctx lasts as long as the configuration.
 func New(ctx context.Context, config Config) (*Gateway, error) {
-	g := &Gateway{Config: config, maxAnswer: MaxAnswer(config.MaxBody), ended: ctx.Done(), started: make(chan struct{})}
+	g := &Gateway{Config: config, maxAnswer: answerLimit(config.MaxBody), ended: ctx.Done(), started: make(chan struct{})}
 	if config.Bridge {
 		g.bridge = bridge.New(config.MaxBody, g.maxAnswer, config.Keepalive)
 	}

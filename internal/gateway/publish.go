@@ -50,7 +50,9 @@ func (g *Gateway) signer(keys *keyring.Set) agentcard.Signer {
 	return agentcard.Signer{Keys: keys.Signing, JWKSURL: g.PublicURL.String() + g.JWKSPath, SpecOnly: g.SpecOnly}
 }
 
-var errUnsigned = protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute)
+func errUnsigned() *protocol.Error {
+	return protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute)
+}
 
 // servePublic answers the card and JWKS paths, and reports whether r was for one.
 func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot, record *Record) bool {
@@ -64,8 +66,8 @@ func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapsho
 		return false
 	}
 	if document == nil {
-		record.Err = errUnsigned
-		(&protocol.Call{Binding: protocol.REST}).WriteError(w, errUnsigned)
+		record.Err = errUnsigned()
+		(&protocol.Call{Binding: protocol.REST}).WriteError(w, record.Err)
 		return true
 	}
 	document.ServeHTTP(w, r)
