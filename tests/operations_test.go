@@ -120,6 +120,16 @@ func extendedCardFollowsCaller(t *testing.T, c client) {
 	}
 }
 
+// extendedCardComesFrom also expects that the agent was asked, as the caller.
+func extendedCardComesFrom(a *agent) func(*testing.T, client) {
+	return func(t *testing.T, c client) {
+		extendedCardFollowsCaller(t, c)
+		if got := a.last().Header.Get("X-A2A-Caller"); got != "alice" {
+			t.Errorf("the agent was asked as %q", got)
+		}
+	}
+}
+
 func TestEveryOperationOnEveryBinding(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
@@ -172,24 +182,14 @@ func TestAgentsExtendedCardBesideACardFile(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
 	c := newCaddy(t).start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"extended_card agent"))
-	eachClient(t, c.url, kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC), func(t *testing.T, c client) {
-		extendedCardFollowsCaller(t, c)
-		if got := a.last().Header.Get("X-A2A-Caller"); got != "alice" {
-			t.Errorf("the agent was asked as %q", got)
-		}
-	})
+	eachClient(t, c.url, kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC), extendedCardComesFrom(a))
 }
 
 func TestAgentsExtendedCardOverGRPC03(t *testing.T) {
 	t.Parallel()
 	a := goAgent03(t)
 	c := front(t, a.address, partners+allowHook+"interface GRPC 0.3")
-	eachClient(t, c.url, bothSDKs(p.V03, p.GRPC), func(t *testing.T, c client) {
-		extendedCardFollowsCaller(t, c)
-		if got := a.last().Header.Get("X-A2A-Caller"); got != "alice" {
-			t.Errorf("the agent was asked as %q", got)
-		}
-	})
+	eachClient(t, c.url, bothSDKs(p.V03, p.GRPC), extendedCardComesFrom(a))
 }
 
 func TestGatesRaiseTypedErrors(t *testing.T) {
