@@ -137,10 +137,11 @@ func (m *Managed) due(rec record, now time.Time) bool {
 
 func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec record, err error) {
 	asked := time.Now()
-	if err := m.Storage.Lock(ctx, m.Name); err != nil {
+	unlock, err := m.lock(ctx)
+	if err != nil {
 		return nil, rec, err
 	}
-	defer func() { err = errors.Join(err, m.Storage.Unlock(context.WithoutCancel(ctx), m.Name)) }()
+	defer func() { err = errors.Join(err, unlock()) }()
 	now = now.Add(time.Since(asked))
 	// Another replica may have been first.
 	if stored, rec, err = m.load(ctx); err != nil || !m.due(rec, now) {
@@ -161,4 +162,29 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 		return nil, rec, err
 	}
 	return stored, rec, m.Storage.Store(ctx, m.Name, stored)
+}
+
+// lock keeps all other replicas from changing the record.
+//
+// Some storage modules lock a name by creating the key of that name, so the lock
+// needs a name other than the record's. Earlier releases lock the record's name,
+// though, and they may share this storage. So that name is locked as well,
+// wherever the first lock has shown that locking creates no key. Where it does
+// create one, those releases cannot store a record at all.
+func (m *Managed) lock(ctx context.Context) (unlock func() error, err error) {
+	release := func(name string) error { return m.Storage.Unlock(context.WithoutCancel(ctx), name) }
+	// Not ".lock": some modules keep the lock of the record's name under that.
+	own := m.Name + "-update"
+	if err := m.Storage.Lock(ctx, own); err != nil {
+		return nil, err
+	}
+	// A module that encrypts its values fails to load a lock, so only
+	// fs.ErrNotExist shows that there is no such key.
+	if _, err := m.Storage.Load(ctx, own); !errors.Is(err, fs.ErrNotExist) {
+		return func() error { return release(own) }, nil
+	}
+	if err := m.Storage.Lock(ctx, m.Name); err != nil {
+		return nil, errors.Join(err, release(own))
+	}
+	return func() error { return errors.Join(release(m.Name), release(own)) }, nil
 }
