@@ -150,7 +150,7 @@ func verifySignature(signature any, payload []byte, keys func(string) ([]jose.JS
 	if err != nil {
 		return header, err
 	}
-	candidates := jwks.Set(trusted).For(header)
+	candidates := slices.DeleteFunc(slices.Clone(trusted), func(key jose.JSONWebKey) bool { return !jwks.Fits(key, header) })
 	if len(candidates) == 0 {
 		return header, fmt.Errorf("no trusted %s key has the id %q", header.Algorithm, header.KeyID)
 	}

@@ -55,10 +55,32 @@ func (p *Policy) Authenticate(r *http.Request, client netip.Addr) (Caller, *prot
 		if a.open != nil {
 			return Caller{}, unavailable(a.open)
 		}
-		return Caller{}, err
+		if met = p.optionalSchemes(a.caller); met == nil {
+			return Caller{}, err
+		}
 	}
 	a.caller.identify(met)
 	return a.caller, nil
+}
+
+// optionalSchemes returns the schemes that identify a caller who meets no
+// requirement, or nil if the caller is to be refused.
+//
+// Where anyone may call, a credential that only a skill or a tenant asks for must
+// not keep its holder out. A caller who falls short of a requirement is still
+// refused: it learns what it lacks, and does not pass for one who has met it.
+func (p *Policy) optionalSchemes(caller Caller) Requirement {
+	if !p.rules.AllowAnonymous {
+		return nil
+	}
+	schemes := Requirement{}
+	for _, h := range caller.held {
+		if names(p.requirements, h.scheme.name) {
+			return nil
+		}
+		schemes[h.scheme.name] = nil
+	}
+	return schemes
 }
 
 func firstWord(value string) string {
@@ -98,7 +120,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	before := len(a.caller.held)
 	var faults []error
 	var open error
-	guess := true
+	guess, charged := true, false
 	for _, scheme := range shared.schemes {
 		credential, ok := scheme.credential(value)
 		if !ok {
@@ -113,7 +135,8 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		faults = append(faults, err)
 		switch FailureKind(err) {
 		case undecided:
-			open = err
+			f, _ := errors.AsType[*failure](err)
+			open, charged = err, charged || f.charged
 		case expired: // a client with an old token must learn to renew it
 			guess = false
 		}
@@ -125,7 +148,12 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		pass.succeeded()
 		return nil
 	case open != nil:
+		if charged {
+			pass.failed() // once the address is throttled, admit refuses its next token
+		}
 		return unavailable(open)
+	case shared.in == inTLS && slices.ContainsFunc(a.caller.held, func(h held) bool { return h.certificate != nil }):
+		return nil // the certificate is there for a token that is bound to it
 	case faults == nil:
 		faults = []error{fail(malformed, "no scheme takes this type of Authorization header")}
 	}
@@ -136,115 +164,6 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		}
 	}
 	return a.policy.rejected(shared, cause)
-}
-
-// Authorize checks what the operation and the tenant need on top.
-func (p *Policy) Authorize(caller Caller, op protocol.Operation, tenant string) *protocol.Error {
-	scopes := p.rules.Operations[op]
-	if caller.Anonymous() && (len(scopes) > 0 || op == protocol.GetExtendedAgentCard) { // §13.3
-		return p.unauthenticated(nil, fail(missing, "%s is not open to anonymous callers", op), "%s needs credentials; the Agent Card's securityRequirements say which", op)
-	}
-	if lacks := lacking(caller.Scopes, scopes); len(lacks) > 0 {
-		return p.insufficient(scopes, lacks)
-	}
-	if requirements, ok := p.rules.Tenants[tenant]; ok {
-		_, err := p.choose(caller, requirements, tenant)
-		return err
-	}
-	return nil
-}
-
-// choose returns the first requirement that the caller meets.
-func (p *Policy) choose(caller Caller, requirements []Requirement, tenant string) (Requirement, *protocol.Error) {
-	var nearest Requirement
-	var lacks []string
-	for _, requirement := range requirements {
-		presented, scopes := caller.compare(requirement)
-		if presented && len(scopes) == 0 {
-			return requirement, nil
-		}
-		if presented && (nearest == nil || len(scopes) < len(lacks)) {
-			nearest, lacks = requirement, scopes
-		}
-	}
-	switch {
-	case tenant != "" && !caller.Anonymous():
-		return nil, protocol.Errorf(protocol.Unauthorized, "this caller may not use tenant %q", tenant).
-			Because(fail(insufficientScope, "tenant %q needs one of %v", tenant, requirements))
-	case nearest != nil:
-		var needed []string
-		for _, scopes := range nearest {
-			needed = append(needed, scopes...)
-		}
-		return nil, p.insufficient(needed, lacks)
-	}
-	return nil, p.unauthenticated(nil, fail(missing, "credentials for one of %v are needed", requirements),
-		"credentials are missing; the Agent Card's securityRequirements say which to send")
-}
-
-func (p *Policy) rejected(shared sharedPlace, cause error) *protocol.Error {
-	if FailureKind(cause) == expired {
-		return p.unauthenticated(shared.schemes, cause, "the token has expired; get a new one")
-	}
-	return p.unauthenticated(shared.schemes, cause, "the credential was not accepted; the Agent Card's securitySchemes say what to send")
-}
-
-// unauthenticated challenges with every scheme of every requirement.
-func (p *Policy) unauthenticated(tried []*enforced, cause error, format string, args ...any) *protocol.Error {
-	err := protocol.Errorf(protocol.Unauthenticated, format, args...).Because(cause)
-	for _, requirement := range p.requirements {
-		for _, shared := range p.places {
-			for _, scheme := range shared.schemes {
-				scopes, ok := requirement[scheme.name]
-				if !ok {
-					continue
-				}
-				if c := scheme.challenge(p.rules.Realm, scopes, slices.Contains(tried, scheme)); !slices.Contains(err.Challenges, c) {
-					err.Challenges = append(err.Challenges, c)
-				}
-			}
-		}
-	}
-	return err
-}
-
-func (s *enforced) challenge(realm string, scopes []string, rejected bool) string {
-	challenge := s.authScheme + " realm=" + quoted(realm)
-	switch s.authScheme {
-	case "ApiKey":
-		key := s.published.GetApiKeySecurityScheme()
-		challenge += ", in=" + quoted(key.GetLocation()) + ", name=" + quoted(key.GetName())
-	case "Basic": // RFC 7617 §2.1
-		challenge += `, charset="UTF-8"`
-	case "Bearer": // RFC 6750 §3
-		if rejected {
-			challenge += `, error="invalid_token"`
-		}
-		if len(scopes) > 0 {
-			challenge += ", scope=" + quoted(strings.Join(scopes, " "))
-		}
-	}
-	return challenge
-}
-
-// insufficient is RFC 6750 §3.1's answer, whichever scheme granted too little.
-func (p *Policy) insufficient(needed, lacks []string) *protocol.Error {
-	slices.Sort(lacks)
-	err := protocol.Errorf(protocol.Unauthorized, "insufficient_scope: the caller lacks %s", strings.Join(lacks, " ")).
-		Because(fail(insufficientScope, "the caller lacks the scopes %q", lacks))
-	scope := strings.Join(slices.Compact(slices.Sorted(slices.Values(needed))), " ")
-	err.Challenges = []string{"Bearer realm=" + quoted(p.rules.Realm) + `, error="insufficient_scope", scope=` + quoted(scope)}
-	return err
-}
-
-// quoted returns an HTTP quoted-string, with "?" for what that cannot hold.
-func quoted(text string) string {
-	return `"` + strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' || r == '"' || r == '\\' {
-			return '?'
-		}
-		return r
-	}, text) + `"`
 }
 
 func unavailable(cause error) *protocol.Error {

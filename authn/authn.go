@@ -63,6 +63,13 @@ type maintained interface {
 type grant struct {
 	issuer, subject string
 	scopes          []string
+	// issuerAliases are the issuer's other spellings.
+	issuerAliases []string
+	// namespace keeps the subject apart from equal ones of another origin. It is
+	// usually empty.
+	namespace string
+	// certificate is the SHA-256 of the certificate that a token is bound to, or nil.
+	certificate []byte
 }
 
 // Health is the state of a scheme's identity provider or key file.
@@ -77,6 +84,9 @@ type Health struct {
 type failure struct {
 	kind   string
 	detail string
+	// charged marks an undecided check that the credential itself may have made
+	// fail. It counts against the client's address as a wrong credential does.
+	charged bool
 }
 
 // The kinds of failure. They are metric labels, so they are a fixed set.
@@ -99,7 +109,7 @@ const (
 )
 
 func fail(kind, format string, args ...any) error {
-	return &failure{kind, fmt.Sprintf(format, args...)}
+	return &failure{kind: kind, detail: fmt.Sprintf(format, args...)}
 }
 
 func (f *failure) Error() string { return f.detail }

@@ -32,6 +32,14 @@ func (r Requirement) proto() *a2apb.SecurityRequirement {
 	return declared
 }
 
+// names reports whether one of the requirements asks for a scheme.
+func names(requirements []Requirement, scheme string) bool {
+	return slices.ContainsFunc(requirements, func(r Requirement) bool {
+		_, ok := r[scheme]
+		return ok
+	})
+}
+
 // implies reports whether whoever meets r also meets other.
 func (r Requirement) implies(other Requirement) bool {
 	for name, scopes := range other {
@@ -69,6 +77,9 @@ type Caller struct {
 	Scheme string
 	// Scopes are those of all schemes in the requirement that the caller met.
 	Scopes []string
+	// Issuer is who vouches for Name, in its usual spelling. It is empty unless
+	// Name is from a token.
+	Issuer string
 
 	identity []held // the schemes of that requirement
 	held     []held // every credential that was accepted
@@ -88,11 +99,36 @@ func (c Caller) Anonymous() bool { return len(c.identity) == 0 }
 func (c Caller) ID() string {
 	id := make([]byte, 0, 128)
 	for _, h := range c.identity {
-		for _, part := range [...]string{h.scheme.name, h.issuer, h.subject} {
-			id = append(append(strconv.AppendInt(id, int64(len(part)), 10), ':'), part...)
-		}
+		id = h.appendID(id, h.issuer)
 	}
 	return string(id)
+}
+
+// AliasIDs returns the caller's ID with each other spelling of its issuer. Tasks
+// that an earlier release has stored may belong to one of those.
+func (c Caller) AliasIDs() []string {
+	if !slices.ContainsFunc(c.identity, func(h held) bool { return len(h.issuerAliases) > 0 }) {
+		return nil
+	}
+	ids := []string{""}
+	for _, h := range c.identity {
+		var longer []string
+		for _, id := range ids {
+			for _, issuer := range append([]string{h.issuer}, h.issuerAliases...) {
+				longer = append(longer, string(h.appendID([]byte(id), issuer)))
+			}
+		}
+		ids = longer
+	}
+	return ids[1:] // the first is ID itself
+}
+
+func (h held) appendID(id []byte, issuer string) []byte {
+	for _, part := range [...]string{h.scheme.name, issuer, h.subject} {
+		id = append(append(strconv.AppendInt(id, int64(len(part)), 10), ':'), part...)
+	}
+	// Every part starts with a digit, so no other ID can end like this.
+	return append(id, h.namespace...)
 }
 
 // Meets reports whether the caller meets one of the requirements, or there are
@@ -135,7 +171,7 @@ func (c *Caller) identify(requirement Requirement) {
 		})
 	}
 	first := c.identity[0]
-	c.Name, c.Scheme, c.Scopes = first.subject, first.scheme.name, first.scopes
+	c.Name, c.Scheme, c.Scopes, c.Issuer = first.subject, first.scheme.name, first.scopes, first.issuer
 	for _, h := range c.identity[1:] {
 		c.Scopes = slices.Concat(c.Scopes, lacking(c.Scopes, h.scopes))
 	}

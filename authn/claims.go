@@ -9,15 +9,8 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-const (
-	// leeway allows for clocks that differ.
-	leeway = 30 * time.Second
-	// tenantTemplate stands in the issuer that Entra ID's multi-tenant
-	// endpoints publish.
-	tenantTemplate = "{tenantid}"
-
-	maxSubjectLength = 1024
-)
+// leeway allows for clocks that differ.
+const leeway = 30 * time.Second
 
 // claims is a token's payload, or an introspection answer.
 type claims map[string]any
@@ -105,61 +98,6 @@ func (c claims) scopes(configured string) []string {
 	return nil
 }
 
-// checkClaims applies the scheme's rules. An introspection answer comes from
-// the provider itself, so it may leave out iss and exp (RFC 7662 §2.2).
-func (v *tokenVerifier) checkClaims(payload []byte, isJWT bool, now time.Time) (found verdict) {
-	c := parseClaims(payload)
-	if c == nil {
-		return verdict{err: fail(malformed, "the claims are no JSON object with each name once")}
-	}
-	issuers := v.issuers()
-	issuer := c.text("iss")
-	if isJWT || issuer != "" && issuers != nil {
-		if err := v.checkIssuer(c, issuers); err != nil {
-			return verdict{err: err}
-		}
-	} else if len(issuers) > 0 {
-		issuer = issuers[0]
-	}
-	if found.until, found.err = checkTimes(c, isJWT, now); found.err != nil {
-		return found
-	}
-	if found.err = v.checkValues(c); found.err != nil {
-		return found
-	}
-
-	subject := c.text("sub")
-	if name := v.config.CallerClaim; name != "" {
-		subject = c.text(name)
-	} else if c["sub"] == nil { // a client-credentials token
-		subject = c.text("client_id")
-	}
-	if subject == "" || len(subject) > maxSubjectLength {
-		return verdict{err: fail(wrongClaim, "the token names no caller of at most %d bytes; set `caller_claim`", maxSubjectLength)}
-	}
-	found.grant = &grant{issuer, subject, c.scopes(v.config.ScopeClaim)}
-	return found
-}
-
-func (v *tokenVerifier) checkIssuer(c claims, issuers []string) error {
-	received, _ := c["iss"].(string)
-	hint := ""
-	for _, issuer := range issuers {
-		if strings.Contains(issuer, tenantTemplate) {
-			// The template alone would admit every organisation in the world.
-			if v.config.Claims["tid"] == nil {
-				hint = "; for a multi-tenant issuer write `claim tid <tenant ids...>` or `issuer <values...>`"
-				continue
-			}
-			issuer = strings.ReplaceAll(issuer, tenantTemplate, c.text("tid"))
-		}
-		if received == issuer {
-			return nil
-		}
-	}
-	return fail(wrongIssuer, "expected the issuer %q, received %.200q%s", issuers, received, hint)
-}
-
 // checkTimes returns the token's expiry, or the zero time if it has none.
 func checkTimes(c claims, needsExpiry bool, now time.Time) (time.Time, error) {
 	expiry, expires, err := c.time("exp")
@@ -183,20 +121,18 @@ func checkTimes(c claims, needsExpiry bool, now time.Time) (time.Time, error) {
 	return expiry, nil
 }
 
-func (v *tokenVerifier) checkValues(c claims) error {
+// checkValues applies `audience` and the `claim` lines.
+func (c *TokenConfig) checkValues(token claims) error {
 	allows := func(name string, allowed []string) bool {
-		return slices.ContainsFunc(c.texts(name), func(value string) bool { return slices.Contains(allowed, value) })
+		return slices.ContainsFunc(token.texts(name), func(value string) bool { return slices.Contains(allowed, value) })
 	}
-	if name := v.config.AudienceClaim; !allows(name, v.config.Audiences) {
-		return fail(wrongAudience, "expected the audience %q in claim %s, received %.200q", v.config.Audiences, name, c.texts(name))
+	if name := c.AudienceClaim; !allows(name, c.Audiences) {
+		return fail(wrongAudience, "expected the audience %q in claim %s, received %.200q", c.Audiences, name, token.texts(name))
 	}
-	for name, allowed := range v.config.Claims {
+	for name, allowed := range c.Claims {
 		if !allows(name, allowed) {
-			return fail(wrongClaim, "expected one of %q in claim %s, received %.200q", allowed, name, c.texts(name))
+			return fail(wrongClaim, "expected one of %q in claim %s, received %.200q", allowed, name, token.texts(name))
 		}
-	}
-	if c["cnf"] != nil { // RFC 7800
-		return fail(wrongClaim, "the token is bound to a key (cnf), and proof of possession is not supported")
 	}
 	return nil
 }

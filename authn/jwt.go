@@ -33,8 +33,8 @@ func (v *tokenVerifier) verifyJWT(ctx context.Context, raw string) verdict {
 	case err != nil: // its text may quote the token
 		return verdict{err: fail(malformed, "the token is no JWT with an asymmetric signature; opaque tokens need `introspect`")}
 	}
-	found := v.checkClaims(check.payload, true, time.Now())
-	found.keys = check.keys
+	found := v.checkClaims(check.claims, check.signer.issuers(), true)
+	found.signer, found.keyVersion = check.signer, check.keyVersion
 	return found
 }
 
@@ -42,9 +42,12 @@ func (v *tokenVerifier) verifyJWT(ctx context.Context, raw string) verdict {
 // because go-oidc flattens errors to text.
 type signatureCheck struct {
 	verifier *tokenVerifier
-	payload  []byte
-	keys     uint64
-	err      error
+
+	payload    []byte // nil unless the signature is good
+	claims     claims
+	signer     *provider
+	keyVersion uint64
+	err        error
 }
 
 func (c *signatureCheck) VerifySignature(ctx context.Context, raw string) ([]byte, error) {
@@ -60,29 +63,55 @@ func (c *signatureCheck) verify(ctx context.Context, raw string) ([]byte, error)
 		return nil, fail(malformed, "the token is no JWT")
 	}
 	header := jws.Signatures[0].Protected
-	keys := v.usableKeys(time.Now())
-	candidates := keys.set.For(header)
-	if len(candidates) == 0 {
+	if err := v.config.checkType(header); err != nil {
+		return nil, err
+	}
+	if v.config.TrustDomain != "" && header.Algorithm == string(jose.EdDSA) { // JWT-SVID §2.1
+		return nil, fail(malformed, "a JWT-SVID cannot be signed with EdDSA")
+	}
+	// Until the signature is checked, the claims only choose the keys to try.
+	c.claims = parseClaims(jws.UnsafePayloadWithoutVerification())
+	if c.signer, err = v.providerOf(c.claims); err != nil {
+		return nil, err
+	}
+
+	var candidates []jwks.Key
+	hasKey := func() bool {
+		keys := c.signer.usableKeys(time.Now())
+		candidates, c.keyVersion = keys.fitting(header, c.claims.text("iss")), keys.version
+		return len(candidates) > 0
+	}
+	if !hasKey() {
 		// Another provider's token is no reason to ask ours, or to wait for it.
-		if issuers := v.issuers(); issuers != nil {
-			if err := v.checkIssuer(parseClaims(jws.UnsafePayloadWithoutVerification()), issuers); err != nil {
+		if issuers := c.signer.issuers(); issuers != nil {
+			if err := v.config.checkIssuer(c.claims, issuers); err != nil {
 				return nil, err
 			}
 		}
-		err := v.await(ctx, func() bool { return len(v.usableKeys(time.Now()).set.For(header)) > 0 })
-		if err != nil {
+		if err := c.signer.await(ctx, hasKey); err != nil {
 			return nil, err
 		}
-		keys = v.usableKeys(time.Now())
-		if candidates = keys.set.For(header); len(candidates) == 0 {
-			return nil, fail(unknownKey, "the provider has no %s key with the id %.80q", header.Algorithm, header.KeyID)
+		if !hasKey() {
+			return nil, fail(unknownKey, "the provider has no usable %s key with the id %.80q", header.Algorithm, header.KeyID)
 		}
 	}
 	for _, key := range candidates {
 		if payload, err := jws.Verify(key.Key); err == nil {
-			c.keys = keys.version
 			return payload, nil
 		}
 	}
 	return nil, fail(badSignature, "the signature does not match the provider's key %.80q", header.KeyID)
+}
+
+// providerOf returns the provider whose keys may sign for the token's issuer.
+func (v *tokenVerifier) providerOf(token claims) (*provider, error) {
+	if len(v.providers) == 1 {
+		return v.providers[0], nil
+	}
+	for _, p := range v.providers {
+		if v.config.checkIssuer(token, p.issuers()) == nil {
+			return p, nil
+		}
+	}
+	return nil, fail(wrongIssuer, "expected the issuer %q, received %.200q", v.config.Issuers, token.text("iss"))
 }

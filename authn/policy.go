@@ -19,7 +19,7 @@ type Policy struct {
 	rules        Rules
 	requirements []Requirement // none is empty
 	schemes      map[string]*enforced
-	places       []sharedPlace
+	places       []sharedPlace // the TLS connection is last
 }
 
 // enforced is a scheme under its name.
@@ -38,9 +38,25 @@ func (p *Policy) add(scheme *enforced) {
 	p.schemes[scheme.name] = scheme
 	i := slices.IndexFunc(p.places, func(s sharedPlace) bool { return s.place == scheme.place })
 	if i < 0 {
-		i, p.places = len(p.places), append(p.places, sharedPlace{place: scheme.place})
+		// A token that is bound to the certificate has to be known before the
+		// certificate is judged.
+		if i = len(p.places); i > 0 && p.places[i-1].in == inTLS {
+			i--
+		}
+		p.places = slices.Insert(p.places, i, sharedPlace{place: scheme.place})
 	}
 	p.places[i].schemes = append(p.places[i].schemes, scheme)
+}
+
+// eachScheme yields the schemes in a fixed order.
+func (p *Policy) eachScheme(yield func(*enforced) bool) {
+	for _, shared := range p.places {
+		for _, scheme := range shared.schemes {
+			if !yield(scheme) {
+				return
+			}
+		}
+	}
 }
 
 // Publish makes card state exactly this policy. A skill loses the requirements
@@ -128,7 +144,7 @@ func (p *Policy) Warnings() (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("Caddy drops the header %s unless the server's expected_underscore_headers or expected_dot_headers option lists it", s.name))
 		}
 	}
-	return warnings
+	return append(warnings, p.rules.scopeWarnings()...)
 }
 
 // Maintain starts the refreshes of key sets and key files that are due, or with

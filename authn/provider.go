@@ -4,17 +4,18 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/go-jose/go-jose/v4"
 
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/issuer"
 	"github.com/caddya2a/caddy-a2a/internal/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/textfile"
 )
 
 const (
@@ -27,12 +28,11 @@ const (
 // provider holds what an identity provider publishes: its metadata and keys.
 type provider struct {
 	*token
-	discoveryURL string // "" if everything is configured
+	source
 
-	metadata           atomic.Pointer[metadata]
-	keys               atomic.Pointer[keySet]
-	introspectionFault atomic.Pointer[fault]
-	unreported         atomic.Pointer[error]
+	metadata   atomic.Pointer[metadata]
+	keys       atomic.Pointer[keySet]
+	unreported atomic.Pointer[error]
 
 	mu         sync.Mutex
 	fetching   chan struct{} // closed when the fetch under way ends; nil if none is
@@ -40,16 +40,23 @@ type provider struct {
 	demandedAt time.Time
 }
 
-type metadata struct {
-	oidc.ProviderConfig
-	IntrospectionURL string `json:"introspection_endpoint"`
-}
-
 type keySet struct {
-	set       jwks.Set
+	keys      []jwks.Key
 	document  []byte
 	version   uint64 // grows when the document changes
 	fetchedAt time.Time
+	// defect says why tokens cannot be checked, although the provider answered.
+	defect error
+}
+
+// fitting returns the keys that may have signed a token with this header and iss.
+func (s keySet) fitting(header jose.Header, iss string) (keys []jwks.Key) {
+	for _, key := range s.keys {
+		if jwks.Fits(key.JSONWebKey, header) && (!issuer.IsEntra(key.Issuer) || issuer.Among(iss, []string{key.Issuer})) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 type fault struct {
@@ -67,10 +74,10 @@ func (p *provider) usableKeys(now time.Time) keySet {
 
 // issuers returns nil while they are not known.
 func (p *provider) issuers() []string {
-	if m := p.metadata.Load(); m != nil && len(p.config.Issuers) == 0 {
-		return []string{m.IssuerURL}
+	if m := p.metadata.Load(); m != nil && len(p.configuredIssuers) == 0 {
+		return []string{m.Issuer}
 	}
-	return p.config.Issuers
+	return p.configuredIssuers
 }
 
 // await gives a request the chance that a fetch makes satisfied true. All
@@ -119,55 +126,64 @@ func (p *provider) startFetch() chan struct{} {
 	return done
 }
 
+// fetch replaces the key set. A set without a usable key replaces it too, or a
+// provider could not withdraw its last key.
 func (p *provider) fetch(ctx context.Context) error {
-	address := p.config.JWKSURL
-	if p.discoveryURL != "" {
-		// Known metadata is good enough to fetch keys with.
-		if err := p.discover(ctx); err != nil && p.metadata.Load() == nil {
+	location := cmp.Or(p.config.JWKSFile, p.config.JWKSURL)
+	lacksIntrospection := false
+	if len(p.discoveryURLs) > 0 {
+		// Known metadata is good enough to fetch keys with, unless it is disowned.
+		if err := p.discover(ctx); err != nil && (p.metadata.Load() == nil || errors.Is(err, errOtherIssuer)) {
 			return fmt.Errorf("discovery: %w", err)
 		}
-		address = cmp.Or(address, p.metadata.Load().JWKSURL)
+		m := p.metadata.Load()
+		location, lacksIntrospection = m.JWKSURL, p.config.ClientID != "" && m.IntrospectionURL == ""
 	}
-	next := &keySet{version: 1}
-	if address != "" {
-		var err error
-		if next.document, err = p.client.Get(ctx, address); err != nil {
-			return fmt.Errorf("key set: %w", err)
-		}
-		if next.set, err = jwks.Parse(next.document); err != nil {
-			return fmt.Errorf("key set: %s: %w", fetch.Redact(address), err)
+	document, err := p.readKeys(ctx, location)
+	if err != nil {
+		return fmt.Errorf("key set: %w", err)
+	}
+
+	next := *cmp.Or(p.keys.Load(), new(keySet))
+	changed := next.version == 0 || !bytes.Equal(next.document, document)
+	if changed {
+		next = keySet{document: document, version: next.version + 1}
+		if location != "" {
+			if next.keys, err = p.config.parseKeys(document); err != nil {
+				return fmt.Errorf("key set: %s: %w", fetch.Redact(location), err)
+			}
 		}
 	}
-	if old := p.keys.Load(); old != nil {
-		if next.version = old.version; !bytes.Equal(old.document, next.document) {
-			next.version++
-		}
+	switch next.defect = nil; {
+	case lacksIntrospection:
+		next.defect = errNoIntrospection
+	case len(next.keys) > 0, p.config.ClientID != "" && !p.config.hasKeys():
+		// A provider of opaque tokens needs no key.
+	case location == "":
+		next.defect = errors.New("the provider publishes no jwks_uri, so it has no usable key; add `jwks_url <URL>` or `introspect`")
+	default:
+		next.defect = fmt.Errorf("key set: %s has no usable key: none is an asymmetric key for verifying signatures, with 2048 bits if RSA; a SPIFFE bundle needs `trust_domain`", fetch.Redact(location))
+	}
+	// A file is read every second, so its defect is reported only once.
+	if next.defect != nil && (changed || p.config.JWKSFile == "") {
+		p.unreported.Store(&next.defect)
 	}
 	next.fetchedAt = time.Now()
-	p.keys.Store(next)
+	p.keys.Store(&next)
 	return nil
 }
 
-func (p *provider) discover(ctx context.Context) error {
-	document, err := p.client.Get(ctx, p.discoveryURL)
-	if err != nil {
-		return err
+// readKeys returns the key set's document, or nil if there is no location.
+func (p *provider) readKeys(ctx context.Context, location string) ([]byte, error) {
+	switch {
+	case location == "":
+		return nil, nil
+	case p.config.JWKSFile != "":
+		return textfile.Read(location, fetch.MaxSize)
 	}
-	m := new(metadata)
-	if json.Unmarshal(document, m) != nil || m.IssuerURL == "" {
-		return fmt.Errorf("%s is no discovery document: it names no issuer", fetch.Redact(p.discoveryURL))
-	}
-	if p.config.JWKSURL != "" {
-		m.JWKSURL = ""
-	}
-	if p.config.ClientID == "" || p.config.IntrospectionURL != "" {
-		m.IntrospectionURL = ""
-	}
-	if err := p.checkURLs(m.JWKSURL, m.IntrospectionURL); err != nil {
-		return err
-	}
-	p.metadata.Store(m)
-	return nil
+	// Kubernetes serves its keys only as the first of these types.
+	response, err := p.get(ctx, location, "application/jwk-set+json, application/json")
+	return response.Body, err
 }
 
 func (p *provider) maintain(now time.Time, force bool) error {
@@ -177,30 +193,20 @@ func (p *provider) maintain(now time.Time, force bool) error {
 		interval = min(interval, retryUndecided)
 	}
 	done := p.fetching
-	if done == nil && (force || now.Sub(p.last.at) >= interval) {
+	if done == nil && (force || p.config.JWKSFile != "" || now.Sub(p.last.at) >= interval) {
 		done = p.startFetch()
 	}
 	p.mu.Unlock()
 	if force {
 		<-done
 	}
-	if err := p.unreported.Swap(nil); err != nil {
-		return *err
-	}
-	return nil
+	return takeFault(&p.unreported)
 }
 
-func (p *provider) health() Health {
+// state returns the latest key set, and what is wrong with the provider.
+func (p *provider) state() (keySet, error) {
 	p.mu.Lock()
-	err := p.last.err
-	p.mu.Unlock()
-	if last := p.introspectionFault.Load(); last != nil {
-		err = errors.Join(err, last.err)
-	}
-	keys := cmp.Or(p.keys.Load(), new(keySet))
-	h := newHealth(keys.fetchedAt, err)
-	for _, key := range keys.set {
-		h.KeyIDs = append(h.KeyIDs, key.KeyID)
-	}
-	return h
+	defer p.mu.Unlock()
+	keys := *cmp.Or(p.keys.Load(), new(keySet))
+	return keys, errors.Join(p.last.err, keys.defect)
 }

@@ -29,6 +29,9 @@ type Rules struct {
 	Realm string
 	// Throttle slows down guessing. If nil, each policy has its own.
 	Throttle *Throttle
+	// ResourceMetadataURL is where the protected resource metadata is served
+	// (RFC 9728). If set, the challenges of token schemes name it.
+	ResourceMetadataURL string
 }
 
 var errNoRequirement = errors.New("nothing says who may call this agent; add a scheme block, such as `api_key partners` with the line `key acme {env.ACME_KEY}` in it, or `allow_anonymous` to let everyone in")

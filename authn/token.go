@@ -2,21 +2,23 @@ package authn
 
 import (
 	"cmp"
-	"context"
-	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/singleflight"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/textfile"
 )
 
 // TokenConfig configures a scheme whose credential is a bearer token.
@@ -25,10 +27,13 @@ type TokenConfig struct {
 	Type string
 
 	// DiscoveryURL is that of an OpenID Connect or RFC 8414 document. It
-	// defaults to the card's, and then to the well-known one of a sole issuer.
+	// defaults to the well-known one of each issuer, and without Issuers to the
+	// card's.
 	DiscoveryURL string
-	// JWKSURL and Issuers replace what is discovered.
+	// JWKSURL replaces the one that is discovered.
 	JWKSURL string
+	// Issuers are those whose tokens are accepted. A discovery document must be
+	// that of one of them. Without any, the discovered one is accepted.
 	Issuers []string
 	// Audiences must hold a value of the token's AudienceClaim.
 	Audiences []string
@@ -51,34 +56,86 @@ type TokenConfig struct {
 	// they serve while that fails (1h). IntrospectionCache is how long an
 	// introspection answer serves (30s).
 	Refresh, MaxStale, IntrospectionCache time.Duration
+
+	// JWKSFile holds the keys, in place of JWKSURL. It is read again when it changes.
+	JWKSFile string
+	// TrustDomain accepts the SPIFFE JWT-SVIDs of that domain. The domain in a
+	// token's subject then stands in for its issuer.
+	TrustDomain string
+	// TokenTypes are the values of typ that a JWT may have. By default those are
+	// the usual ones of access tokens and ID tokens, or none.
+	TokenTypes []string
+	// Header returns headers for a fetch of metadata or keys. It is called for
+	// each fetch, so that a credential in it can be rotated.
+	Header func() (http.Header, error) `json:"-"`
 }
 
-const (
-	maxCachedTokens  = 50_000
-	maxRefusedTokens = 10_000
-)
+// hasKeys reports whether the operator has said where the keys are.
+func (c *TokenConfig) hasKeys() bool { return c.JWKSURL != "" || c.JWKSFile != "" }
+
+func (c *TokenConfig) parseKeys(document []byte) ([]jwks.Key, error) {
+	if c.TrustDomain != "" {
+		return jwks.ParseSPIFFE(document)
+	}
+	return jwks.Parse(document)
+}
 
 type token struct {
-	config TokenConfig
-	client *fetch.Client
-	// verifiers holds one for each discovery URL that a card has named.
+	config      TokenConfig
+	trustDomain spiffeid.TrustDomain
+	client      *fetch.Client
+	// verifiers holds one for each list of sources that a card has led to.
 	verifiers *lru.Cache[string, *tokenVerifier]
 }
 
-// NewToken returns a bearer, oauth2 or oidc scheme. It makes no call.
+// NewToken returns a bearer, oauth2 or oidc scheme. It reads the JWKS file, but
+// makes no call.
 func NewToken(config TokenConfig) (Scheme, error) {
-	if len(config.Audiences) == 0 {
+	switch {
+	case len(config.Audiences) == 0:
 		return nil, errors.New("`audience <value>` is required, or tokens meant for any other service would be accepted")
-	}
-	if config.TokenURL != "" && config.Type != "oauth2" {
+	case config.TokenURL != "" && config.Type != "oauth2":
 		return nil, errors.New("`token_url` belongs in an oauth2 block")
+	case config.JWKSFile != "" && (config.JWKSURL != "" || config.Header != nil):
+		return nil, errors.New("with `jwks_file` no keys are fetched, so `jwks_url` and `header` have no effect")
+	case config.TrustDomain != "" && config.ClientID != "":
+		return nil, errors.New("JWT-SVIDs are not introspected; give `introspect` a block of its own")
 	}
 	config.AudienceClaim = cmp.Or(config.AudienceClaim, "aud")
 	config.Refresh = cmp.Or(config.Refresh, 5*time.Minute)
 	config.MaxStale = cmp.Or(config.MaxStale, time.Hour)
 	config.IntrospectionCache = cmp.Or(config.IntrospectionCache, 30*time.Second)
 	s := &token{config: config, client: fetch.New(config.Roots), verifiers: newCache[string, *tokenVerifier](4)}
+
+	if name := config.TrustDomain; name != "" {
+		// The parser would take a workload's id too, and so admit its whole domain.
+		domain, err := spiffeid.TrustDomainFromString(name)
+		if err != nil || name != domain.Name() && name != domain.IDString() {
+			return nil, fmt.Errorf("`trust_domain` takes a name in lower case, such as example.com, not %q; list single workloads with `claim sub`", name)
+		}
+		s.trustDomain = domain
+	}
+	if err := config.checkJWKSFile(); err != nil {
+		return nil, fmt.Errorf("jwks_file: %w", err)
+	}
 	return s, s.checkURLs(config.DiscoveryURL, config.JWKSURL, config.IntrospectionURL)
+}
+
+func (c *TokenConfig) checkJWKSFile() error {
+	switch {
+	case c.JWKSFile == "":
+		return nil
+	case fetch.IsURL(c.JWKSFile) || strings.Contains(c.JWKSFile, "{"): // which must not end up in an error
+		return errors.New("expected the name of a file, not a URL or the keys themselves")
+	}
+	document, err := textfile.Read(c.JWKSFile, fetch.MaxSize)
+	if err != nil {
+		return err
+	}
+	if _, err := c.parseKeys(document); err != nil {
+		return fmt.Errorf("%s: %w", c.JWKSFile, err)
+	}
+	return nil
 }
 
 func (s *token) checkURLs(addresses ...string) error {
@@ -96,43 +153,56 @@ func (s *token) checkURLs(addresses ...string) error {
 func (s *token) directive() string { return s.config.Type }
 
 func (s *token) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error) {
-	c := s.config
-	public := cmp.Or(declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl(), declared.GetOauth2SecurityScheme().GetOauth2MetadataUrl(), c.DiscoveryURL)
-	if public == "" && len(c.Issuers) == 1 && fetch.IsURL(c.Issuers[0]) && (c.Type == "oidc" || c.JWKSURL == "" && c.IntrospectionURL == "") {
-		public = strings.TrimSuffix(c.Issuers[0], "/") + "/.well-known/openid-configuration"
+	c := &s.config
+	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true}
+	declaredURL := cmp.Or(declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl(), declared.GetOauth2SecurityScheme().GetOauth2MetadataUrl())
+	cardURL, warning := c.checkCardURL(declaredURL)
+	if warning != "" {
+		bound.warnings = append(bound.warnings, warning)
 	}
-	discovery := cmp.Or(c.DiscoveryURL, public)
-	// What the operator has spelled out in full needs no discovery.
-	if c.JWKSURL != "" && len(c.Issuers) > 0 && (c.ClientID == "" || c.IntrospectionURL != "") {
-		discovery = ""
+	if len(c.Claims) == 0 && slices.ContainsFunc(c.Issuers, issuer.ServesEveryone) {
+		bound.warnings = append(bound.warnings, "anyone in the world can get this issuer's tokens for your audience; list who may call with `claim <name> <values...>`")
 	}
-	switch {
-	case discovery != "":
-	case c.JWKSURL != "" && len(c.Issuers) == 0:
-		return binding{}, errors.New("`jwks_url` needs `issuer <value>` or `discovery_url <URL>` beside it")
-	case c.ClientID != "" && c.IntrospectionURL == "":
-		return binding{}, errors.New("`introspect` needs its URL, or `discovery_url <URL>` beside it")
-	case c.JWKSURL == "" && c.ClientID == "":
-		return binding{}, errors.New("nothing says who issues its tokens; add `discovery_url <URL>`, or `jwks_url <URL>` and `issuer <value>`")
-	}
-	if err := s.checkURLs(discovery); err != nil {
-		return binding{}, err
-	}
-	published, err := s.publish(declared, public, scopes)
+
+	sources, err := c.sources(cardURL)
 	if err != nil {
 		return binding{}, err
 	}
-
-	v, ok := s.verifiers.Get(discovery)
-	if !ok {
-		v = &tokenVerifier{
-			provider: &provider{token: s, discoveryURL: discovery},
-			accepted: newCache[[sha256.Size]byte, verdict](maxCachedTokens),
-			refused:  newCache[[sha256.Size]byte, verdict](maxRefusedTokens),
+	for _, source := range sources {
+		if err := s.checkURLs(source.discoveryURLs...); err != nil {
+			return binding{}, err
 		}
-		s.verifiers.Add(discovery, v)
 	}
-	return binding{verifier: v, published: published, place: authorization, authScheme: "Bearer", prefixed: true}, nil
+	public := cmp.Or(cardURL, c.DiscoveryURL)
+	if public == "" && (declaredURL != "" || c.Type == "oidc" || !c.hasKeys() && c.IntrospectionURL == "") {
+		public = c.wellKnownURL()
+	}
+	if bound.published, err = s.publish(declared, public, scopes); err != nil {
+		return binding{}, err
+	}
+	if oauth := bound.published.GetOauth2SecurityScheme(); oauth != nil && cardURL != declaredURL {
+		oauth.Oauth2MetadataUrl = public
+	}
+
+	key := fmt.Sprintf("%q", sources)
+	v, ok := s.verifiers.Get(key)
+	if !ok {
+		v = newTokenVerifier(s, sources)
+		s.verifiers.Add(key, v)
+	}
+	bound.verifier = v
+	return bound, nil
+}
+
+// wellKnownURL returns the OpenID Connect address of the first issuer that has
+// one, or "".
+func (c *TokenConfig) wellKnownURL() string {
+	for _, name := range issuer.Accepted(c.Issuers) {
+		if addresses := issuer.MetadataURLs(name); addresses != nil {
+			return addresses[0]
+		}
+	}
+	return ""
 }
 
 func (s *token) publish(declared *a2apb.SecurityScheme, discovery string, scopes []string) (*a2apb.SecurityScheme, error) {
@@ -166,59 +236,4 @@ func (s *token) publish(declared *a2apb.SecurityScheme, discovery string, scopes
 		return nil, errors.New("the card has no flow for it, so clients need `token_url <URL>`")
 	}
 	return &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_Oauth2SecurityScheme{Oauth2SecurityScheme: oauth}}, nil
-}
-
-// tokenVerifier checks the tokens of one provider, and remembers its verdicts
-// under each token's hash.
-type tokenVerifier struct {
-	*provider
-	// Only introspection fills refused. It is apart so that wrong tokens cannot
-	// push out the right ones.
-	accepted, refused *lru.Cache[[sha256.Size]byte, verdict]
-	introspections    singleflight.Group
-}
-
-type verdict struct {
-	grant *grant
-	err   error
-	until time.Time
-	// keys is the version of the key set that verified a JWT, or 0. A verdict
-	// falls with its key set, so a removed key stops cached tokens too.
-	keys uint64
-}
-
-// introspects reports whether only the provider can tell what the token means.
-// The header of a JWT always starts with the base64 of a brace and a quote or
-// white space.
-func (v *tokenVerifier) introspects(raw string) bool {
-	isJWT := strings.HasPrefix(raw, "e") && strings.Count(raw, ".") == 2
-	return v.config.ClientID != "" && (!isJWT || v.discoveryURL == "" && v.config.JWKSURL == "")
-}
-
-func (v *tokenVerifier) cost(raw string) int64 {
-	if v.introspects(raw) {
-		return cheapGuess
-	}
-	return 0
-}
-
-func (v *tokenVerifier) verify(ctx context.Context, _ *http.Request, raw string) (*grant, error) {
-	if raw == "" {
-		return nil, fail(malformed, "the token is empty")
-	}
-	var room [1024]byte // keeps the copy of most tokens off the heap
-	key, now := sha256.Sum256(append(room[:0], raw...)), time.Now()
-	if known, ok := v.accepted.Get(key); ok && now.Before(known.until) && (known.keys == 0 || known.keys == v.usableKeys(now).version) {
-		return known.grant, nil
-	}
-	var found verdict
-	if v.introspects(raw) {
-		found = v.introspectOnce(ctx, key, raw)
-	} else {
-		found = v.verifyJWT(ctx, raw)
-	}
-	if found.err == nil {
-		v.accepted.Add(key, found)
-	}
-	return found.grant, found.err
 }

@@ -64,9 +64,10 @@ func TestProviderHabits(t *testing.T) {
 		"Auth0": {issuer: "https://org.auth0.test/", config: authn.TokenConfig{ScopeClaim: "https://org.test/roles"},
 			claims: claims{"iss": "https://org.auth0.test/", "https://org.test/roles": []string{"use"}}, want: "alice use"},
 		"Auth0, no slash": {issuer: "https://org.auth0.test/", claims: claims{"iss": "https://org.auth0.test"}, want: "wrong_issuer"},
-		"Google": {config: authn.TokenConfig{Issuers: []string{"https://accounts.google.test", "accounts.google.test"}, CallerClaim: "email", Claims: map[string][]string{"email_verified": {"true"}}},
+		"Google": {issuer: "https://accounts.google.test", config: authn.TokenConfig{Issuers: []string{"https://accounts.google.test", "accounts.google.test"}, CallerClaim: "email", Claims: map[string][]string{"email_verified": {"true"}}},
 			claims: claims{"iss": "accounts.google.test", "email": "a@org.test", "email_verified": true}, want: "a@org.test"},
-		"client credentials": {claims: claims{"sub": nil, "client_id": "robot"}, want: "robot"},
+		"Google's other spelling": {issuer: "https://accounts.google.com", claims: claims{"iss": "accounts.google.com"}, want: "alice"},
+		"client credentials":      {claims: claims{"sub": nil, "client_id": "robot"}, want: "robot"},
 	} {
 		issuer := testkit.NewIssuer(t)
 		if test.issuer != "" {

@@ -137,7 +137,11 @@ func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err
 	if err != nil {
 		return nil, err
 	}
-	return jwks.Parse(data)
+	usable, err := jwks.Parse(data)
+	for _, key := range usable {
+		keys = append(keys, key.JSONWebKey)
+	}
+	return keys, err
 }
 
 func (s *Source) fetch(ctx context.Context) ([]byte, error) {

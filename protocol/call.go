@@ -51,6 +51,9 @@ type Call struct {
 	Webhooks []Webhook
 	// MediaTypes holds the distinct media types of a message's parts.
 	MediaTypes []string
+	// EarlyData says that the request came before the end of a TLS handshake,
+	// here or at a proxy on the way, so it may be a replay (RFC 8470).
+	EarlyData bool
 
 	// PageSize and PageToken belong to ListTasks.
 	PageSize  int
@@ -74,6 +77,12 @@ type Webhook struct {
 	// Field is where the URL stands in the request, such as
 	// "configuration.taskPushNotificationConfig.url".
 	Field string
+}
+
+// Performs reports whether the call does what op does. A send with a push
+// notification config creates that config too.
+func (c *Call) Performs(op Operation) bool {
+	return op == c.Operation || op == CreatePushConfig && len(c.Webhooks) > 0
 }
 
 // Read classifies the request's body and selects the interface that serves the

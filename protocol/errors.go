@@ -35,6 +35,7 @@ const (
 	Unauthenticated  Reason = "UNAUTHENTICATED"
 	Unauthorized     Reason = "UNAUTHORIZED"
 	TooLarge         Reason = "REQUEST_TOO_LARGE"
+	TooEarly         Reason = "TOO_EARLY" // the request may be a replay (RFC 8470)
 	RateLimited      Reason = "RESOURCE_EXHAUSTED"
 	Unavailable      Reason = "UNAVAILABLE"       // the gateway cannot decide now
 	AgentUnavailable Reason = "AGENT_UNAVAILABLE" // the agent did not answer
@@ -67,6 +68,7 @@ var codesOf = map[Reason]errorCodes{
 	Unauthenticated:           {-31401, codes.Unauthenticated, http.StatusUnauthorized, true},
 	Unauthorized:              {-31403, codes.PermissionDenied, http.StatusForbidden, true},
 	TooLarge:                  {-32600, codes.ResourceExhausted, http.StatusRequestEntityTooLarge, true},
+	TooEarly:                  {-32603, codes.Unavailable, http.StatusTooEarly, true},
 	RateLimited:               {-32000, codes.ResourceExhausted, http.StatusTooManyRequests, true},
 	Unavailable:               {-32603, codes.Unavailable, http.StatusServiceUnavailable, true},
 	AgentUnavailable:          {-32603, codes.Unavailable, http.StatusBadGateway, false},

@@ -97,6 +97,7 @@ type operation struct {
 	route03   string // below /v1, where it differs from route
 	needs     Capability
 	namesTask bool
+	readOnly  bool // it changes nothing, so repeating it does no harm
 }
 
 const (
@@ -108,15 +109,15 @@ const (
 var operations = []operation{
 	{name: SendMessage, rpc03: "message/send", methods: "POST", route: "/message:send"},
 	{name: SendStreamingMessage, rpc03: "message/stream", methods: "POST", route: "/message:stream", needs: Streaming},
-	{name: GetTask, rpc03: "tasks/get", methods: "GET", route: taskRoute, namesTask: true},
-	{name: ListTasks, rpc03: "tasks/list", methods: "GET", route: "/tasks"},
+	{name: GetTask, rpc03: "tasks/get", methods: "GET", route: taskRoute, namesTask: true, readOnly: true},
+	{name: ListTasks, rpc03: "tasks/list", methods: "GET", route: "/tasks", readOnly: true},
 	{name: CancelTask, rpc03: "tasks/cancel", methods: "POST", route: taskRoute + ":cancel", namesTask: true},
-	{name: SubscribeToTask, rpc03: "tasks/resubscribe", grpc03: "TaskSubscription", methods: "GET, POST", route: taskRoute + ":subscribe", needs: Streaming, namesTask: true},
+	{name: SubscribeToTask, rpc03: "tasks/resubscribe", grpc03: "TaskSubscription", methods: "GET, POST", route: taskRoute + ":subscribe", needs: Streaming, namesTask: true, readOnly: true},
 	{name: CreatePushConfig, rpc03: "tasks/pushNotificationConfig/set", methods: "POST", route: configsRoute, needs: PushNotifications, namesTask: true},
-	{name: GetPushConfig, rpc03: "tasks/pushNotificationConfig/get", methods: "GET", route: configRoute, needs: PushNotifications, namesTask: true},
-	{name: ListPushConfigs, rpc03: "tasks/pushNotificationConfig/list", grpc03: "ListTaskPushNotificationConfig", methods: "GET", route: configsRoute, needs: PushNotifications, namesTask: true},
+	{name: GetPushConfig, rpc03: "tasks/pushNotificationConfig/get", methods: "GET", route: configRoute, needs: PushNotifications, namesTask: true, readOnly: true},
+	{name: ListPushConfigs, rpc03: "tasks/pushNotificationConfig/list", grpc03: "ListTaskPushNotificationConfig", methods: "GET", route: configsRoute, needs: PushNotifications, namesTask: true, readOnly: true},
 	{name: DeletePushConfig, rpc03: "tasks/pushNotificationConfig/delete", methods: "DELETE", route: configRoute, needs: PushNotifications, namesTask: true},
-	{name: GetExtendedAgentCard, rpc03: "agent/getAuthenticatedExtendedCard", grpc03: "GetAgentCard", methods: "GET", route: "/extendedAgentCard", route03: "/card", needs: ExtendedCard},
+	{name: GetExtendedAgentCard, rpc03: "agent/getAuthenticatedExtendedCard", grpc03: "GetAgentCard", methods: "GET", route: "/extendedAgentCard", route03: "/card", needs: ExtendedCard, readOnly: true},
 }
 
 // method is an operation as one version names it.
@@ -163,6 +164,9 @@ func ParseOperation(name string) (Operation, bool) {
 
 // Needs returns the capability that the operation depends on, or "".
 func (o Operation) Needs() Capability { return byName[o].needs }
+
+// ReadOnly reports whether the operation is known to change nothing.
+func (o Operation) ReadOnly() bool { return byName[o].readOnly }
 
 // Streams reports whether the answer is a stream of events.
 func (o Operation) Streams() bool { return o == SendStreamingMessage || o == SubscribeToTask }

@@ -75,6 +75,8 @@ func NewRouter(endpoints []Endpoint, extensionMethods []string) (*Router, error)
 // never nil: it gives any error its shape.
 func (rt *Router) Match(r *http.Request) (*Call, *Error) {
 	c := &Call{router: rt, Binding: REST}
+	// Any value of the header counts (RFC 8470 §5.1).
+	c.EarlyData = r.TLS != nil && !r.TLS.HandshakeComplete || r.Header["Early-Data"] != nil
 	c.readVersion(r)
 	path := r.URL.EscapedPath()
 

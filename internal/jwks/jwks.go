@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 )
@@ -19,13 +21,43 @@ var Algorithms = []jose.SignatureAlgorithm{
 
 const maxKeys = 256
 
-// Set holds public signature keys.
-type Set []jose.JSONWebKey
+// Key is a public signature key.
+type Key struct {
+	jose.JSONWebKey
+	// Issuer is the key's "issuer" member, with which Entra ID limits a key to
+	// the tokens of one tenant.
+	Issuer string
+}
 
 // Parse reads a key set, or a single JWK. It leaves out the keys that cannot
-// vouch for a signature: encryption keys, symmetric keys, short RSA keys and
-// unknown types (RFC 7517 §5).
-func Parse(data []byte) (Set, error) {
+// vouch for a signature: those marked for another use, operation or algorithm,
+// symmetric keys, short RSA keys and unknown types (RFC 7517 §4 and §5).
+func Parse(data []byte) ([]Key, error) {
+	keys, err := readKeys(data)
+	return usable(keys, "", "sig"), err
+}
+
+// ParseSPIFFE is Parse for the keys of a trust domain. In a SPIFFE bundle only
+// the keys marked jwt-svid count (JWT-SVID §6.2). SPIFFE's tools also publish
+// those keys alone as an ordinary key set, which is read as such.
+func ParseSPIFFE(data []byte) ([]Key, error) {
+	keys, err := readKeys(data)
+	if slices.ContainsFunc(keys, func(key entry) bool { return strings.HasSuffix(key.Use, "-svid") }) {
+		return usable(keys, "jwt-svid"), err
+	}
+	return usable(keys, "", "sig"), err
+}
+
+// entry is a JWK with the members that go-jose does not keep.
+type entry struct {
+	Use        string   `json:"use"`
+	Operations []string `json:"key_ops"`
+	Issuer     string   `json:"issuer"`
+
+	raw json.RawMessage
+}
+
+func readKeys(data []byte) (keys []entry, _ error) {
 	var doc struct {
 		Keys []json.RawMessage `json:"keys"`
 		Type string            `json:"kty"`
@@ -39,30 +71,46 @@ func Parse(data []byte) (Set, error) {
 	if len(doc.Keys) > maxKeys {
 		return nil, fmt.Errorf("the JWKS has more than %d keys", maxKeys)
 	}
-	set := Set{}
 	for _, raw := range doc.Keys {
+		if key := (entry{raw: raw}); json.Unmarshal(raw, &key) == nil {
+			keys = append(keys, key)
+		}
+	}
+	return keys, nil
+}
+
+// usable returns the public halves of the signature keys with one of these uses.
+func usable(entries []entry, uses ...string) (keys []Key) {
+	for _, e := range entries {
 		var key jose.JSONWebKey
-		if key.UnmarshalJSON(raw) != nil || key.Use != "" && key.Use != "sig" {
+		if !slices.Contains(uses, e.Use) || key.UnmarshalJSON(e.raw) != nil {
+			continue
+		}
+		// A private key that may sign has a public half that may verify.
+		if e.Operations != nil && !slices.Contains(e.Operations, "verify") && (key.IsPublic() || !slices.Contains(e.Operations, "sign")) {
+			continue
+		}
+		if name := algorithm(key); name != "" && !slices.Contains(Algorithms, name) {
 			continue
 		}
 		key = key.Public()
 		if public, ok := key.Key.(*rsa.PublicKey); key.Valid() && (!ok || public.N.BitLen() >= 2048) {
-			set = append(set, key)
-		}
-	}
-	return set, nil
-}
-
-// For returns the keys that may have made a signature with this header.
-func (s Set) For(header jose.Header) (keys Set) {
-	for _, key := range s {
-		algorithm := key.Algorithm
-		if algorithm == "Ed25519" { // RFC 9864's name for it
-			algorithm = string(jose.EdDSA)
-		}
-		if (header.KeyID == "" || key.KeyID == header.KeyID) && (algorithm == "" || algorithm == header.Algorithm) {
-			keys = append(keys, key)
+			keys = append(keys, Key{key, e.Issuer})
 		}
 	}
 	return keys
+}
+
+// algorithm returns the one that the key is limited to, or "".
+func algorithm(key jose.JSONWebKey) jose.SignatureAlgorithm {
+	if key.Algorithm == "Ed25519" { // RFC 9864's name for it
+		return jose.EdDSA
+	}
+	return jose.SignatureAlgorithm(key.Algorithm)
+}
+
+// Fits reports whether the key may have made a signature with this header.
+func Fits(key jose.JSONWebKey, header jose.Header) bool {
+	name := string(algorithm(key))
+	return (header.KeyID == "" || key.KeyID == header.KeyID) && (name == "" || name == header.Algorithm)
 }

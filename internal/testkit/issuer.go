@@ -42,6 +42,7 @@ type Issuer struct {
 	keys     []jose.JSONWebKey
 	metadata Claims
 	opaque   map[string]Claims
+	before   func(http.ResponseWriter, *http.Request) bool
 }
 
 // NewIssuer starts an issuer that publishes the key "k1".
@@ -79,6 +80,36 @@ func (i *Issuer) SetMetadata(name, value string) {
 	i.metadata[name] = value
 }
 
+// Intercept has a function see each request first. It returns true if it has
+// answered in the issuer's place.
+func (i *Issuer) Intercept(before func(http.ResponseWriter, *http.Request) bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.before = before
+}
+
+// JWKS returns a key set's document.
+func JWKS(t testing.TB, keys ...PublishedKey) string {
+	t.Helper()
+	list := []Claims{}
+	for _, key := range keys {
+		var members Claims
+		encoded, err := json.Marshal(key.Key.Public())
+		Must(t, err)
+		Must(t, json.Unmarshal(encoded, &members))
+		list = append(list, changed(members, key.Changes))
+	}
+	document, err := json.Marshal(Claims{"keys": list})
+	Must(t, err)
+	return string(document)
+}
+
+// PublishedKey is a key with changes to its JSON members.
+type PublishedKey struct {
+	Key     jose.JSONWebKey
+	Changes Claims
+}
+
 // SetOpaque makes a token active with claims, or for nil inactive.
 func (i *Issuer) SetOpaque(token string, claims Claims) {
 	i.mu.Lock()
@@ -91,7 +122,10 @@ func (i *Issuer) SetOpaque(token string, claims Claims) {
 
 // Claims returns those of a valid token for alice, with changes.
 func (i *Issuer) Claims(changes Claims) Claims {
-	claims := Claims{"iss": i.URL, "aud": Audience, "sub": "alice", "exp": time.Now().Add(time.Hour).Unix()}
+	return changed(Claims{"iss": i.URL, "aud": Audience, "sub": "alice", "exp": time.Now().Add(time.Hour).Unix()}, changes)
+}
+
+func changed(claims, changes Claims) Claims {
 	maps.Copy(claims, changes)
 	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
 	return claims
@@ -117,6 +151,13 @@ func Sign(t testing.TB, key jose.JSONWebKey, options *jose.SignerOptions, claims
 }
 
 func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
+	i.mu.Lock()
+	before := i.before
+	i.mu.Unlock()
+	if before != nil && before(w, r) {
+		return
+	}
+
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	var answer any = i.metadata

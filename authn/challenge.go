@@ -1,0 +1,112 @@
+package authn
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+const bearerScheme = "Bearer"
+
+// Challenges returns the values of WWW-Authenticate for a request without
+// credentials. There is always one, as every 401 needs (RFC 9110 §15.5.2).
+func (p *Policy) Challenges() []string { return p.challenges(p.requirements, nil) }
+
+// challenges offers every scheme of the requirements, and the rejected ones. If
+// there are no requirements, any scheme will do.
+func (p *Policy) challenges(requirements []Requirement, rejected []*enforced) []string {
+	var all []string
+	offer := func(scheme *enforced, scopes []string) {
+		if c := p.challenge(scheme, scopes, slices.Contains(rejected, scheme)); !slices.Contains(all, c) {
+			all = append(all, c)
+		}
+	}
+	for _, requirement := range requirements {
+		for scheme := range p.eachScheme {
+			if scopes, ok := requirement[scheme.name]; ok {
+				offer(scheme, scopes)
+			}
+		}
+	}
+	for scheme := range p.eachScheme {
+		if len(requirements) == 0 || slices.Contains(rejected, scheme) && !names(requirements, scheme.name) {
+			offer(scheme, nil)
+		}
+	}
+	if all == nil {
+		return []string{bearerScheme + " realm=" + quoted(p.rules.Realm)}
+	}
+	// OAuth clients tend to read only the first challenge.
+	order := func(challenge string) int {
+		if strings.HasPrefix(challenge, bearerScheme) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(all, func(a, b string) int { return cmp.Compare(order(a), order(b)) })
+	return all
+}
+
+func (p *Policy) challenge(scheme *enforced, scopes []string, rejected bool) string {
+	challenge := scheme.authScheme + " realm=" + quoted(p.rules.Realm)
+	switch scheme.authScheme {
+	case "ApiKey":
+		key := scheme.published.GetApiKeySecurityScheme()
+		challenge += ", in=" + quoted(key.GetLocation()) + ", name=" + quoted(key.GetName())
+	case "Basic": // RFC 7617 §2.1
+		challenge += `, charset="UTF-8"`
+	case bearerScheme: // RFC 6750 §3
+		if rejected {
+			challenge += `, error="invalid_token"`
+		}
+		if len(scopes) > 0 {
+			challenge += ", scope=" + quoted(strings.Join(scopes, " "))
+		}
+		challenge += p.metadataParameter()
+	}
+	return challenge
+}
+
+// metadataParameter points a client to the provider (RFC 9728 §5.1).
+func (p *Policy) metadataParameter() string {
+	if p.rules.ResourceMetadataURL == "" || !p.TakesTokens() {
+		return ""
+	}
+	return ", resource_metadata=" + quoted(p.rules.ResourceMetadataURL)
+}
+
+// rejected is the refusal of a wrong credential.
+func (p *Policy) rejected(shared sharedPlace, cause error) *protocol.Error {
+	if FailureKind(cause) == expired {
+		return p.unauthenticated(p.requirements, shared.schemes, cause, "the token has expired; get a new one")
+	}
+	return p.unauthenticated(p.requirements, shared.schemes, cause, "the credential was not accepted; the Agent Card's securitySchemes say what to send")
+}
+
+func (p *Policy) unauthenticated(requirements []Requirement, rejected []*enforced, cause error, format string, args ...any) *protocol.Error {
+	err := protocol.Errorf(protocol.Unauthenticated, format, args...).Because(cause)
+	err.Challenges = p.challenges(requirements, rejected)
+	return err
+}
+
+// insufficient is RFC 6750 §3.1's answer, whichever scheme granted too little.
+func (p *Policy) insufficient(needed, lacks []string) *protocol.Error {
+	slices.Sort(lacks)
+	err := protocol.Errorf(protocol.Unauthorized, "insufficient_scope: the caller lacks %s", strings.Join(lacks, " ")).
+		Because(fail(insufficientScope, "the caller lacks the scopes %q", lacks))
+	scope := strings.Join(slices.Compact(slices.Sorted(slices.Values(needed))), " ")
+	err.Challenges = []string{bearerScheme + " realm=" + quoted(p.rules.Realm) + `, error="insufficient_scope", scope=` + quoted(scope) + p.metadataParameter()}
+	return err
+}
+
+// quoted returns an HTTP quoted-string, with "?" for what that cannot hold.
+func quoted(text string) string {
+	return `"` + strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' || r == '"' || r == '\\' {
+			return '?'
+		}
+		return r
+	}, text) + `"`
+}

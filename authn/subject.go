@@ -1,0 +1,91 @@
+package authn
+
+import (
+	"strings"
+
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
+	"github.com/caddya2a/caddy-a2a/internal/issuer"
+)
+
+const (
+	maxSubjectLength = 1024
+	maxSPIFFELength  = 2048 // SPIFFE-ID §2.3
+)
+
+// userClaims show that a token is a user's, although they are not fit to name the
+// caller unasked: they may be unverified, or pass from one person to another.
+var userClaims = []string{"user_name", "user_id", "userId", "uid", "preferred_username", "email", "upn", "unique_name", "oid"}
+
+// identify returns who a token stands for. accepted are the issuers that its iss
+// has been checked against.
+func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error) {
+	name, limit := token.text("iss"), maxSubjectLength
+	if v.config.TrustDomain != "" {
+		subject, _ := token["sub"].(string)
+		if id, err := spiffeid.FromString(subject); err != nil || !id.MemberOf(v.trustDomain) || id.Path() == "" {
+			return nil, fail(wrongIssuer, "expected a workload of the trust domain %s in claim sub, received %.200q", v.trustDomain, subject)
+		}
+		name, limit = v.trustDomain.IDString(), maxSPIFFELength
+	} else if name == "" && len(accepted) > 0 { // an introspection response may leave it out
+		name = accepted[0]
+	}
+
+	claim, err := v.config.callerClaim(token)
+	if err != nil {
+		return nil, err
+	}
+	spellings := issuer.Spellings(name, accepted)
+	g := &grant{issuer: spellings[0], issuerAliases: spellings[1:], subject: token.text(claim), scopes: token.scopes(v.config.ScopeClaim)}
+	if g.subject == "" || len(g.subject) > limit {
+		return nil, fail(wrongClaim, "the token names no caller of at most %d bytes in claim %s; set `caller_claim`", limit, claim)
+	}
+	// People choose their user names, so one may equal a client's id or a sub.
+	if v.config.CallerClaim == "" && claim == "username" {
+		g.namespace = claim
+	}
+	return g, nil
+}
+
+// callerClaim returns the claim that names the caller. That is client_id only for
+// a client's own token, or all users of one client would be one caller.
+func (c *TokenConfig) callerClaim(token claims) (string, error) {
+	has := func(claim string) bool { return token[claim] != nil && token[claim] != "" }
+	switch {
+	case c.CallerClaim != "":
+		return c.CallerClaim, nil
+	case token["sub"] != nil:
+		return "sub", nil
+	case has("username"): // RFC 7662 §2.2
+		return "username", nil
+	}
+	for _, claim := range userClaims {
+		if has(claim) {
+			return "", fail(wrongClaim, "the token has no sub, but names a user in claim %s; if that is unique and lasting, write `caller_claim %[1]s`", claim)
+		}
+	}
+	return "client_id", nil
+}
+
+// checkIssuer refuses a token whose iss is none of those accepted.
+func (c *TokenConfig) checkIssuer(token claims, accepted []string) error {
+	if c.TrustDomain != "" && len(c.Issuers) == 0 {
+		return nil // the trust domain of its subject stands in
+	}
+	received, _ := token["iss"].(string)
+	hint := ""
+	for _, name := range issuer.Accepted(accepted) {
+		if strings.Contains(name, issuer.TenantTemplate) {
+			// The template alone would admit every organisation in the world.
+			if c.Claims["tid"] == nil {
+				hint = "; for a multi-tenant issuer write `claim tid <tenant ids...>` or `issuer <values...>`"
+				continue
+			}
+			name = strings.ReplaceAll(name, issuer.TenantTemplate, token.text("tid"))
+		}
+		if received == name {
+			return nil
+		}
+	}
+	return fail(wrongIssuer, "expected the issuer %q, received %.200q%s", accepted, received, hint)
+}

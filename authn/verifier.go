@@ -1,0 +1,179 @@
+package authn
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
+)
+
+const (
+	maxCachedTokens  = 50_000
+	maxRefusedTokens = 10_000
+)
+
+// tokenVerifier checks the tokens of one scheme, and remembers its verdicts under
+// each token's hash.
+type tokenVerifier struct {
+	*token
+	// providers has one entry, unless several issuers each have their own keys.
+	providers []*provider
+	// Only introspection fills refused. It is apart so that wrong tokens cannot
+	// push out the right ones.
+	accepted, refused *lru.Cache[[sha256.Size]byte, verdict]
+
+	introspections     singleflight.Group
+	introspectionFault atomic.Pointer[introspectionFault]
+	unreported         atomic.Pointer[error]
+}
+
+func newTokenVerifier(s *token, sources []source) *tokenVerifier {
+	v := &tokenVerifier{
+		token:    s,
+		accepted: newCache[[sha256.Size]byte, verdict](maxCachedTokens),
+		refused:  newCache[[sha256.Size]byte, verdict](maxRefusedTokens),
+	}
+	for _, source := range sources {
+		v.providers = append(v.providers, &provider{token: s, source: source})
+	}
+	return v
+}
+
+type verdict struct {
+	grant *grant
+	err   error
+	until time.Time
+	// signer is the provider whose keys verified a JWT, and keyVersion that of its
+	// key set. A verdict falls with its key set, so a removed key stops cached
+	// tokens too.
+	signer     *provider
+	keyVersion uint64
+}
+
+func (v verdict) holds(now time.Time) bool {
+	return now.Before(v.until) && (v.signer == nil || v.keyVersion == v.signer.usableKeys(now).version)
+}
+
+// issuers returns those of all providers, or nil while they are not known.
+func (v *tokenVerifier) issuers() []string {
+	if len(v.config.Issuers) > 0 {
+		return v.config.Issuers
+	}
+	return v.providers[0].issuers()
+}
+
+// looksLikeJWT relies on the header of a JWT, which always starts with the base64
+// of a brace and a quote or white space.
+func looksLikeJWT(raw string) bool {
+	return strings.HasPrefix(raw, "e") && strings.Count(raw, ".") == 2
+}
+
+// introspects reports whether only the provider can tell what the token means.
+func (v *tokenVerifier) introspects(raw string) bool {
+	return v.config.ClientID != "" && (!looksLikeJWT(raw) || len(v.providers[0].discoveryURLs) == 0 && !v.config.hasKeys())
+}
+
+func (v *tokenVerifier) cost(raw string) int64 {
+	if v.introspects(raw) {
+		return cheapGuess
+	}
+	return 0
+}
+
+func (v *tokenVerifier) verify(ctx context.Context, r *http.Request, raw string) (*grant, error) {
+	if raw == "" {
+		return nil, fail(malformed, "the token is empty")
+	}
+	var room [1024]byte // keeps the copy of most tokens off the heap
+	key := sha256.Sum256(append(room[:0], raw...))
+	found, known := v.accepted.Get(key)
+	if !known || !found.holds(time.Now()) {
+		if v.introspects(raw) {
+			found = v.introspectOnce(ctx, key, raw)
+		} else {
+			found = v.verifyJWT(ctx, raw)
+		}
+		if found.err != nil {
+			return nil, found.err
+		}
+		v.accepted.Add(key, found)
+	}
+	// This depends on the connection, so it is never part of a cached verdict.
+	if err := found.grant.checkPossession(r); err != nil {
+		return nil, err
+	}
+	return found.grant, nil
+}
+
+// checkClaims applies the scheme's rules to the claims of a token from one of
+// the issuers. An introspection response comes from the provider itself, so it
+// may leave out iss and exp (RFC 7662 §2.2).
+func (v *tokenVerifier) checkClaims(token claims, issuers []string, isJWT bool) (found verdict) {
+	if token == nil {
+		return verdict{err: fail(malformed, "the claims are no JSON object with each name once")}
+	}
+	if isJWT || token.text("iss") != "" && issuers != nil {
+		if err := v.config.checkIssuer(token, issuers); err != nil {
+			return verdict{err: err}
+		}
+	}
+	if found.until, found.err = checkTimes(token, isJWT, time.Now()); found.err != nil {
+		return found
+	}
+	// ID tokens are accepted as JWTs, because Google's callers have no others.
+	if found.err = v.config.checkKind(token, isJWT); found.err != nil {
+		return found
+	}
+	if found.err = v.config.checkValues(token); found.err != nil {
+		return found
+	}
+	if found.grant, found.err = v.identify(token, issuers); found.err == nil {
+		found.grant.certificate, found.err = boundCertificate(token)
+	}
+	return found
+}
+
+func (v *tokenVerifier) maintain(now time.Time, force bool) error {
+	faults := []error{takeFault(&v.unreported)}
+	for _, p := range v.providers {
+		faults = append(faults, p.maintain(now, force))
+	}
+	return errors.Join(faults...)
+}
+
+// takeFault returns a fault that has not been reported yet, and forgets it.
+func takeFault(unreported *atomic.Pointer[error]) error {
+	if err := unreported.Swap(nil); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// health is that of the provider which is worst off.
+func (v *tokenVerifier) health() Health {
+	var faults []error
+	var oldest time.Time
+	var keyIDs []string
+	for i, p := range v.providers {
+		keys, err := p.state()
+		faults = append(faults, err)
+		if i == 0 || keys.fetchedAt.Before(oldest) {
+			oldest = keys.fetchedAt
+		}
+		for _, key := range keys.keys {
+			keyIDs = append(keyIDs, key.KeyID)
+		}
+	}
+	if last := v.introspectionFault.Load(); last != nil {
+		faults = append(faults, last.err)
+	}
+	h := newHealth(oldest, errors.Join(faults...))
+	h.KeyIDs = keyIDs
+	return h
+}
