@@ -103,11 +103,15 @@ func (c *Config) cardOptions(args []string) (options, func() error) {
 	return options{
 		"refresh": duration(&c.Card.Refresh),
 		"trust":   word("<file|URL>", &c.Card.Trust),
-		"header": {usage: "<name> <value>", repeats: true, set: func(args []string) error {
-			c.Card.Headers[args[0]] = append(c.Card.Headers[args[0]], args[1])
-			return nil
-		}},
+		"header":  headers(c.Card.Headers),
 	}, done
+}
+
+func headers(into map[string][]string) option {
+	return option{usage: "<name> <value>", repeats: true, set: func(args []string) error {
+		into[args[0]] = append(into[args[0]], args[1])
+		return nil
+	}}
 }
 
 func (c *Config) interfaceOptions(args []string) (options, func() error) {
@@ -239,10 +243,14 @@ func (s *MTLSScheme) options() options {
 }
 
 func (s *TokenScheme) options() options {
-	s.Claims = map[string][]string{}
+	s.Claims, s.Headers = map[string][]string{}, map[string][]string{}
 	return options{
 		"discovery_url":  word("<URL>", &s.DiscoveryURL),
 		"jwks_url":       word("<URL>", &s.JWKSURL),
+		"jwks_file":      word("<file>", &s.JWKSFile),
+		"header":         headers(s.Headers),
+		"trust_domain":   word("<name>", &s.TrustDomain),
+		"token_type":     words("<values...>", &s.TokenTypes),
 		"issuer":         words("<values...>", &s.Issuers),
 		"audience":       words("<values...>", &s.Audiences),
 		"audience_claim": word("<name>", &s.AudienceClaim),

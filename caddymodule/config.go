@@ -158,17 +158,28 @@ type Account struct {
 
 // TokenScheme checks bearer tokens: JWTs, and opaque ones by introspection.
 type TokenScheme struct {
-	// An OpenID Connect or RFC 8414 document. Default: the card's, or else the
-	// well-known one of a sole issuer.
+	// An OpenID Connect or RFC 8414 document. Default: the well-known one of
+	// each issuer, or without an issuer the card's.
 	DiscoveryURL string `json:"discovery_url,omitempty"`
 	// Default: as discovered.
-	JWKSURL string   `json:"jwks_url,omitempty"`
+	JWKSURL string `json:"jwks_url,omitempty"`
+	// A file with the keys, in place of a URL. It is read again when it changes.
+	JWKSFile string `json:"jwks_file,omitempty"`
+	// Headers that are sent with each fetch of metadata or keys. A {file.PATH}
+	// in them is read anew each time.
+	Headers map[string][]string `json:"headers,omitempty"`
+	// The issuers whose tokens are accepted. Default: the one that is discovered.
 	Issuers []string `json:"issuers,omitempty"`
+	// Accepts the SPIFFE JWT-SVIDs of this trust domain, which need no issuer.
+	TrustDomain string `json:"trust_domain,omitempty"`
+	// The values of typ that a JWT may have, such as at+jwt. Default: the usual
+	// ones of access tokens and ID tokens, or none.
+	TokenTypes []string `json:"token_types,omitempty"`
 	// The token must be for one of these. Required.
 	Audiences []string `json:"audiences,omitempty"`
 	// Default: aud. In all claim names, dots lead into nested objects.
 	AudienceClaim string `json:"audience_claim,omitempty"`
-	// Default: sub, or without that client_id.
+	// Default: sub, or else username, or client_id if the token names no user.
 	CallerClaim string `json:"caller_claim,omitempty"`
 	// Default: scope, or without that scp.
 	ScopeClaim string `json:"scope_claim,omitempty"`

@@ -47,6 +47,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return err
 	}
 	h.logger = ctx.Logger().With(zap.String("agent", config.Name))
+	h.warnOfServer()
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault = h.logger, h.metrics.fault
 	if h.gateway, err = gateway.New(ctx, config); err != nil {

@@ -25,7 +25,7 @@ var (
 	}, []string{"agent", "operation", "binding", "outcome"})
 	authFailures     = counter("auth_failures_total", "Requests refused for their credentials or scopes.", "reason")
 	cardErrors       = counter("card_refresh_errors_total", "Card refreshes that failed or were refused.")
-	keySetErrors     = counter("key_set_errors_total", "Failed calls to identity providers, and key files that could not be read.")
+	keySetErrors     = counter("key_set_errors_total", "Failed calls to identity providers, key sets without a usable key, and key files that could not be read.")
 	signingKeyErrors = counter("signing_key_errors_total", "Failures to load, rotate or use a signing key.")
 	storeErrors      = counter("store_errors_total", "Requests that failed because the store did.")
 

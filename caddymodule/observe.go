@@ -83,6 +83,7 @@ func (o *observation) fields(yield func(name, value string)) {
 	}
 	add("caller", o.Caller.Name)
 	add("scheme", o.Caller.Scheme)
+	add("issuer", o.Caller.Issuer)
 	add("task_id", o.TaskID)
 	add("outcome", l.outcome)
 	if o.Err != nil {

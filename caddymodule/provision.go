@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net"
-	"net/http"
 	"net/url"
 	"path"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/cardcache"
@@ -52,6 +50,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	}
 	c.Name = cmp.Or(s.text("name", h.Name), c.PublicURL.String())
 	c.GRPCReachable = c.PublicURL.Path == "" && h.speaksHTTP2(c.PublicURL)
+	c.ClientCertificates = h.asksForCertificates()
 	if p := c.JWKSPath; p != path.Clean("/"+p) || p != (&url.URL{Path: p}).EscapedPath() || p == "/" || p == cardcache.WellKnownPath || p == cardcache.LegacyPath {
 		s.fail("jwks_path: %q must be a plain path of its own, such as /.well-known/jwks.json", p)
 	}
@@ -72,18 +71,6 @@ func (h *Handler) publicURL(s *settings) *url.URL {
 	}
 	u.Host = strings.ToLower(u.Host)
 	return u
-}
-
-// speaksHTTP2 goes by the server's protocols. Without TLS of its own, a server
-// gets gRPC only as h2c, even if a proxy in front of it has an HTTPS address.
-func (h *Handler) speaksHTTP2(public *url.URL) bool {
-	if h.server == nil {
-		return false
-	}
-	if public.Scheme == "https" && len(h.server.TLSConnPolicies) > 0 && slices.Contains(h.server.Protocols, "h2") {
-		return true
-	}
-	return slices.Contains(h.server.Protocols, "h2c")
 }
 
 func (h *Handler) endpoints(s *settings) (endpoints []protocol.Endpoint) {
@@ -122,16 +109,7 @@ func (h *Handler) configureCard(s *settings, c *gateway.Config) {
 		s.fail("`card <file|URL>` is required")
 		return
 	}
-	source := &cardcache.Source{Location: s.text("card", h.Card.Source), Trust: s.text("trust", h.Card.Trust), Header: http.Header{}, OwnRequirements: len(h.Require) > 0}
-	for name, values := range h.Card.Headers {
-		for _, value := range values {
-			value = s.secret("header "+name, value)
-			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-				s.fail("header %q: it is no valid HTTP header", name)
-			}
-			source.Header.Add(name, value)
-		}
-	}
+	source := &cardcache.Source{Location: s.text("card", h.Card.Source), Trust: s.text("trust", h.Card.Trust), Header: s.header("card", h.Card.Headers), OwnRequirements: len(h.Require) > 0}
 	remote := fetch.IsURL(source.Location)
 	if u, err := url.Parse(source.Location); remote && (err != nil || u.Hostname() == "") {
 		s.fail("card: the URL is malformed")

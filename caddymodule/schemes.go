@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/caddyauth"
-	"github.com/caddyserver/caddy/v2/modules/caddytls"
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -26,12 +26,11 @@ func (h *Handler) authRules(s *settings, c gateway.Config) authn.Rules {
 		Tenants:        map[string][]authn.Requirement{},
 		Realm:          c.PublicURL.String(),
 		Throttle:       shareNew(h, c.Name, authn.NewThrottle),
+
+		ResourceMetadataURL: c.PublicURL.String() + gateway.ResourceMetadataPath,
 	}
 	addSchemes(s, rules, "api_key", h.APIKey, s.apiKey)
 	addSchemes(s, rules, "mtls", h.MTLS, s.mtls)
-	if len(h.MTLS) > 0 && h.server != nil && !slices.ContainsFunc(h.server.TLSConnPolicies, func(p *caddytls.ConnectionPolicy) bool { return p.ClientAuthentication != nil }) {
-		caddy.Log().Warn("`mtls` can let nobody in: the site's `tls` has no `client_auth` with `mode verify_if_given` and a `trust_pool`")
-	}
 	addSchemes(s, rules, "basic", h.Basic, func(block string, b BasicScheme) (authn.Scheme, error) { return h.basic(s, block, b) })
 	for kind, blocks := range map[string]map[string]TokenScheme{"bearer": h.Bearer, "oauth2": h.OAuth2, "oidc": h.OIDC} {
 		addSchemes(s, rules, kind, blocks, func(block string, t TokenScheme) (authn.Scheme, error) { return h.token(s, block, kind, t) })
@@ -123,6 +122,9 @@ func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.S
 		Type:               kind,
 		DiscoveryURL:       s.text(block+": discovery_url", c.DiscoveryURL),
 		JWKSURL:            s.text(block+": jwks_url", c.JWKSURL),
+		JWKSFile:           s.text(block+": jwks_file", c.JWKSFile),
+		TrustDomain:        s.text(block+": trust_domain", c.TrustDomain),
+		TokenTypes:         c.TokenTypes,
 		Issuers:            s.texts(block+": issuer", c.Issuers),
 		Audiences:          s.texts(block+": audience", c.Audiences),
 		AudienceClaim:      c.AudienceClaim,
@@ -138,8 +140,16 @@ func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.S
 	for name, allowed := range c.Claims {
 		config.Claims[name] = s.texts(block+": claim", allowed)
 	}
-	if slices.Contains(slices.Concat(config.Issuers, config.Audiences), "") {
-		return nil, errors.New("an issuer or audience is empty")
+	if slices.Contains(slices.Concat(config.Issuers, config.Audiences, config.TokenTypes), "") {
+		return nil, errors.New("an issuer, audience or token type is empty")
+	}
+	if len(c.Headers) > 0 {
+		s.header(block, c.Headers) // a mistake should stop the config from loading
+		config.Header = func() (http.Header, error) {
+			now := &settings{repl: caddy.NewReplacer()}
+			header := now.header(block, c.Headers)
+			return header, now.err
+		}
 	}
 	if i := c.Introspect; i != nil {
 		config.ClientID, config.IntrospectionURL = s.text(block+": introspect", i.ClientID), s.text(block+": introspect", i.URL)
@@ -149,5 +159,8 @@ func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.S
 	}
 	var pem []byte
 	config.Roots, pem = s.authorities(block+": ca", c.CA)
-	return share(h, []any{config, pem}, func() (authn.Scheme, error) { return authn.NewToken(config) })
+	if config.JWKSFile != "" { // not shared, so that a reload checks the file anew
+		return authn.NewToken(config)
+	}
+	return share(h, []any{config, pem, c.Headers}, func() (authn.Scheme, error) { return authn.NewToken(config) })
 }

@@ -3,11 +3,13 @@ package caddymodule
 import (
 	"crypto/x509"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddya2a/caddy-a2a/internal/textfile"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -48,18 +50,43 @@ func (s *settings) texts(option string, values []string) (expanded []string) {
 	return expanded
 }
 
+// padding is what an editor may have put around a secret. No credential starts
+// or ends with it.
+const padding = " \t\r\n\ufeff"
+
 // secret also refuses an unknown placeholder, or a typing error such as
-// {evn.KEY} would itself become the secret. No credential starts or ends with
-// white space, so what an editor has added there goes.
+// {evn.KEY} would itself become the secret. It trims each placeholder's value,
+// which may stand in the middle, as in "Bearer {file.PATH}".
 func (s *settings) secret(option, value string) string {
-	expanded := s.text(option, value)
 	if _, err := s.repl.ReplaceOrErr(value, false, true); err != nil {
 		s.fail(`%s: it holds an unknown placeholder; use {env.NAME} or {file.PATH}, and write a literal brace as \{`, option)
 	}
-	if expanded = strings.Trim(expanded, " \t\r\n\ufeff"); strings.ContainsFunc(expanded, unicode.IsControl) {
+	expanded, err := s.repl.ReplaceFunc(value, func(name string, found any) (any, error) {
+		if trimmed := strings.Trim(caddy.ToString(found), padding); trimmed != "" {
+			return trimmed, nil
+		}
+		return nil, fmt.Errorf("{%s} is empty", name)
+	})
+	s.check(option, err)
+	if expanded = strings.Trim(expanded, padding); strings.ContainsFunc(expanded, unicode.IsControl) {
 		s.fail("%s: it holds a line break or another control character; a file must hold the value alone, as UTF-8", option)
 	}
 	return expanded
+}
+
+// header expands the headers of a block. Their values may be secret.
+func (s *settings) header(block string, lines map[string][]string) http.Header {
+	header := http.Header{}
+	for name, values := range lines {
+		for _, value := range values {
+			value = s.secret(block+": header "+name, value)
+			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+				s.fail("%s: header %q: it is no valid HTTP header", block, name)
+			}
+			header.Add(name, value)
+		}
+	}
+	return header
 }
 
 func (s *settings) duration(option string, d caddy.Duration, fallback time.Duration) time.Duration {

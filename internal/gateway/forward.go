@@ -15,6 +15,7 @@ const (
 	callerHeader = "X-A2a-Caller"
 	schemeHeader = "X-A2a-Scheme"
 	scopesHeader = "X-A2a-Scopes"
+	issuerHeader = "X-A2a-Issuer"
 )
 
 var identity = []string{"identity"}
@@ -52,7 +53,7 @@ func (q *request) setIdentity() {
 		// CGI-style servers read X_A2A_Caller as the same header.
 		if len(name) == len(callerHeader) && (name[0] == 'X' || name[0] == 'x') {
 			switch http.CanonicalHeaderKey(dashes.Replace(name)) {
-			case callerHeader, schemeHeader, scopesHeader:
+			case callerHeader, schemeHeader, scopesHeader, issuerHeader:
 				delete(h, name)
 			}
 		}
@@ -60,15 +61,18 @@ func (q *request) setIdentity() {
 	if q.Caller.Anonymous() {
 		return
 	}
-	values := []string{wire.Escape(q.Caller.Name, ""), wire.Escape(q.Caller.Scheme, ""), ""}
+	values := []string{wire.Escape(q.Caller.Name, ""), wire.Escape(q.Caller.Scheme, ""), wire.Escape(q.Caller.Issuer, ""), ""}
 	h[callerHeader], h[schemeHeader] = values[0:1:1], values[1:2:2]
+	if q.Caller.Issuer != "" {
+		h[issuerHeader] = values[2:3:3]
+	}
 	if len(q.Caller.Scopes) > 0 {
 		scopes := make([]string, len(q.Caller.Scopes))
 		for i, scope := range q.Caller.Scopes {
 			scopes[i] = wire.Escape(scope, "")
 		}
-		values[2] = strings.Join(scopes, " ")
-		h[scopesHeader] = values[2:]
+		values[3] = strings.Join(scopes, " ")
+		h[scopesHeader] = values[3:]
 	}
 }
 

@@ -64,6 +64,8 @@ type Config struct {
 	Bridge bool
 	// GRPCReachable says whether a gRPC client can get through to the gateway.
 	GRPCReachable bool
+	// ClientCertificates says whether the server asks clients for a certificate.
+	ClientCertificates bool
 
 	Logger *zap.Logger
 	// OnFault is told of each failure in the background.

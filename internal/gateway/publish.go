@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"net/http"
 	"time"
@@ -54,19 +55,23 @@ func errUnsigned() *protocol.Error {
 	return protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute)
 }
 
-// servePublic answers the card and JWKS paths, and reports whether r was for one.
+// servePublic answers a request for a public document, and reports whether r was
+// one.
 func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot, record *Record) bool {
 	var document *cardcache.Document
-	switch r.URL.Path {
-	case cardcache.WellKnownPath, cardcache.LegacyPath:
+	switch path := r.URL.Path; {
+	case path == cardcache.WellKnownPath || path == cardcache.LegacyPath:
 		record.Document, document = "AgentCard", g.publication(s, time.Now()).card
-	case g.JWKSPath:
+	case path == g.JWKSPath:
 		record.Document, document = "JWKS", g.publication(s, time.Now()).jwks
+	case g.isResourceMetadataPath(path) && s.auth.TakesTokens():
+		record.Document = "ResourceMetadata"
+		document, record.Err = g.resourceMetadata(r.Context(), s)
 	default:
 		return false
 	}
 	if document == nil {
-		record.Err = errUnsigned()
+		record.Err = cmp.Or(record.Err, errUnsigned())
 		(&protocol.Call{Binding: protocol.REST}).WriteError(w, record.Err)
 		return true
 	}

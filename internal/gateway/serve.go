@@ -22,7 +22,8 @@ const bodyTimeout = 2 * time.Minute
 // Record is what became of a request. Serve fills it in as it goes, so that
 // later handlers can read it too.
 type Record struct {
-	// Document is "AgentCard" or "JWKS" for a request for one of those.
+	// Document is "AgentCard", "JWKS" or "ResourceMetadata" for a request for one
+	// of those.
 	Document string
 	// Call is nil for a request that matched no interface.
 	Call   *protocol.Call
@@ -38,7 +39,8 @@ type request struct {
 	*Gateway
 	*Record
 	snapshot *snapshot
-	w        http.ResponseWriter
+	w        http.ResponseWriter // writes through guard
+	guard    headerGuard
 	r        *http.Request
 	next     Next
 	client   netip.Addr
@@ -71,8 +73,11 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 	call, err := s.router.Match(r)
 	if err == nil {
 		record.Call = call
-		q := request{Gateway: g, Record: record, snapshot: s, w: w, r: r, next: next, client: client, body: g.Budget.New(g.MaxBody)}
+		q := request{Gateway: g, Record: record, snapshot: s, r: r, next: next, client: client, body: g.Budget.New(g.MaxBody)}
 		defer q.body.Release()
+		q.guard = headerGuard{ResponseWriter: w, policy: s.auth, caller: &record.Caller}
+		defer q.guard.apply(http.StatusOK) // for a handler that writes nothing
+		q.w, w = &q.guard, &q.guard
 		if err = q.admit(); err == nil {
 			err = q.answer()
 		}
@@ -99,13 +104,16 @@ func (q *request) admit() (err *protocol.Error) {
 		return err
 	}
 	q.TaskID = call.TaskID
+	if call.EarlyData && !call.Operation.ReadOnly() {
+		return protocol.Errorf(protocol.TooEarly, "%s arrived as TLS early data or with an Early-Data header, so it could be a replay; send it again after the handshake", call.Operation)
+	}
 	if err := s.gate.Check(call); err != nil {
 		return err
 	}
 	if call.Operation == protocol.GetExtendedAgentCard && s.extended == nil && !q.ExtendedFromAgent {
 		return protocol.Errorf(protocol.ExtendedCardNotConfigured, "this agent declares an extended card, but none is configured")
 	}
-	if err := s.auth.Authorize(q.Caller, call.Operation, call.Endpoint.Tenant); err != nil {
+	if err := s.auth.AuthorizeCall(q.Caller, call); err != nil {
 		return err
 	}
 	if q.EnforceInputModes {
@@ -114,7 +122,7 @@ func (q *request) admit() (err *protocol.Error) {
 		}
 	}
 	if len(q.Rates) > 0 {
-		if err := q.rates.Admit(ctx, q.quotaKey(), call.Operation); err != nil {
+		if err := q.rates.Admit(ctx, q.quotaKey(), call); err != nil {
 			return err
 		}
 	}
@@ -129,7 +137,7 @@ func (q *request) admit() (err *protocol.Error) {
 	if q.owners == nil {
 		return nil
 	}
-	q.ledger = q.owners.Ledger(q.Caller.ID(), call.Endpoint.Tenant)
+	q.ledger = q.owners.Ledger(q.Caller.ID(), call.Endpoint.Tenant, q.Caller.AliasIDs()...)
 	return q.ledger.Check(ctx, call)
 }
 

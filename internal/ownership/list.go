@@ -106,7 +106,7 @@ func (l *Ledger) own(ctx context.Context, tasks []protocol.ListedTask) (own []pr
 		return nil, storeFailed(err)
 	}
 	for i, record := range records {
-		if record.Owner == l.owner {
+		if l.owns(record) {
 			own = append(own, tasks[i])
 		}
 	}

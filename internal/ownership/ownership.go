@@ -28,12 +28,22 @@ type Ledger struct {
 	guard   *Guard
 	tenant  string
 	owner   store.Key
+	aliases []store.Key // further owners that are the same caller
 	settled []store.Key // known to be the caller's, and renewed
 }
 
-// Ledger returns the view of a caller, named by a text that only it has.
-func (g *Guard) Ledger(caller, tenant string) *Ledger {
-	return &Ledger{guard: g, tenant: tenant, owner: store.Hash("owner", caller)}
+// Ledger returns the view of a caller, named by a text that only it has. What is
+// stored under one of the aliases is the caller's too.
+func (g *Guard) Ledger(caller, tenant string, aliases ...string) *Ledger {
+	l := &Ledger{guard: g, tenant: tenant, owner: store.Hash("owner", caller)}
+	for _, alias := range aliases {
+		l.aliases = append(l.aliases, store.Hash("owner", alias))
+	}
+	return l
+}
+
+func (l *Ledger) owns(record store.Record) bool {
+	return record.Owner == l.owner || slices.Contains(l.aliases, record.Owner)
 }
 
 func (l *Ledger) keys(kind string, ids ...string) (keys []store.Key) {
@@ -86,7 +96,8 @@ func (l *Ledger) Learn(ctx context.Context, ids protocol.IDs) *protocol.Error {
 }
 
 // settle reports whether the keys are, or have now become, the caller's. The
-// first so many have to be the caller's already.
+// first mustExist keys must already belong to the caller. The others are claimed
+// if nobody owns them.
 func (l *Ledger) settle(ctx context.Context, keys []store.Key, mustExist int) (bool, *protocol.Error) {
 	if mustExist == 0 {
 		keys = slices.DeleteFunc(keys, func(key store.Key) bool { return slices.Contains(l.settled, key) })
@@ -99,19 +110,23 @@ func (l *Ledger) settle(ctx context.Context, keys []store.Key, mustExist int) (b
 		return false, storeFailed(err)
 	}
 	needed := time.Now().Add(l.guard.Retention)
-	var write []store.Key
+	// A record keeps the owner that it has, even if that is an alias.
+	writes := map[store.Key][]store.Key{}
 	for i, record := range records {
-		if record.Owner != l.owner && (i < mustExist || record != store.Record{}) {
+		if i >= mustExist && record == (store.Record{}) {
+			record.Owner = l.owner
+		}
+		if !l.owns(record) {
 			return false, nil
 		}
 		if record.Expires.Before(needed) {
-			write = append(write, keys[i])
+			writes[record.Owner] = append(writes[record.Owner], keys[i])
 		}
 	}
-	if write != nil {
+	for owner, due := range writes {
 		// A record outlasts the retention by a hundredth, so that most uses
 		// need no write.
-		claimed, err := l.guard.Store.Claim(ctx, write, store.Record{Owner: l.owner, Expires: needed.Add(l.guard.Retention / 100)})
+		claimed, err := l.guard.Store.Claim(ctx, due, store.Record{Owner: owner, Expires: needed.Add(l.guard.Retention / 100)})
 		if err != nil {
 			return false, storeFailed(err)
 		} else if !claimed {

@@ -13,7 +13,7 @@ import (
 )
 
 // Rate allows a number of calls in each window. With operations it counts only
-// those, all together.
+// the calls that perform one of those, all together.
 type Rate struct {
 	Count      int
 	Window     time.Duration
@@ -40,10 +40,10 @@ func NewRates(agent string, rates []Rate, counter store.Counter) *Rates {
 }
 
 // Admit counts a call, or refuses it without counting it.
-func (r *Rates) Admit(ctx context.Context, caller string, op protocol.Operation) *protocol.Error {
+func (r *Rates) Admit(ctx context.Context, caller string, call *protocol.Call) *protocol.Error {
 	windows := make([]store.Window, 0, len(r.rates))
 	for i, rate := range r.rates {
-		if len(rate.Operations) == 0 || slices.Contains(rate.Operations, op) {
+		if len(rate.Operations) == 0 || slices.ContainsFunc(rate.Operations, call.Performs) {
 			windows = append(windows, store.Window{Key: store.Hash(r.names[i], caller), Limit: rate.Count, Length: rate.Window})
 		}
 	}

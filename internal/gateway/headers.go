@@ -1,0 +1,83 @@
+package gateway
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/caddya2a/caddy-a2a/authn"
+)
+
+// headerGuard corrects the header of every response to a call, just before it is
+// sent. The agent knows nothing of the gateway's authentication, so it cannot be
+// relied on for the fields that depend on it.
+type headerGuard struct {
+	http.ResponseWriter
+	policy  *authn.Policy
+	caller  *authn.Caller
+	applied bool
+}
+
+func (g *headerGuard) apply(status int) {
+	if g.applied || status < http.StatusOK {
+		return
+	}
+	g.applied = true
+	h := g.Header()
+	if !g.caller.Anonymous() {
+		markPrivate(h)
+	}
+	if status == http.StatusUnauthorized && h["Www-Authenticate"] == nil {
+		h["Www-Authenticate"] = g.policy.Challenges()
+	}
+}
+
+func (g *headerGuard) WriteHeader(status int) {
+	g.apply(status)
+	g.ResponseWriter.WriteHeader(status)
+}
+
+func (g *headerGuard) Write(p []byte) (int, error) {
+	g.apply(http.StatusOK)
+	return g.ResponseWriter.Write(p)
+}
+
+// Flush implements [http.Flusher].
+func (g *headerGuard) Flush() { _ = g.FlushError() }
+
+// FlushError is what [http.ResponseController] looks for.
+func (g *headerGuard) FlushError() error {
+	g.apply(http.StatusOK)
+	return http.NewResponseController(g.ResponseWriter).Flush()
+}
+
+// Unwrap lets [http.ResponseController] reach the connection.
+func (g *headerGuard) Unwrap() http.ResponseWriter { return g.ResponseWriter }
+
+// cacheDirective matches one directive, whose argument may hold commas in quotes.
+var cacheDirective = regexp.MustCompile(`([^\s,="]+)(?:=(?:"[^"]*"|[^\s,]*))?`)
+
+// markPrivate keeps a response out of shared caches. By themselves they spare only
+// requests with an Authorization header, and not even those if the agent says
+// "public" (RFC 9111 §3.5). What the agent tells the caller's own cache stays.
+func markPrivate(h http.Header) {
+	for name := range h {
+		// A CDN or proxy prefers each of these to Cache-Control (RFC 9213).
+		if strings.HasSuffix(name, "-Cache-Control") || name == "Surrogate-Control" || name == "Edge-Control" || name == "X-Accel-Expires" {
+			delete(h, name)
+		}
+	}
+	if h["Cache-Control"] == nil {
+		h["Cache-Control"] = []string{"private"}
+		return
+	}
+	kept := []string{"private"}
+	for _, directive := range cacheDirective.FindAllStringSubmatch(strings.Join(h["Cache-Control"], ","), -1) {
+		switch strings.ToLower(directive[1]) {
+		case "public", "s-maxage", "private": // private="field" would cover only that field
+		default:
+			kept = append(kept, directive[0])
+		}
+	}
+	h.Set("Cache-Control", strings.Join(kept, ", "))
+}

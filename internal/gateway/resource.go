@@ -1,0 +1,50 @@
+package gateway
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// ResourceMetadataPath is where the protected resource metadata (RFC 9728) is
+// served, below the public URL.
+const ResourceMetadataPath = "/.well-known/oauth-protected-resource"
+
+// isResourceMetadataPath also accepts the form of RFC 9728 §3.1, in which an
+// agent's path prefix follows the well-known path. Challenges name the form
+// below the prefix, because only that is sure to be routed to this gateway.
+func (g *Gateway) isResourceMetadataPath(path string) bool {
+	rest, ok := strings.CutPrefix(path, ResourceMetadataPath)
+	return ok && (rest == "" || rest == g.PublicURL.Path)
+}
+
+// resourceMetadata tells an OAuth client where to get a token, and for what. It
+// is made for each request, as an issuer may be discovered after the card is.
+func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot) (*cardcache.Document, *protocol.Error) {
+	maxAge := g.MaxAge
+	servers, err := s.auth.AuthorizationServers(ctx)
+	if err != nil {
+		if len(servers) == 0 {
+			return nil, protocol.Errorf(protocol.Unavailable, "the identity provider is not known yet; try again shortly").Because(err).Retry(5 * time.Second)
+		}
+		maxAge = 0 // the list lacks a provider
+	}
+	body, _ := json.Marshal(struct { // strings and booleans always encode
+		Resource    string   `json:"resource"`
+		Name        string   `json:"resource_name,omitempty"`
+		Servers     []string `json:"authorization_servers,omitempty"`
+		Scopes      []string `json:"scopes_supported,omitempty"`
+		Methods     []string `json:"bearer_methods_supported"`
+		BoundTokens bool     `json:"tls_client_certificate_bound_access_tokens,omitempty"`
+	}{
+		Resource: g.PublicURL.String(), Name: s.card.GetName(), Servers: servers,
+		Scopes: s.auth.TokenScopes(), Methods: []string{"header"}, BoundTokens: g.ClientCertificates,
+	})
+	digest := sha256.Sum256(body)
+	return cardcache.NewDocument(body, digest[:], maxAge, nil), nil
+}
