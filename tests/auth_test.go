@@ -27,6 +27,9 @@ func (a *agent) identity() string {
 	return strings.Join(slices.Concat(h.Values("X-A2A-Caller"), h.Values("X-A2A-Scheme"), h.Values("X-A2A-Scopes")), "|")
 }
 
+// issuer returns the issuers that the agent last got.
+func (a *agent) issuer() string { return strings.Join(a.last().Header.Values("X-A2A-Issuer"), "|") }
+
 func TestAPIKeys(t *testing.T) {
 	t.Parallel()
 	a, c := goAgent(t), newCaddy(t)
@@ -225,6 +228,23 @@ func (ca authority) server(t *testing.T) (certificate, key string) {
 	return writePEM(t, issue(t, &ca, &x509.Certificate{DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}))
 }
 
+func (ca authority) roots() *x509.CertPool {
+	roots := x509.NewCertPool()
+	roots.AddCert(ca.Leaf)
+	return roots
+}
+
+// client trusts the authority, and presents a certificate unless that is nil. It
+// makes a handshake for each request.
+func (ca authority) client(own *tls.Certificate) *http.Client {
+	config := &tls.Config{RootCAs: ca.roots(), MinVersion: tls.VersionTLS12}
+	if own != nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
+	}
+	dial := func(_, address string) (net.Conn, error) { return net.Dial("tcp", "127.0.0.1:"+port(address)) }
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: config, Dial: dial, DisableKeepAlives: true}}
+}
+
 func TestMutualTLS(t *testing.T) {
 	t.Parallel()
 	a, c, ca, stranger := goAgent(t), newCaddy(t), newAuthority(t), newAuthority(t)
@@ -236,16 +256,11 @@ func TestMutualTLS(t *testing.T) {
 	}
 	c.start(config("mode verify_if_given\ntrust_pool file " + ca.file))
 
-	roots := x509.NewCertPool()
-	roots.AddCert(ca.Leaf)
 	with := func(by *authority, template *x509.Certificate) *http.Client {
-		config := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
-		if by != nil {
-			own := issue(t, by, template)
-			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own, nil }
+		if by == nil {
+			return ca.client(nil)
 		}
-		dial := func(string, string) (net.Conn, error) { return net.Dial("tcp", c.address) }
-		return &http.Client{Transport: &http.Transport{TLSClientConfig: config, Dial: dial, DisableKeepAlives: true}}
+		return ca.client(new(issue(t, by, template)))
 	}
 	send := func(client *http.Client) answer {
 		return do(client, c.request(t.Context(), "POST", "/rpc", rpcBody("SendMessage", hello)))

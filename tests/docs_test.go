@@ -17,6 +17,9 @@ var (
 	schemeBlock    = regexp.MustCompile(`(?m)^(api_key|basic|bearer|oauth2|oidc|mtls) `)
 )
 
+// serviceAccountDirectory is where a pod has its token and its cluster's authority.
+const serviceAccountDirectory = "/var/run/secrets/kubernetes.io/serviceaccount/"
+
 func read(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
 	must(t, err)
@@ -61,6 +64,7 @@ func TestDocumentedCaddyfilesLoad(t *testing.T) {
 	a, c, ca := newAgent(t), newCaddy(t), newAuthority(t)
 	for name, content := range map[string]string{
 		"card.json": a.cardWith(nil), "extended.json": a.cardWith(nil), "partners.keys": "globex " + bobKey, "agent-keys.json": `{"keys":[]}`,
+		"bundle.json": `{"keys":[]}`, "token": "a-token", "ca.crt": read(t, ca.file),
 		"card.pem": read(t, c.keygen()), "old.pem": read(t, c.keygen()), "clients.pem": read(t, ca.file), "redis-ca.pem": read(t, ca.file),
 	} {
 		testkit.Replace(t, filepath.Join(c.home, name), content)
@@ -69,7 +73,7 @@ func TestDocumentedCaddyfilesLoad(t *testing.T) {
 	// With a file in place of each URL, the rules are checked against a card.
 	live := regexp.MustCompile(`(?m)card http\S+$`)
 	for _, text := range documented(t) {
-		c.env = nil
+		c.env, text = nil, strings.ReplaceAll(text, serviceAccountDirectory, "./")
 		for _, name := range variable.FindAllStringSubmatch(text, -1) {
 			c.env = append(c.env, name[1]+"=value-of-"+name[1])
 		}
@@ -82,10 +86,15 @@ func TestDocumentedCaddyfilesLoad(t *testing.T) {
 	}
 }
 
+// documentedWith returns the documented Caddyfile that holds a text.
+func documentedWith(t *testing.T, holds string) string {
+	all := documented(t)
+	return all[slices.IndexFunc(all, func(text string) bool { return strings.Contains(text, holds) })]
+}
+
 // recipe runs the documented Caddyfile that holds a text, before an agent.
 func recipe(t *testing.T, holds string, a *agent) *caddy {
-	all := documented(t)
-	text := all[slices.IndexFunc(all, func(text string) bool { return strings.Contains(text, holds) })]
+	text := documentedWith(t, holds)
 	return newCaddy(t).start(strings.NewReplacer("https://agent.example.com", "http://ADDRESS", "agent.example.com", "http://ADDRESS",
 		"http://127.0.0.1:8080", "http://ADDRESS", "127.0.0.1:9000", a.address, "127.0.0.1:9001", a.address, "127.0.0.1:9002", newAgent(t).address,
 		"https://login.example.com", testkit.NewIssuer(t).URL, "ACME_KEY", "ALICE_KEY", "GLOBEX_KEY", "BOB_KEY").Replace(text))

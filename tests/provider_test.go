@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"crypto/x509"
 	"net/http"
 	"net/url"
 	"os"
@@ -18,18 +19,31 @@ import (
 type provider struct {
 	t       *testing.T
 	address string
-	process *testkit.Process
+	url     string
+	client  *http.Client
+	// tlsFiles are its certificate and key, if it serves HTTPS.
+	tlsFiles []string
+	process  *testkit.Process
 }
 
 func newProvider(t *testing.T) *provider {
 	needNode(t)
-	return &provider{t: t, address: testkit.FreeAddress(t)}
+	address := testkit.FreeAddress(t)
+	return &provider{t: t, address: address, url: "http://" + address, client: httpClient}
+}
+
+// bindTokens makes it serve HTTPS, and bind its tokens to the certificate of the
+// client that asks for them.
+func (idp *provider) bindTokens(ca authority, holder *http.Client) {
+	certificate, key := ca.server(idp.t)
+	idp.url, idp.client, idp.tlsFiles = "https://"+idp.address, holder, []string{certificate, key}
 }
 
 // start runs it anew. The first key signs.
 func (idp *provider) start(keys ...jose.JSONWebKey) {
 	idp.stop()
-	idp.process = node(idp.t, idp.address, "provider.mjs", port(idp.address), writeFile(idp.t, toJSON(jose.JSONWebKeySet{Keys: keys})))
+	args := []string{"provider.mjs", port(idp.address), writeFile(idp.t, toJSON(jose.JSONWebKeySet{Keys: keys}))}
+	idp.process = node(idp.t, idp.address, append(args, idp.tlsFiles...)...)
 }
 
 func (idp *provider) stop() {
@@ -39,10 +53,10 @@ func (idp *provider) stop() {
 }
 
 func (idp *provider) post(path, client string, form url.Values) answer {
-	r := newRequest(idp.t.Context(), "POST", "http://"+idp.address+path, form.Encode(), "Content-Type", "application/x-www-form-urlencoded")
+	r := newRequest(idp.t.Context(), "POST", idp.url+path, form.Encode(), "Content-Type", "application/x-www-form-urlencoded")
 	r.SetBasicAuth(client, client+"-secret")
 	r.Close = true
-	return do(httpClient, r).expect(idp.t, http.StatusOK)
+	return do(idp.client, r).expect(idp.t, http.StatusOK)
 }
 
 // token is a JWT for "jwt-client", and opaque for "opaque-client".
@@ -57,7 +71,7 @@ func (idp *provider) token(client, scope, audience string) string {
 // declare puts the provider into the agent's card, the only place with its URL.
 func (idp *provider) declare(a *agent) {
 	a.setCard(fields{
-		"securitySchemes":      fields{"idp": fields{"openIdConnectSecurityScheme": fields{"openIdConnectUrl": "http://" + idp.address + "/.well-known/openid-configuration"}}},
+		"securitySchemes":      fields{"idp": fields{"openIdConnectSecurityScheme": fields{"openIdConnectUrl": idp.url + "/.well-known/openid-configuration"}}},
 		"securityRequirements": needs("idp", "use"),
 	})
 }
@@ -123,6 +137,58 @@ func TestRealProvider(t *testing.T) {
 			t.Errorf("the log holds %s", secret)
 		}
 	}
+}
+
+func TestRecipeForTheRealProvider(t *testing.T) {
+	t.Parallel()
+	a, idp, c := goAgent(t), newProvider(t), newCaddy(t)
+	idp.start(testkit.Key(0, "k1"))
+	c.env = []string{"INTROSPECTION_SECRET=gateway-secret"}
+	c.start(site(a.address, "card http://"+a.address+"\n"+strings.Replace(documentedWith(t, "require idp use\n"), "https://login.example.com", idp.url, 1)))
+	for _, client := range []string{"jwt-client", "opaque-client"} {
+		c.send(bearer(idp.token(client, "use", agentAudience))...).expect(t, 200, "COMPLETED")
+		a.untouched(t, func() { c.send(bearer(idp.token(client, "admin", agentAudience))...).expect(t, 403) })
+	}
+}
+
+func TestCertificateBoundTokens(t *testing.T) {
+	t.Parallel()
+	a, idp, c, ca := goAgent(t), newProvider(t), newCaddy(t), newAuthority(t)
+	selfSigned := func() *http.Client { return ca.client(new(issue(t, nil, new(x509.Certificate)))) }
+	holder, thief := selfSigned(), selfSigned()
+	idp.bindTokens(ca, holder)
+	idp.start(testkit.Key(0, "k1"))
+
+	certificate, key := ca.server(t)
+	c.url, c.env = "https://localhost:"+port(c.address), []string{"INTROSPECTION_SECRET=gateway-secret"}
+	config := strings.NewReplacer("https://agent.example.com", c.url, "agent.example.com", c.url, "127.0.0.1:9000", a.address,
+		"tls {", "tls "+certificate+" "+key+" {", "https://login.example.com", idp.url+"\nca "+ca.file).Replace(documentedWith(t, "oidc bound"))
+	send := func(client *http.Client, token string) answer {
+		return do(client, c.request(t.Context(), "POST", "/rpc", rpcBody("SendMessage", hello), bearer(token)...))
+	}
+	c.start(config)
+	do(thief, newRequest(t.Context(), "GET", c.url+metadataPath, "")).expect(t, 200, `"tls_client_certificate_bound_access_tokens":true`)
+
+	for _, client := range []string{"jwt-client", "opaque-client"} {
+		token := idp.token(client, "use", c.url)
+		for range 2 { // the second time, the token is cached
+			a.untouched(t, func() {
+				send(thief, token).expect(t, 401)
+				send(ca.client(nil), token).expect(t, 401)
+			})
+			if send(holder, token).expect(t, 200, "COMPLETED"); a.identity() != client+"|bound|use" {
+				t.Errorf("the agent got %s", a.identity())
+			}
+		}
+	}
+	c.awaitLog("bound to another certificate")
+
+	// Beside an mtls scheme, a certificate that only its token knows is no wrong credential.
+	c.Signal(os.Interrupt)
+	c.start(strings.Replace(config, "require bound use", "require bound use\nrequire allowed\nmtls allowed {\nallow worker.test\n}", 1))
+	token := idp.token("jwt-client", "use", c.url)
+	send(holder, token).expect(t, 200, "COMPLETED")
+	a.untouched(t, func() { send(thief, token).expect(t, 401) })
 }
 
 func TestOAuth2MetadataAndPrivateAuthority(t *testing.T) {

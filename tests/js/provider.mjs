@@ -1,13 +1,23 @@
 // A real OpenID provider. Each key in the file signs or is published, the first signs.
-// Usage: node provider.mjs <port> <JWKS file>
+// With a certificate and its key it serves HTTPS, and binds each token to the client's certificate.
+// Usage: node provider.mjs <port> <JWKS file> [<certificate file> <key file>]
 import { readFileSync } from 'node:fs';
+import https from 'node:https';
 import Provider from 'oidc-provider';
 
-const [port, keysFile] = process.argv.slice(2);
+const [port, keysFile, certificateFile, keyFile] = process.argv.slice(2);
+const secure = Boolean(certificateFile);
 const scopes = ['use', 'admin'];
-const client = (id) => ({ client_id: id, client_secret: `${id}-secret`, grant_types: ['client_credentials'], redirect_uris: [], response_types: [] });
+const client = (id) => ({
+  client_id: id,
+  client_secret: `${id}-secret`,
+  grant_types: ['client_credentials'],
+  redirect_uris: [],
+  response_types: [],
+  tls_client_certificate_bound_access_tokens: secure,
+});
 
-new Provider(`http://127.0.0.1:${port}`, {
+const provider = new Provider(`${secure ? 'https' : 'http'}://127.0.0.1:${port}`, {
   clients: ['jwt-client', 'opaque-client', 'gateway'].map(client),
   jwks: JSON.parse(readFileSync(keysFile)),
   scopes,
@@ -16,6 +26,7 @@ new Provider(`http://127.0.0.1:${port}`, {
     devInteractions: { enabled: false },
     clientCredentials: { enabled: true },
     introspection: { enabled: true, allowedPolicy: (ctx, caller) => caller.clientId === 'gateway' },
+    mTLS: { enabled: secure, certificateBoundAccessTokens: secure, getCertificate: (ctx) => ctx.socket.getPeerX509Certificate() },
     revocation: { enabled: true },
     resourceIndicators: {
       enabled: true,
@@ -26,4 +37,7 @@ new Provider(`http://127.0.0.1:${port}`, {
       }),
     },
   },
-}).listen(port, '127.0.0.1');
+});
+
+const tls = () => ({ cert: readFileSync(certificateFile), key: readFileSync(keyFile), requestCert: true, rejectUnauthorized: false });
+(secure ? https.createServer(tls(), provider.callback()) : provider).listen(port, '127.0.0.1');

@@ -1,0 +1,101 @@
+package tests
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+// Commit 16fcd6c wrote the ownership in testdata, with the config of googleSite.
+// Google's account 1 made the task "full" with the issuer spelled as a URL, and
+// "bare" with the host name alone. Account 2 made "other". Each task has a context
+// of the same id, and all are kept for 100 years. The Redis file lists each key
+// with its value in hexadecimal.
+
+const googleURL, googleHost = "https://accounts.google.com", "accounts.google.com"
+
+func googleSite(a *agent, issuer *testkit.Issuer, store, retention string) string {
+	return site(a.address, "card http://"+a.address+"\nname agent\nisolate_tasks "+retention+"\nstore "+store+`
+		bearer google {
+			jwks_url `+issuer.URL+`/keys
+			issuer `+googleURL+` `+googleHost+`
+			audience `+testkit.Audience+`
+		}`)
+}
+
+// namingAgent knows every task, and names a new one after the message's text.
+func namingAgent(t *testing.T) *agent {
+	a := goAgent(t)
+	task := func(id string) fields {
+		return fields{"id": id, "contextId": id, "status": fields{"state": "TASK_STATE_COMPLETED"}}
+	}
+	a.setScript(func(w http.ResponseWriter, r *http.Request) {
+		var call struct {
+			ID     json.RawMessage
+			Method string
+			Params struct {
+				ID      string
+				Message struct{ Parts []struct{ Text string } }
+			}
+		}
+		_ = json.NewDecoder(r.Body).Decode(&call) // the gateway has checked it
+		result := task(call.Params.ID)
+		switch call.Method {
+		case "SendMessage":
+			result = fields{"task": task(call.Params.Message.Parts[0].Text)}
+		case "ListTasks":
+			result = fields{"tasks": []fields{task("full"), task("bare"), task("other")}}
+		}
+		_, _ = io.WriteString(w, toJSON(fields{"jsonrpc": "2.0", "id": call.ID, "result": result}))
+	})
+	return a
+}
+
+func TestTasksStoredUnderEitherSpellingStayReachable(t *testing.T) {
+	t.Parallel()
+	for name, restore := range map[string]func(*testing.T) string{
+		"file": func(t *testing.T) string { return writeFile(t, read(t, "testdata/ownership-1.db")) },
+		"redis": func(t *testing.T) string {
+			address := testkit.StartRedis(t).Address
+			client := redis.NewClient(&redis.Options{Addr: address})
+			defer client.Close()
+			for line := range strings.Lines(read(t, "testdata/ownership-1.redis")) {
+				columns := strings.Fields(line)
+				value, err := hex.DecodeString(columns[1])
+				must(t, err)
+				must(t, client.Set(t.Context(), columns[0], value, 0).Err())
+			}
+			return "redis://" + address
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, issuer := namingAgent(t), testkit.NewIssuer(t)
+			// With a longer retention, the first use renews each record.
+			c := newCaddy(t).start(googleSite(a, issuer, restore(t), "73000d"))
+			as := func(account, iss string) []string {
+				return bearer(issuer.Token(t, testkit.Claims{"sub": account, "iss": iss}))
+			}
+			c.rpc("SendMessage", sendParams("new", `,"referenceTaskIds":["full","bare"],"contextId":"new"`, ""), as("1", googleHost)...).expect(t, 200, "COMPLETED")
+			for _, iss := range []string{googleURL, googleHost} {
+				c.rpc("ListTasks", "{}", as("1", iss)...).expect(t, 200, `"full"`, `"bare"`, `"totalSize":2`)
+				c.rpc("GetTask", `{"id":"other"}`, as("2", iss)...).expect(t, 200, "COMPLETED")
+				for _, id := range []string{"full", "bare", "new"} {
+					inContext := sendParams(id, `,"contextId":"`+id+`"`, "")
+					c.rpc("GetTask", `{"id":"`+id+`"}`, as("1", iss)...).expect(t, 200, "COMPLETED")
+					c.rpc("SendMessage", inContext, as("1", iss)...).expect(t, 200, "COMPLETED")
+					a.untouched(t, func() {
+						c.rpc("GetTask", `{"id":"`+id+`"}`, as("2", iss)...).expect(t, 200, "TASK_NOT_FOUND")
+						c.rpc("SendMessage", inContext, as("2", iss)...).expect(t, 200, "TASK_NOT_FOUND")
+					})
+				}
+			}
+		})
+	}
+}
