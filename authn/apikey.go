@@ -2,13 +2,13 @@ package authn
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -98,7 +98,7 @@ func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding,
 	}
 	// The card publishes these, and a line that lacks its key reads one as the key.
 	for _, scope := range scopes {
-		if granted, err := b.verify(context.Background(), nil, scope); err == nil {
+		if granted, err := b.verify(nil, netip.Addr{}, scope); err == nil {
 			return binding{}, fmt.Errorf("the key of %q is the name of a scope; its column, or its environment variable, may be missing", granted.subject)
 		}
 	}
@@ -114,7 +114,7 @@ func placeOf(in, name string) place {
 
 func (*apiKey) cost(string) int64 { return cheapGuess }
 
-func (s *apiKey) verify(_ context.Context, _ *http.Request, key string) (*grant, error) {
+func (s *apiKey) verify(_ *http.Request, _ netip.Addr, key string) (*grant, error) {
 	return s.keys.find(key)
 }
 

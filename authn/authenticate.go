@@ -66,18 +66,21 @@ func (p *Policy) Authenticate(r *http.Request, client netip.Addr) (Caller, *prot
 // optionalSchemes returns the schemes that identify a caller who meets no
 // requirement, or nil if the caller is to be refused.
 //
-// Where anyone may call, a credential that only a skill or a tenant asks for must
-// not keep its holder out. A caller who falls short of a requirement is still
+// Where anyone may call, credentials that a skill or a tenant asks for must not
+// keep their holder out. A caller who merely falls short of a requirement is still
 // refused: it learns what it lacks, and does not pass for one who has met it.
 func (p *Policy) optionalSchemes(caller Caller) Requirement {
 	if !p.rules.AllowAnonymous {
 		return nil
 	}
+	if slices.ContainsFunc(caller.held, func(h held) bool { return names(p.requirements, h.scheme.name) }) {
+		if i := slices.IndexFunc(p.optional, caller.meets); i >= 0 {
+			return p.optional[i]
+		}
+		return nil
+	}
 	schemes := Requirement{}
 	for _, h := range caller.held {
-		if names(p.requirements, h.scheme.name) {
-			return nil
-		}
 		schemes[h.scheme.name] = nil
 	}
 	return schemes
@@ -126,7 +129,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		if !ok {
 			continue
 		}
-		granted, err := scheme.verify(a.request.Context(), a.request, credential)
+		granted, err := scheme.verify(a.request, a.client, credential)
 		if err == nil {
 			a.caller.held = append(a.caller.held, held{scheme, granted})
 			continue

@@ -11,10 +11,10 @@
 package authn
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -46,7 +46,7 @@ type binding struct {
 }
 
 type verifier interface {
-	verify(ctx context.Context, r *http.Request, credential string) (*grant, error)
+	verify(r *http.Request, client netip.Addr, credential string) (*grant, error)
 	// cost is what a wrong credential takes from its address's allowance, or 0
 	// if it can neither be guessed nor cause work elsewhere.
 	cost(credential string) int64
@@ -63,8 +63,9 @@ type maintained interface {
 type grant struct {
 	issuer, subject string
 	scopes          []string
-	// issuerAliases are the issuer's other spellings.
-	issuerAliases []string
+	// spellings are all names of the issuer, the token's own first. It is empty
+	// if the issuer has only one.
+	spellings []string
 	// namespace keeps the subject apart from equal ones of another origin. It is
 	// usually empty.
 	namespace string
@@ -84,8 +85,8 @@ type Health struct {
 type failure struct {
 	kind   string
 	detail string
-	// charged marks an undecided check that the credential itself may have made
-	// fail. It counts against the client's address as a wrong credential does.
+	// charged marks an undecided check that the credential itself has made fail.
+	// It counts against the client's address as a wrong credential does.
 	charged bool
 }
 

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"runtime"
 	"strings"
 
@@ -80,7 +81,7 @@ func (s *basic) keyed(text string) [sha256.Size]byte {
 	return [sha256.Size]byte(mac.Sum(nil))
 }
 
-func (s *basic) verify(ctx context.Context, _ *http.Request, credential string) (*grant, error) {
+func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant, error) {
 	decoded, err := base64.StdEncoding.DecodeString(credential)
 	name, password, ok := strings.Cut(string(decoded), ":")
 	if err != nil || !ok || len(password) > maxPasswordLength {
@@ -104,7 +105,7 @@ func (s *basic) verify(ctx context.Context, _ *http.Request, credential string) 
 		return nil, wrong
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, maxQueueTime)
+	ctx, cancel := context.WithTimeout(r.Context(), maxQueueTime)
 	defer cancel()
 	if hashing.Acquire(ctx, 1) != nil {
 		return nil, fail(undecided, "too many passwords are being checked")

@@ -104,30 +104,35 @@ func (c Caller) ID() string {
 	return string(id)
 }
 
-// AliasIDs returns the caller's ID with each other spelling of its issuer. Tasks
-// that an earlier release has stored may belong to one of those.
-func (c Caller) AliasIDs() []string {
-	if !slices.ContainsFunc(c.identity, func(h held) bool { return len(h.issuerAliases) > 0 }) {
-		return nil
+// OwnerIDs returns the texts under which the caller's tasks may be stored: its ID
+// with each spelling of its issuer. The first has the token's own spelling, and is
+// the one for new tasks, because earlier releases look for no other.
+func (c Caller) OwnerIDs() []string {
+	if !slices.ContainsFunc(c.identity, func(h held) bool { return len(h.spellings) > 0 }) {
+		return []string{c.ID()}
 	}
 	ids := []string{""}
 	for _, h := range c.identity {
+		issuers := h.spellings
+		if len(issuers) == 0 {
+			issuers = []string{h.issuer}
+		}
 		var longer []string
 		for _, id := range ids {
-			for _, issuer := range append([]string{h.issuer}, h.issuerAliases...) {
+			for _, issuer := range issuers {
 				longer = append(longer, string(h.appendID([]byte(id), issuer)))
 			}
 		}
 		ids = longer
 	}
-	return ids[1:] // the first is ID itself
+	return ids
 }
 
 func (h held) appendID(id []byte, issuer string) []byte {
 	for _, part := range [...]string{h.scheme.name, issuer, h.subject} {
 		id = append(append(strconv.AppendInt(id, int64(len(part)), 10), ':'), part...)
 	}
-	// Every part starts with a digit, so no other ID can end like this.
+	// A namespace starts with a letter, so it cannot be taken for a next part.
 	return append(id, h.namespace...)
 }
 

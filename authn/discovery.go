@@ -24,36 +24,28 @@ type metadata struct {
 // errOtherIssuer marks metadata that must not be used (RFC 8414 §3.3).
 var errOtherIssuer = errors.New("the metadata contradicts `issuer`")
 
-// discover reads the provider's metadata. It goes on to the next address only if
-// the provider says that there is no metadata at this one.
+// discover reads the provider's metadata from the first address that has any.
 func (p *provider) discover(ctx context.Context) error {
-	var absences []error
+	var faults []error
 	for _, address := range p.discoveryURLs {
-		response, err := p.get(ctx, address, "application/json")
-		m := new(metadata)
-		switch {
-		case err != nil && !refusesRequest(response.Status):
-			return errors.Join(append(absences, err)...)
-		case err != nil:
-			absences = append(absences, err)
-		case json.Unmarshal(response.Body, m) != nil || m.Issuer == "":
-			absences = append(absences, fmt.Errorf("%s is no discovery document: it names no issuer", fetch.Redact(address)))
-		default:
-			return p.adopt(address, m)
+		document, err := p.get(ctx, address, "application/json")
+		if err == nil {
+			if m := new(metadata); json.Unmarshal(document, m) == nil && m.Issuer != "" {
+				return p.adopt(address, m)
+			}
+			err = fmt.Errorf("%s is no discovery document: it names no issuer", fetch.Redact(address))
+		}
+		faults = append(faults, err)
+		if errors.Is(err, context.DeadlineExceeded) {
+			break // the addresses are on one host, and requests may be waiting
 		}
 	}
-	return errors.Join(absences...)
-}
-
-// refusesRequest reports whether a status blames the request, so that sending it
-// again would not help.
-func refusesRequest(status int) bool {
-	return status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests
+	return errors.Join(faults...)
 }
 
 func (p *provider) adopt(address string, m *metadata) error {
 	if want := p.configuredIssuers; len(want) > 0 && !issuer.Among(m.Issuer, want) && !issuer.Among(m.AccessTokenIssuer, want) {
-		return fmt.Errorf("%w: %s is that of %.200q, not of %q; correct one of them, or name the keys with `jwks_url`", errOtherIssuer, fetch.Redact(address), m.Issuer, want)
+		return fmt.Errorf("%w: %s is that of %.200q, not of %q; correct one of them, or write `jwks_url` and give any `introspect` its URL", errOtherIssuer, fetch.Redact(address), m.Issuer, want)
 	}
 	if p.config.JWKSURL != "" {
 		m.JWKSURL = p.config.JWKSURL
@@ -73,20 +65,15 @@ func (p *provider) awaitMetadata(ctx context.Context) error {
 	return p.await(ctx, func() bool { return len(p.discoveryURLs) == 0 || p.metadata.Load() != nil })
 }
 
-// get fetches metadata or keys, with the operator's headers as they are now. Any
-// status but 200 is an error.
-func (p *provider) get(ctx context.Context, address, accept string) (fetch.Response, error) {
+// get fetches metadata or keys, with the operator's headers as they are now.
+func (p *provider) get(ctx context.Context, address, accept string) ([]byte, error) {
 	header := http.Header{"Accept": {accept}}
 	if p.config.Header != nil {
 		own, err := p.config.Header()
 		if err != nil {
-			return fetch.Response{}, err
+			return nil, err
 		}
 		maps.Copy(header, own)
 	}
-	response, err := p.client.Do(ctx, address, header, nil)
-	if err == nil && response.Status != http.StatusOK {
-		err = fetch.StatusError(address, response.Status)
-	}
-	return response, err
+	return p.client.Get(ctx, address, header)
 }

@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -8,30 +9,45 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
+	"golang.org/x/time/rate"
 
+	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/jwks"
 )
 
-// introspectionFault is a failure of the endpoint that no client has caused.
+// Anyone can send a token that makes an introspection fail, by its size or by
+// upsetting a firewall. So a failed call says nothing about the provider, and is
+// followed by a probe with a harmless, made-up token:
+//
+//   - If the probe succeeds, the token was at fault, and its sender is charged.
+//   - If the probe gets no response, or the provider rejects the gateway's login by
+//     name, no token can be the cause. The provider is paused for everyone.
+//   - Any other failure may be an outage, or the provider's way to treat every token
+//     that it does not know. Only the sender's address is slowed down, and only for
+//     introspection.
+
+// retryAllowance is how many introspections of one address may fail at once in the
+// last of those cases. It regains one a second.
+const retryAllowance = 3
+
+// introspectionFault is the failure of a probe.
 type introspectionFault struct {
 	fault
-	// outage is whether the endpoint is of no use for any token, and so is paused.
-	outage bool
+	pauses bool
 }
 
 // introspectOnce shares one call among all requests that bring the same token.
-func (v *tokenVerifier) introspectOnce(ctx context.Context, key [sha256.Size]byte, raw string) verdict {
+func (v *tokenVerifier) introspectOnce(ctx context.Context, client netip.Addr, key [sha256.Size]byte, raw string) verdict {
 	if known, ok := v.refused.Get(key); ok && known.holds(time.Now()) {
 		return known
 	}
 	shared, _, _ := v.introspections.Do(string(key[:]), func() (any, error) {
-		found := v.introspect(context.WithoutCancel(ctx), raw)
+		found := v.introspect(context.WithoutCancel(ctx), address.Group(client), raw)
 		if limit := time.Now().Add(v.config.IntrospectionCache); found.until.IsZero() || found.until.After(limit) {
 			found.until = limit
 		}
@@ -44,13 +60,12 @@ func (v *tokenVerifier) introspectOnce(ctx context.Context, key [sha256.Size]byt
 }
 
 // introspect asks the provider about a token (RFC 7662).
-//
-// Anyone can send a token that makes the call fail, by its size or by upsetting a
-// firewall. So a failed call says nothing about the provider. Only a probe, which
-// holds nothing from a client, can pause the provider for everyone.
-func (v *tokenVerifier) introspect(ctx context.Context, raw string) verdict {
-	if jws, err := jose.ParseSignedCompact(raw, jwks.Algorithms); err == nil {
-		if err := v.config.checkType(jws.Signatures[0].Protected); err != nil {
+func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw string) verdict {
+	// A provider need not repeat what a JWT says of itself. That is not verified
+	// here, so it can only count against the token.
+	header, payload := peek(raw)
+	if header != nil {
+		if err := cmp.Or(v.config.checkType(header["typ"]), v.config.checkKind(payload, true)); err != nil {
 			return verdict{err: err}
 		}
 	}
@@ -58,41 +73,76 @@ func (v *tokenVerifier) introspect(ctx context.Context, raw string) verdict {
 	if err != nil {
 		return verdict{err: err}
 	}
-	if last := v.introspectionFault.Load(); last != nil && last.outage {
-		if time.Since(last.at) >= retryCooldown {
-			last = v.probe(ctx, endpoint)
-		}
-		if last != nil && last.outage {
-			return verdict{err: fail(undecided, "%v", last.err)}
-		}
+	if last := v.recentFault(); last != nil && last.pauses {
+		return verdict{err: fail(undecided, "%v", last.err)}
+	}
+	if retries, ok := v.retries.Get(client); ok && retries.Tokens() < 1 {
+		return verdict{err: fail(undecided, "the provider has just failed to introspect several tokens from this address")}
 	}
 
 	response := v.callIntrospection(ctx, endpoint, raw)
 	if response.err != nil {
-		switch found := v.probe(ctx, endpoint); {
-		case found != nil && found.outage:
-			return verdict{err: fail(undecided, "%v", found.err)}
-		case found == nil && refusesRequest(response.status):
-			return verdict{err: fail(inactive, "the provider refuses to introspect this token: %v", response.err)}
-		}
-		// It may be a good token and a passing fault, so it is not called wrong.
-		return verdict{err: &failure{kind: undecided, detail: response.err.Error(), charged: true}}
+		return verdict{err: v.blame(ctx, endpoint, client, response)}
 	}
 	v.introspectionFault.Store(nil)
 	if response.claims["active"] != true {
 		return verdict{err: fail(inactive, "the provider does not know the token as active (status %d)", response.status)}
 	}
+	if response.claims["cnf"] == nil {
+		response.claims["cnf"] = payload["cnf"]
+	}
 	return v.checkClaims(response.claims, v.issuers(), false)
 }
 
-// probe asks about a harmless, made-up token. It records and returns the fault
-// that this shows, or nil. Requests that need a probe at the same time share one.
+// peek returns the unverified header and payload of a JWT with any algorithm. Each
+// is nil if it cannot be read.
+func peek(raw string) (header, payload claims) {
+	decode := func(segment string) claims {
+		decoded, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(segment, "=")) // bad input is no JSON object
+		return parseClaims(decoded)
+	}
+	if segments := strings.SplitN(raw, ".", 3); len(segments) == 3 {
+		return decode(segments[0]), decode(segments[1])
+	}
+	return nil, nil
+}
+
+// blame finds out why a call has failed, and returns the failure for its token.
+func (v *tokenVerifier) blame(ctx context.Context, endpoint string, client netip.Addr, failed introspectionResponse) error {
+	switch found := v.probe(ctx, endpoint); {
+	case found != nil:
+		if !found.pauses {
+			v.retries.ContainsOrAdd(client, rate.NewLimiter(1, retryAllowance))
+			if retries, ok := v.retries.Get(client); ok {
+				retries.Allow()
+			}
+		}
+		return fail(undecided, "%v", found.err)
+	case failed.status/100 == 4 && failed.status != http.StatusRequestTimeout && failed.status != http.StatusTooManyRequests:
+		return fail(inactive, "the provider refuses to introspect this token: %v", failed.err)
+	}
+	// It may still be a good token and a passing fault, so it is not called wrong.
+	return &failure{kind: undecided, detail: failed.err.Error(), charged: true}
+}
+
+func (v *tokenVerifier) recentFault() *introspectionFault {
+	if last := v.introspectionFault.Load(); last != nil && time.Since(last.at) < retryCooldown {
+		return last
+	}
+	return nil
+}
+
+// probe asks about a made-up token, and returns the fault that this shows, or nil.
+// Requests share a probe that is under way or has just failed.
 func (v *tokenVerifier) probe(ctx context.Context, endpoint string) *introspectionFault {
-	// The key cannot equal the hash of a token, which is longer.
+	// All other keys in this group are hashes, which are longer than this one.
 	shared, _, _ := v.introspections.Do("probe", func() (any, error) {
-		var found *introspectionFault
+		found := v.recentFault()
+		if found != nil {
+			return found, nil
+		}
 		if response := v.callIntrospection(ctx, endpoint, rand.Text()); response.err != nil {
-			found = &introspectionFault{fault{response.err, time.Now()}, response.outage}
+			found = &introspectionFault{fault{response.err, time.Now()}, response.status == 0 || response.badLogin}
 			v.unreported.Store(&response.err)
 		}
 		v.introspectionFault.Store(found)
@@ -103,47 +153,37 @@ func (v *tokenVerifier) probe(ctx context.Context, endpoint string) *introspecti
 
 // introspectionResponse is the outcome of one call.
 type introspectionResponse struct {
-	status int    // 0 if there was no response
-	claims claims // nil if the provider rejected the token with an error status
-	err    error  // set if the provider gave no verdict on the token
-	// outage is whether err is about the provider or the gateway's login there.
-	// Other errors may be how this provider treats every token that it does not know.
-	outage bool
+	status   int    // 0 if there was no response
+	claims   claims // nil if the provider rejected the token with an error status
+	err      error  // set if the provider gave no verdict on the token
+	badLogin bool   // the provider says that the gateway's own login is at fault
 }
 
-func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw string) introspectionResponse {
+func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw string) (r introspectionResponse) {
 	// RFC 6749 §2.3.1 form-encodes both before joining them.
 	login := url.QueryEscape(v.config.ClientID) + ":" + url.QueryEscape(v.config.ClientSecret)
 	header := http.Header{"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(login))}}
 	response, err := v.client.Do(ctx, endpoint, header, url.Values{"token": {raw}, "token_type_hint": {"access_token"}})
-	failed := func(err error, outage bool) introspectionResponse {
-		return introspectionResponse{status: response.Status, err: fmt.Errorf("introspection: %w", err), outage: outage}
+	body := parseClaims(response.Body)
+	active, answered := body["active"].(bool)
+	r.status, r.badLogin = response.Status, strings.HasSuffix(body.text("error"), "_client") // RFC 6749 §5.2
+
+	// RFC 7662 §2.3 asks for 200 even for a bad token, but not every provider obeys.
+	rejectsToken := r.status == http.StatusBadRequest || r.status == http.StatusRequestEntityTooLarge ||
+		r.status/100 == 4 && (answered && !active || body.text("error") == "invalid_token")
+	switch {
+	case err != nil:
+	case r.status == http.StatusOK && answered:
+		r.claims = body
+	case r.status == http.StatusOK:
+		err = errors.New(`the response has no "active" field`)
+	case r.badLogin || !rejectsToken:
+		err = fetch.StatusError(endpoint, r.status)
 	}
 	if err != nil {
-		return failed(err, true)
+		r.err = fmt.Errorf("introspection: %w", err)
 	}
-
-	body := parseClaims(response.Body)
-	badLogin := strings.HasSuffix(body.text("error"), "_client") // RFC 6749 §5.2
-	switch response.Status {
-	case http.StatusOK:
-		if _, ok := body["active"].(bool); !ok {
-			return failed(errors.New(`the response has no "active" field`), false)
-		}
-		return introspectionResponse{status: response.Status, claims: body}
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
-		if !badLogin {
-			return introspectionResponse{status: response.Status}
-		}
-	case http.StatusUnauthorized: // RFC 7662 §2.3 keeps this for the login, but not every provider does
-		if body.text("error") == "invalid_token" {
-			return introspectionResponse{status: response.Status}
-		}
-		badLogin = true
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return failed(fetch.StatusError(endpoint, response.Status), true)
-	}
-	return failed(fetch.StatusError(endpoint, response.Status), badLogin)
+	return r
 }
 
 func (v *tokenVerifier) introspectionURL(ctx context.Context) (string, error) {

@@ -48,17 +48,16 @@ func TestNoTokenPausesTheProvider(t *testing.T) {
 		chosen  func(string) bool
 		failure http.HandlerFunc
 		want    string
-		healthy bool
 	}{
-		"too large":             {poisoned, status(413, ""), "inactive", true},
-		"a firewall":            {poisoned, status(403, "<html>"), "inactive", true},
-		"401":                   {poisoned, status(401, ""), "inactive", true},
-		"a crash":               {poisoned, status(500, ""), "undecided", true},
-		"a crash at a proxy":    {poisoned, status(502, ""), "undecided", true},
-		"a page":                {poisoned, status(200, "<html>"), "undecided", true},
-		"a reset":               {poisoned, hangUp, "undecided", true},
-		"401 for every unknown": {unknown, status(401, `{"error":"invalid_token"}`), "inactive", true},
-		"500 for every unknown": {unknown, status(500, ""), "undecided", false},
+		"too large":                {poisoned, status(413, ""), "inactive"},
+		"a firewall":               {poisoned, status(403, "<html>"), "inactive"},
+		"401":                      {poisoned, status(401, ""), "inactive"},
+		"a crash":                  {poisoned, status(500, ""), "undecided"},
+		"a crash at a proxy":       {poisoned, status(502, ""), "undecided"},
+		"a page":                   {poisoned, status(200, "<html>"), "undecided"},
+		"a reset":                  {poisoned, hangUp, "undecided"},
+		"401 and invalid_token":    {unknown, status(401, `{"error":"invalid_token"}`), "inactive"},
+		"401 and inactive, always": {unknown, status(401, `{"active":false}`), "inactive"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			issuer := testkit.NewIssuer(t)
@@ -66,21 +65,41 @@ func TestNoTokenPausesTheProvider(t *testing.T) {
 			failFor(issuer, test.chosen, test.failure)
 			issuer.SetOpaque("good1", claims{})
 			issuer.SetOpaque("good2", claims{})
-			fromAway := func(token string) string { return outcome(p, request("Authorization", "Bearer "+token), away) }
 
-			expect(t, "the token", fromAway("poison"), test.want)
-			expect(t, "healthy", p.Health()["s"].OK, test.healthy)
+			expect(t, "the token", fromAway(p, "poison"), test.want)
+			expect(t, "healthy", p.Health()["s"].OK, true)
 			expect(t, "another caller's token right after it", bearer(p, "good1"), "alice")
-			n := 0
-			testkit.Eventually(t, "the sender to be throttled", func() bool {
-				for range 20 {
-					n++
-					fromAway("poison" + strconv.Itoa(n))
-				}
-				return fromAway("poison-again"+strconv.Itoa(n)) == "throttled"
-			})
+			throttled := false
+			for i := 0; i < 1000 && !throttled; i++ {
+				throttled = fromAway(p, "poison"+strconv.Itoa(i)) == "throttled"
+			}
+			expect(t, "the sender is throttled", throttled, true)
 			expect(t, "another caller's token after the flood", bearer(p, "good2"), "alice")
 		})
+	}
+}
+
+func fromAway(p *authn.Policy, token string) string {
+	return outcome(p, request("Authorization", "Bearer "+token), away)
+}
+
+// Such a provider cannot be told from one that is down.
+func TestFailureForEveryUnknownTokenSlowsOnlyItsSender(t *testing.T) {
+	for _, code := range []int{401, 403, 429, 500, 502, 503} {
+		issuer := testkit.NewIssuer(t)
+		p, started := introspecting(t, issuer), time.Now()
+		calls := failFor(issuer, func(token string) bool { return token != "good" }, status(code, ""))
+		issuer.SetOpaque("good", claims{})
+		for i := range 200 { // never "throttled", which would hit the address's other credentials too
+			expect(t, "an unknown token", fromAway(p, "token"+strconv.Itoa(i)), "undecided")
+		}
+		// The allowance and one probe, and then at most one of each a second.
+		if most := 4 + 2*int64(time.Since(started).Seconds()); calls.Load() > most {
+			t.Errorf("%d: %d calls, want at most %d", code, calls.Load(), most)
+		}
+		expect(t, "healthy", p.Health()["s"].OK, false)
+		expect(t, "another caller's token", bearer(p, "good"), "alice")
+		expect(t, "healthy after that", p.Health()["s"].OK, true)
 	}
 }
 
@@ -96,8 +115,7 @@ func TestPassingFaultDoesNotCondemnAToken(t *testing.T) {
 
 func TestOutagePausesTheProviderAndThrottlesNobody(t *testing.T) {
 	for name, failure := range map[string]http.HandlerFunc{
-		"503": status(503, ""), "429": status(429, ""), "a reset": hangUp,
-		"a wrong login": status(401, ""), "a wrong login with 400": status(400, `{"error":"invalid_client"}`),
+		"a reset": hangUp, "a wrong login": status(401, `{"error":"invalid_client"}`), "a wrong login with 400": status(400, `{"error":"invalid_client"}`),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -106,9 +124,10 @@ func TestOutagePausesTheProviderAndThrottlesNobody(t *testing.T) {
 			calls := failFor(issuer, func(string) bool { return true }, failure)
 			for i := range 200 {
 				expect(t, "a token", bearer(p, "token"+strconv.Itoa(i)), "undecided")
+				expect(t, "another caller's", fromAway(p, "other"+strconv.Itoa(i)), "undecided")
 			}
-			// The first token, its probe, and one more probe after each pause.
-			if most := 2 + int64(time.Since(started)/(2*time.Second)); calls.Load() > most {
+			// One token and its probe, at first and after each pause.
+			if most := 2 + 2*int64(time.Since(started)/(2*time.Second)); calls.Load() > most {
 				t.Errorf("%d calls, want at most %d", calls.Load(), most)
 			}
 			expectText(t, "the report", p.Maintain(time.Now(), false), "introspection")

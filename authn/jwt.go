@@ -63,7 +63,7 @@ func (c *signatureCheck) verify(ctx context.Context, raw string) ([]byte, error)
 		return nil, fail(malformed, "the token is no JWT")
 	}
 	header := jws.Signatures[0].Protected
-	if err := v.config.checkType(header); err != nil {
+	if err := v.config.checkType(header.ExtraHeaders[jose.HeaderType]); err != nil {
 		return nil, err
 	}
 	if v.config.TrustDomain != "" && header.Algorithm == string(jose.EdDSA) { // JWT-SVID §2.1

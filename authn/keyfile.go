@@ -1,11 +1,11 @@
 package authn
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -36,7 +36,7 @@ type keyFile struct {
 
 func (*keyFile) cost(string) int64 { return cheapGuess }
 
-func (f *keyFile) verify(_ context.Context, _ *http.Request, key string) (*grant, error) {
+func (f *keyFile) verify(_ *http.Request, _ netip.Addr, key string) (*grant, error) {
 	return f.keys.Load().find(key)
 }
 

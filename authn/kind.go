@@ -3,8 +3,6 @@ package authn
 import (
 	"slices"
 	"strings"
-
-	"github.com/go-jose/go-jose/v4"
 )
 
 // A provider signs more than access tokens with its keys, and reports more than
@@ -15,7 +13,7 @@ import (
 var (
 	accessKinds = []string{"jwt", "jws", "jose", "bearer", "at", "access", "accesstoken"}
 	idKinds     = []string{"id", "idtoken"}
-	otherKinds  = []string{"refresh", "refreshtoken", "offline", "logout", "logouttoken"}
+	otherKinds  = []string{"refresh", "refreshtoken", "offline", "logout", "logouttoken", "authorizationcode"}
 )
 
 var separators = strings.NewReplacer("_", "", "-", "")
@@ -34,9 +32,8 @@ func isAcceptedKind(text string, idTokens bool) bool {
 	return kind == "" || slices.Contains(accessKinds, kind) || idTokens && slices.Contains(idKinds, kind)
 }
 
-// checkType judges the typ header of a JWT.
-func (c *TokenConfig) checkType(header jose.Header) error {
-	value := header.ExtraHeaders[jose.HeaderType]
+// checkType judges the value of a JWT's typ header, which is nil if it has none.
+func (c *TokenConfig) checkType(value any) error {
 	typ, isText := value.(string)
 	switch {
 	case value != nil && !isText:
@@ -62,12 +59,13 @@ func (c *TokenConfig) checkKind(token claims, idTokens bool) error {
 		// ambiguous claims are used for other things too, such as the type of an
 		// account. So only a kind that is known to be wrong counts there.
 		ambiguous bool
-	}{{"token_use", false}, {"token_type", false}, {"typ", false}, {"type", true}, {"tokenType", true}, {"tokenName", true}} {
+	}{{"token_use", false}, {"tokenUse", false}, {"token_type", false}, {"typ", false}, {"type", true}, {"tokenType", true}, {"tokenName", true}} {
 		if token[marker.claim] == nil || c.Claims[marker.claim] != nil {
 			continue
 		}
 		for _, value := range token.texts(marker.claim) {
-			if slices.Contains(otherKinds, kindName(value)) || !marker.ambiguous && !isAcceptedKind(value, idTokens) {
+			known := slices.Contains(otherKinds, kindName(value)) || slices.Contains(idKinds, kindName(value))
+			if !isAcceptedKind(value, idTokens) && (known || !marker.ambiguous) {
 				return fail(wrongClaim, "the token's claim %s is %.80q, so it is no access token; if it is one, allow that with `claim %[1]s <value>`", marker.claim, value)
 			}
 		}

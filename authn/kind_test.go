@@ -45,12 +45,22 @@ func TestTypHeader(t *testing.T) {
 	}
 }
 
-func TestTokenTypeHoldsForIntrospectedJWTs(t *testing.T) {
+// The provider reports each of these as active, and says no more of it.
+func TestIntrospectedJWTIsTakenAtItsWord(t *testing.T) {
 	issuer := testkit.NewIssuer(t)
 	p := only(bearerScheme(authn.TokenConfig{TokenTypes: []string{"at+jwt"}, ClientID: "gateway", ClientSecret: "introspection-secret", IntrospectionURL: issuer.URL + "/introspect"}))(t)
-	for token, want := range map[string]string{typed(t, issuer, "at+jwt"): "alice", typed(t, issuer, "JWT"): "wrong_claim", "opaque": "alice"} {
-		issuer.SetOpaque(token, claims{})
-		expect(t, "outcome", bearer(p, token), want)
+	symmetric := func(typ jose.ContentType, changes claims) string {
+		return testkit.Sign(t, jose.JSONWebKey{Key: make([]byte, 32), Algorithm: "HS256"}, new(jose.SignerOptions).WithType(typ), issuer.Claims(changes))
+	}
+	for name, test := range map[string]struct{ token, want string }{
+		"an access token": {symmetric("at+jwt", nil), "alice"},
+		"no JWT":          {"opaque.with.dots", "alice"},
+		"an ID token":     {symmetric("JWT", nil), "wrong_claim"},
+		"a refresh token": {symmetric("at+jwt", claims{"token_use": "refresh_token"}), "wrong_claim"},
+		"a bound token":   {symmetric("at+jwt", claims{"cnf": claims{"jkt": "key"}}), "wrong_claim"},
+	} {
+		issuer.SetOpaque(test.token, claims{})
+		expect(t, name, bearer(p, test.token), test.want)
 	}
 }
 
@@ -66,6 +76,7 @@ func TestKindInClaims(t *testing.T) {
 		{claims{"typ": "Bearer", "type": "service-account"}, "alice", "alice"},
 		{claims{"token_use": "id"}, "alice", refused},
 		{claims{"typ": "ID"}, "alice", refused},
+		{claims{"tokenName": "id_token"}, "alice", refused},
 		{claims{"token_use": "refresh_token"}, refused, refused},
 		{claims{"token_use": "refresh_token", "token_type": "Bearer"}, refused, refused},
 		{claims{"token_use": "authorize_code"}, refused, refused},

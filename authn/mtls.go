@@ -1,9 +1,9 @@
 package authn
 
 import (
-	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -40,7 +40,7 @@ func (s mtls) bind(declared *a2apb.SecurityScheme, _ []string) (binding, error) 
 
 func (mtls) cost(string) int64 { return 0 }
 
-func (s mtls) verify(_ context.Context, r *http.Request, _ string) (*grant, error) {
+func (s mtls) verify(r *http.Request, _ netip.Addr, _ string) (*grant, error) {
 	if len(r.TLS.VerifiedChains) == 0 {
 		return nil, fail(badCertificate, "the client certificate was not verified; the site needs `client_auth` with `mode verify_if_given` and a `trust_pool`")
 	}

@@ -18,6 +18,7 @@ import (
 type Policy struct {
 	rules        Rules
 	requirements []Requirement // none is empty
+	optional     []Requirement // those of tenants and skills; none is empty
 	schemes      map[string]*enforced
 	places       []sharedPlace // the TLS connection is last
 }

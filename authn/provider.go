@@ -132,7 +132,8 @@ func (p *provider) fetch(ctx context.Context) error {
 	location := cmp.Or(p.config.JWKSFile, p.config.JWKSURL)
 	lacksIntrospection := false
 	if len(p.discoveryURLs) > 0 {
-		// Known metadata is good enough to fetch keys with, unless it is disowned.
+		// Known metadata is good enough to fetch keys with, unless the provider now
+		// names another issuer.
 		if err := p.discover(ctx); err != nil && (p.metadata.Load() == nil || errors.Is(err, errOtherIssuer)) {
 			return fmt.Errorf("discovery: %w", err)
 		}
@@ -157,7 +158,7 @@ func (p *provider) fetch(ctx context.Context) error {
 	switch next.defect = nil; {
 	case lacksIntrospection:
 		next.defect = errNoIntrospection
-	case len(next.keys) > 0, p.config.ClientID != "" && !p.config.hasKeys():
+	case len(next.keys) > 0, location == "" && p.config.ClientID != "":
 		// A provider of opaque tokens needs no key.
 	case location == "":
 		next.defect = errors.New("the provider publishes no jwks_uri, so it has no usable key; add `jwks_url <URL>` or `introspect`")
@@ -182,8 +183,7 @@ func (p *provider) readKeys(ctx context.Context, location string) ([]byte, error
 		return textfile.Read(location, fetch.MaxSize)
 	}
 	// Kubernetes serves its keys only as the first of these types.
-	response, err := p.get(ctx, location, "application/jwk-set+json, application/json")
-	return response.Body, err
+	return p.get(ctx, location, "application/jwk-set+json, application/json")
 }
 
 func (p *provider) maintain(now time.Time, force bool) error {

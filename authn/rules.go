@@ -75,20 +75,26 @@ func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy
 		return nil, err
 	}
 
+	var optional []Requirement
+	for _, tenant := range slices.Sorted(maps.Keys(r.Tenants)) {
+		optional = append(optional, r.Tenants[tenant]...)
+	}
+	for _, skill := range slices.Concat(card.GetSkills(), skills) {
+		optional = append(optional, requirementsOf(skill.GetSecurityRequirements())...)
+	}
 	// Every use of a scheme, with the scopes asked of it.
 	uses := Requirement{}
-	all := slices.Concat(requirements, slices.Concat(slices.Collect(maps.Values(r.Tenants))...))
-	for _, skill := range slices.Concat(card.GetSkills(), skills) {
-		all = append(all, requirementsOf(skill.GetSecurityRequirements())...)
-	}
-	for _, requirement := range all {
+	for _, requirement := range slices.Concat(requirements, optional) {
 		for name, scopes := range requirement {
 			uses[name] = append(uses[name], scopes...)
 		}
 	}
 	operationScopes := slices.Concat(slices.Collect(maps.Values(r.Operations))...)
 
-	p := &Policy{rules: r, schemes: map[string]*enforced{}, requirements: slices.DeleteFunc(slices.Clone(requirements), isEmpty)}
+	p := &Policy{
+		rules: r, schemes: map[string]*enforced{},
+		requirements: slices.DeleteFunc(slices.Clone(requirements), isEmpty), optional: slices.DeleteFunc(optional, isEmpty),
+	}
 	if p.rules.Throttle == nil {
 		p.rules.Throttle = NewThrottle()
 	}

@@ -36,7 +36,7 @@ func (c *TokenConfig) sources(cardURL string) ([]source, error) {
 	case c.DiscoveryURL != "":
 		return at(c.DiscoveryURL), nil
 	case len(c.Issuers) > 0:
-		sources, err := c.sourcesOfIssuers(cardURL)
+		sources, err := c.sourcesOfIssuers()
 		if introspectsAtURL && (err != nil || cardURL == "" && c.Type != "oidc") {
 			return at(), nil // with no source of keys, the provider judges every token
 		}
@@ -59,7 +59,7 @@ func (c *TokenConfig) sources(cardURL string) ([]source, error) {
 
 // sourcesOfIssuers asks each issuer for its own keys, so that none of them can
 // sign for another.
-func (c *TokenConfig) sourcesOfIssuers(cardURL string) (sources []source, _ error) {
+func (c *TokenConfig) sourcesOfIssuers() (sources []source, _ error) {
 	accepted := issuer.Accepted(c.Issuers)
 	for _, name := range accepted {
 		spellings := issuer.Spellings(name, accepted)
@@ -69,10 +69,6 @@ func (c *TokenConfig) sourcesOfIssuers(cardURL string) (sources []source, _ erro
 		s := source{discoveryURLs: issuer.MetadataURLs(name), configuredIssuers: []string{name}}
 		if len(spellings) > 1 && !fetch.IsURL(spellings[1]) {
 			s.configuredIssuers = spellings
-		}
-		// Some providers keep their metadata at another path of the issuer's host.
-		if onOriginOf(cardURL, spellings) && !slices.Contains(s.discoveryURLs, cardURL) {
-			s.discoveryURLs = append(s.discoveryURLs, cardURL)
 		}
 		if len(s.discoveryURLs) == 0 {
 			return nil, fmt.Errorf("the issuer %q does not say where its keys are; add `discovery_url <URL>` or `jwks_url <URL>`", name)
@@ -97,7 +93,7 @@ func (c *TokenConfig) checkCardURL(cardURL string) (kept, warning string) {
 	case cardURL == "" || cardURL == c.DiscoveryURL || !slices.ContainsFunc(names, fetch.IsURL) || slices.ContainsFunc(names, publishesThere):
 		return cardURL, ""
 	case onOriginOf(cardURL, append(names, c.DiscoveryURL)):
-		return cardURL, fmt.Sprintf("the card sends clients to %s, which is not the well-known address of the issuer %q; if it is another issuer's, their tokens are refused", fetch.Redact(cardURL), c.Issuers)
+		return cardURL, fmt.Sprintf("the card sends clients to %s, which is not the well-known address of the issuer %q; keys are not taken from there unless you write it in `discovery_url`", fetch.Redact(cardURL), c.Issuers)
 	}
 	return "", fmt.Sprintf("the card names the provider %s, which contradicts the issuer %q; that address is neither asked for keys nor published", fetch.Redact(cardURL), c.Issuers)
 }

@@ -1,6 +1,9 @@
 package authn
 
 import (
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
@@ -13,9 +16,10 @@ const (
 	maxSPIFFELength  = 2048 // SPIFFE-ID §2.3
 )
 
-// userClaims show that a token is a user's, although they are not fit to name the
-// caller unasked: they may be unverified, or pass from one person to another.
-var userClaims = []string{"user_name", "user_id", "userId", "uid", "preferred_username", "email", "upn", "unique_name", "oid"}
+// userClaim matches the names of claims which show that a token is a user's, in
+// any letter case and without "_" or "-". They are not fit to name the caller
+// unasked: they may be unverified, or pass from one person to another.
+var userClaim = regexp.MustCompile(`(?i)(user|userid|username|email)$|^(uid|oid|upn|login|uniquename|subject|accountid|resourceownerid)$`)
 
 // identify returns who a token stands for. accepted are the issuers that its iss
 // has been checked against.
@@ -36,9 +40,12 @@ func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error
 		return nil, err
 	}
 	spellings := issuer.Spellings(name, accepted)
-	g := &grant{issuer: spellings[0], issuerAliases: spellings[1:], subject: token.text(claim), scopes: token.scopes(v.config.ScopeClaim)}
+	g := &grant{issuer: spellings[0], subject: token.text(claim), scopes: token.scopes(v.config.ScopeClaim)}
 	if g.subject == "" || len(g.subject) > limit {
 		return nil, fail(wrongClaim, "the token names no caller of at most %d bytes in claim %s; set `caller_claim`", limit, claim)
+	}
+	if len(spellings) > 1 {
+		g.spellings = append([]string{name}, slices.DeleteFunc(spellings, func(other string) bool { return other == name })...)
 	}
 	// People choose their user names, so one may equal a client's id or a sub.
 	if v.config.CallerClaim == "" && claim == "username" {
@@ -50,7 +57,7 @@ func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error
 // callerClaim returns the claim that names the caller. That is client_id only for
 // a client's own token, or all users of one client would be one caller.
 func (c *TokenConfig) callerClaim(token claims) (string, error) {
-	has := func(claim string) bool { return token[claim] != nil && token[claim] != "" }
+	has := func(claim string) bool { return token[claim] != nil && token[claim] != "" && token[claim] != false }
 	switch {
 	case c.CallerClaim != "":
 		return c.CallerClaim, nil
@@ -59,9 +66,9 @@ func (c *TokenConfig) callerClaim(token claims) (string, error) {
 	case has("username"): // RFC 7662 §2.2
 		return "username", nil
 	}
-	for _, claim := range userClaims {
-		if has(claim) {
-			return "", fail(wrongClaim, "the token has no sub, but names a user in claim %s; if that is unique and lasting, write `caller_claim %[1]s`", claim)
+	for _, claim := range slices.Sorted(maps.Keys(token)) {
+		if has(claim) && userClaim.MatchString(separators.Replace(claim)) {
+			return "", fail(wrongClaim, "the token has no sub, but names a user in claim %.80q; write `caller_claim` with a claim that is unique to each caller", claim)
 		}
 	}
 	return "client_id", nil

@@ -34,6 +34,11 @@ func TestClientIDNamesOnlyAClientsOwnToken(t *testing.T) {
 		{claims{"sub": nil, "username": claims{"first": "ann"}}, "wrong_claim"},
 		{claims{"sub": nil, "email": "ann@org.test"}, "wrong_claim"},
 		{claims{"sub": nil, "user_id": 7}, "wrong_claim"},
+		{claims{"sub": nil, "user": claims{"id": 7}}, "wrong_claim"},
+		{claims{"sub": nil, "cognito:username": "ann"}, "wrong_claim"},
+		{claims{"sub": nil, "userName": "ann"}, "wrong_claim"},
+		{claims{"sub": nil, "resource_owner_id": 7}, "wrong_claim"},
+		{claims{"sub": nil, "resource_owner_id": "", "is_user": false, "user_type": "none"}, "app"},
 		{claims{"sub": ""}, "wrong_claim"},
 	} {
 		opaque := fmt.Sprint("opaque", i)
@@ -60,14 +65,14 @@ func TestSpellingsOfAnIssuerAreOneCaller(t *testing.T) {
 	} {
 		p := only(bearerScheme(authn.TokenConfig{JWKSURL: issuer.URL + "/keys", Issuers: []string{names[1], "https://other.test", names[0]}}))(t)
 		id := func(name string) string { return fmt.Sprintf("1:s%d:%s5:alice", len(name), name) }
-		for _, name := range names {
+		for i, name := range names {
 			caller := callerOf(t, p, issuer.Token(t, claims{"iss": name}))
-			if caller.Issuer != names[0] || caller.ID() != id(names[0]) || !slices.Equal(caller.AliasIDs(), []string{id(names[1])}) {
-				t.Errorf("%s: got %s, %s and %q", name, caller.Issuer, caller.ID(), caller.AliasIDs())
+			if caller.Issuer != names[0] || caller.ID() != id(names[0]) || !slices.Equal(caller.OwnerIDs(), []string{id(name), id(names[1-i])}) {
+				t.Errorf("%s: got %s, %s and %q", name, caller.Issuer, caller.ID(), caller.OwnerIDs())
 			}
 		}
-		if other := callerOf(t, p, issuer.Token(t, claims{"iss": "https://other.test"})); other.ID() != id("https://other.test") || other.AliasIDs() != nil {
-			t.Errorf("another issuer: got %s and %q", other.ID(), other.AliasIDs())
+		if other := callerOf(t, p, issuer.Token(t, claims{"iss": "https://other.test"})); other.ID() != id("https://other.test") || !slices.Equal(other.OwnerIDs(), []string{other.ID()}) {
+			t.Errorf("another issuer: got %s and %q", other.ID(), other.OwnerIDs())
 		}
 	}
 }

@@ -78,31 +78,25 @@ func TestCardCannotChooseTheKeys(t *testing.T) {
 }
 
 // On a shared host, anyone may be able to put up a document that claims to be the
-// issuer's. It counts only if the issuer has none of its own.
+// issuer's. It does not count even while the issuer's own cannot be had.
 func TestCardURLOnTheIssuersHost(t *testing.T) {
-	for _, hasOwn := range []bool{true, false} {
-		ours, theirs, forged := twoIssuers(t)
-		ours.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Path == "/policy" {
-				_, _ = fmt.Fprintf(w, `{"issuer":%q,"jwks_uri":%q}`, ours.URL, theirs.URL+"/keys")
-			} else if !hasOwn {
-				http.NotFound(w, r)
-			}
-			return r.URL.Path == "/policy" || !hasOwn
-		})
-		p, err := withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL}}, ours.URL+"/policy")
-		must(t, err)
-		expect(t, "a token by that document's keys is accepted", bearer(p, forged) == "alice", !hasOwn)
-		expectText(t, "warnings", p.Warnings(), "not the well-known address")
-
-		ours.Intercept(nil)
-		ours.Down.Store(true)
-		p, err = withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL}}, ours.URL+"/policy")
-		must(t, err)
-		if err := p.Maintain(time.Now(), true); err == nil || strings.Contains(err.Error(), "/policy") {
-			t.Errorf("an outage must not lead to the card's document: %v", err)
+	ours, theirs, forged := twoIssuers(t)
+	ours.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/other" {
+			_, _ = fmt.Fprintf(w, `{"issuer":%q,"jwks_uri":%q}`, ours.URL, theirs.URL+"/keys")
+		} else {
+			w.WriteHeader(http.StatusForbidden)
 		}
-	}
+		return true
+	})
+	p, err := withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL}}, ours.URL+"/other")
+	must(t, err)
+	expect(t, "a token by that document's keys", bearer(p, forged), "undecided")
+	expect(t, "fetches of its keys", theirs.KeyFetches.Load(), 0)
+	expectText(t, "warnings", p.Warnings(), "not the well-known address")
+
+	_, err = withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL + "/{tenantid}"}, Claims: map[string][]string{"tid": {"ours"}}}, ours.URL+"/other")
+	expectText(t, "an issuer that is a template", err, "does not say where its keys are")
 }
 
 func TestEachIssuerHasItsOwnKeys(t *testing.T) {
@@ -157,7 +151,9 @@ func TestIssuerAloneFindsRFC8414Metadata(t *testing.T) {
 		issuer.SetMetadata("issuer", issuer.URL+path)
 		issuer.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 			absent := r.URL.Path != "/keys" && r.URL.Path != "/.well-known/oauth-authorization-server"+strings.TrimSuffix(path, "/")
-			if absent {
+			if absent && path == "" {
+				http.Redirect(w, r, "http://127.0.0.1:1/login", http.StatusFound) // another origin, so it is not followed
+			} else if absent {
 				http.NotFound(w, r)
 			}
 			return absent
@@ -202,9 +198,11 @@ func TestProviderWithoutKeysIsUnhealthy(t *testing.T) {
 	expectText(t, "health", p.Health()["s"].Error, "no usable key")
 	expect(t, "a token of the withdrawn key", bearer(p, token), "unknown_key")
 
+	expectText(t, "beside introspection", introspecting(t, issuer).Maintain(time.Now(), true), "no usable key")
+
 	issuer.SetMetadata("jwks_uri", "")
 	expectText(t, "no jwks_uri", p.Maintain(time.Now(), true), "no usable key")
-	opaque := tokens(t, issuer, authn.TokenConfig{ClientID: "gateway", ClientSecret: "introspection-secret"})
+	opaque := introspecting(t, issuer)
 	must(t, opaque.Maintain(time.Now(), true))
 	expect(t, "a provider of opaque tokens is healthy", opaque.Health()["s"].OK, true)
 }

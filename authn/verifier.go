@@ -1,16 +1,17 @@
 package authn
 
 import (
-	"context"
 	"crypto/sha256"
 	"errors"
 	"net/http"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -31,6 +32,8 @@ type tokenVerifier struct {
 	introspections     singleflight.Group
 	introspectionFault atomic.Pointer[introspectionFault]
 	unreported         atomic.Pointer[error]
+	// retries paces each address whose tokens meet a failing provider.
+	retries *lru.Cache[netip.Addr, *rate.Limiter]
 }
 
 func newTokenVerifier(s *token, sources []source) *tokenVerifier {
@@ -38,6 +41,7 @@ func newTokenVerifier(s *token, sources []source) *tokenVerifier {
 		token:    s,
 		accepted: newCache[[sha256.Size]byte, verdict](maxCachedTokens),
 		refused:  newCache[[sha256.Size]byte, verdict](maxRefusedTokens),
+		retries:  newCache[netip.Addr, *rate.Limiter](maxAddresses),
 	}
 	for _, source := range sources {
 		v.providers = append(v.providers, &provider{token: s, source: source})
@@ -86,7 +90,7 @@ func (v *tokenVerifier) cost(raw string) int64 {
 	return 0
 }
 
-func (v *tokenVerifier) verify(ctx context.Context, r *http.Request, raw string) (*grant, error) {
+func (v *tokenVerifier) verify(r *http.Request, client netip.Addr, raw string) (*grant, error) {
 	if raw == "" {
 		return nil, fail(malformed, "the token is empty")
 	}
@@ -95,9 +99,9 @@ func (v *tokenVerifier) verify(ctx context.Context, r *http.Request, raw string)
 	found, known := v.accepted.Get(key)
 	if !known || !found.holds(time.Now()) {
 		if v.introspects(raw) {
-			found = v.introspectOnce(ctx, key, raw)
+			found = v.introspectOnce(r.Context(), client, key, raw)
 		} else {
-			found = v.verifyJWT(ctx, raw)
+			found = v.verifyJWT(r.Context(), raw)
 		}
 		if found.err != nil {
 			return nil, found.err

@@ -132,7 +132,7 @@ func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err
 	if !fetch.IsURL(location) {
 		data, err = textfile.Read(location, fetch.MaxSize)
 	} else if err = fetch.RequireHTTPS(location); err == nil {
-		data, err = fetch.Default.Get(ctx, location)
+		data, err = fetch.Default.Get(ctx, location, nil)
 	}
 	if err != nil {
 		return nil, err

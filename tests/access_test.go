@@ -83,6 +83,11 @@ func TestOptionalCredentials(t *testing.T) {
 	c.rpc("SendMessage", toAcme).expect(t, 200, "COMPLETED")
 	a.untouched(t, func() { expectChallenge(c.rpc("SendMessage", toAcme, noKey...)) })
 
+	// It holds too for half of a requirement that is all of a skill's.
+	c.reload(config("api_key second {\nheader X-Second\nkey box second-secret-key\n}\nrequire {\npartners\nsecond\n}"))
+	c.send().expect(t, 200, "COMPLETED")
+	a.untouched(t, func() { c.send("X-API-Key", bobKey).expect(t, 401) })
+
 	// A key that falls short of a requirement does not pass for one that meets it.
 	c.reload(config("require partners admin"))
 	a.untouched(t, func() { c.send("X-API-Key", bobKey).expect(t, 403, "insufficient_scope") })

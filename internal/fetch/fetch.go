@@ -95,8 +95,8 @@ func (c *Client) do(ctx context.Context, address string, header http.Header, for
 }
 
 // Get returns the body of a 200 answer.
-func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
-	response, err := c.Do(ctx, address, nil, nil)
+func (c *Client) Get(ctx context.Context, address string, header http.Header) ([]byte, error) {
+	response, err := c.Do(ctx, address, header, nil)
 	if err == nil && response.Status != http.StatusOK {
 		return nil, StatusError(address, response.Status)
 	}

@@ -137,7 +137,8 @@ func (q *request) admit() (err *protocol.Error) {
 	if q.owners == nil {
 		return nil
 	}
-	q.ledger = q.owners.Ledger(q.Caller.ID(), call.Endpoint.Tenant, q.Caller.AliasIDs()...)
+	ids := q.Caller.OwnerIDs()
+	q.ledger = q.owners.Ledger(ids[0], call.Endpoint.Tenant, ids[1:]...)
 	return q.ledger.Check(ctx, call)
 }
 

@@ -28,8 +28,6 @@ var entra = regexp.MustCompile(`^https://(?:sts\.windows\.net/([^/]+)/|login\.mi
 // Spellings returns every name of an issuer, with the usual one first. Google
 // and Entra ID each have two. Any other issuer has two if it is listed both with
 // and without its URL scheme.
-//
-// The first name is part of a caller's stored identity, so it must not change.
 func Spellings(name string, listed []string) []string {
 	if match := entra.FindStringSubmatch(name); match != nil {
 		tenant := match[1] + match[2]

@@ -62,7 +62,11 @@ func readKeys(data []byte) (keys []entry, _ error) {
 		Keys []json.RawMessage `json:"keys"`
 		Type string            `json:"kty"`
 	}
-	if err := json.Unmarshal(data, &doc); err != nil || doc.Keys == nil && doc.Type == "" {
+	err := json.Unmarshal(data, &doc)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok { // its text would quote the file
+		return nil, fmt.Errorf("not a JWKS: the JSON is malformed or ends at byte %d; comments and trailing commas are not allowed", syntax.Offset)
+	}
+	if err != nil || doc.Keys == nil && doc.Type == "" {
 		return nil, errors.New(`not a JWKS: expected a JSON object with "keys"`)
 	}
 	if doc.Keys == nil {
