@@ -273,7 +273,9 @@ func TestMutualTLS(t *testing.T) {
 	if send(with(&ca, billing())).expect(t, 200, "COMPLETED"); a.identity() != "spiffe://test/billing|mesh|use" {
 		t.Errorf("the agent got %s", a.identity())
 	}
-	send(with(&ca, &x509.Certificate{DNSNames: []string{"Worker.test"}})).expect(t, 200, "COMPLETED")
+	if got := send(with(&ca, &x509.Certificate{DNSNames: []string{"Worker.test"}})).expect(t, 200, "COMPLETED"); got.header.Get("Cache-Control") != "private" {
+		t.Errorf("a shared cache may keep a response with %v", got.header)
+	}
 	a.untouched(t, func() {
 		send(with(nil, nil)).expect(t, 401)
 		send(with(&ca, &x509.Certificate{DNSNames: []string{"other.test"}})).expect(t, 401)
