@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )
@@ -121,6 +122,17 @@ func TestTrustDomainBesideAnIssuer(t *testing.T) {
 	expect(t, "both right", bearer(p, issuer.Token(t, claims{"sub": workload})), workload)
 	expect(t, "no issuer", bearer(p, issuer.Token(t, claims{"sub": workload, "iss": nil})), "wrong_issuer")
 	expect(t, "no workload", bearer(p, issuer.Token(t, nil)), "wrong_issuer")
+}
+
+func TestJWTSVIDCannotUseEdDSA(t *testing.T) {
+	const workload = "spiffe://example.test/billing"
+	key, err := agentcard.GenerateKey("EdDSA")
+	must(t, err)
+	issuer := testkit.NewIssuer(t)
+	issuer.Publish(key)
+	token := testkit.Sign(t, key, nil, issuer.Claims(claims{"sub": workload}))
+	expect(t, "as an ordinary token", bearer(tokens(t, issuer, authn.TokenConfig{}), token), workload)
+	expect(t, "as a JWT-SVID", bearer(tokens(t, issuer, authn.TokenConfig{TrustDomain: "example.test"}), token), "malformed")
 }
 
 func TestWorkloadConfigIsChecked(t *testing.T) {

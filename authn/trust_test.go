@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -205,6 +206,26 @@ func TestProviderWithoutKeysIsUnhealthy(t *testing.T) {
 	opaque := introspecting(t, issuer)
 	must(t, opaque.Maintain(time.Now(), true))
 	expect(t, "a provider of opaque tokens is healthy", opaque.Health()["s"].OK, true)
+	issuer.SetMetadata("introspection_endpoint", "")
+	expectText(t, "nor an endpoint for them", opaque.Maintain(time.Now(), true), "no introspection_endpoint")
+}
+
+func TestHeaderGoesWithMetadataAndKeysOnly(t *testing.T) {
+	issuer := testkit.NewIssuer(t)
+	issuer.SetOpaque("opaque", claims{})
+	var sent sync.Map
+	issuer.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		sent.Store(r.URL.Path, r.Header.Get("X-Secret"))
+		return false
+	})
+	header := func() (http.Header, error) { return http.Header{"X-Secret": {"own"}}, nil }
+	p := tokens(t, issuer, authn.TokenConfig{Header: header, ClientID: "gateway", ClientSecret: "introspection-secret"})
+	must(t, p.Maintain(time.Now(), true))
+	expect(t, "an opaque token", bearer(p, "opaque"), "alice")
+	for path, want := range map[string]any{"/.well-known/openid-configuration": "own", "/keys": "own", "/introspect": ""} {
+		got, _ := sent.Load(path)
+		expect(t, path, got, want)
+	}
 }
 
 func TestSourcesOfKeysAreChecked(t *testing.T) {
