@@ -61,8 +61,8 @@ type Config struct {
 	ExtensionMethods []string `json:"extension_methods,omitempty"`
 	// The largest request body, in bytes. Default: 16 MiB.
 	MaxBody int64 `json:"max_body,omitempty"`
-	// The memory for all bodies over 32 KiB together, in bytes. Default: 16
-	// times max_body, and at least 256 MiB.
+	// The memory for all messages over 32 KiB together, in bytes. One caller may
+	// hold half of it. Default: 16 times max_body, and at least 256 MiB.
 	MaxBuffered int64 `json:"max_buffered,omitempty"`
 	// Refuses parts whose media type no default mode or skill accepts.
 	EnforceInputModes bool `json:"enforce_input_modes,omitempty"`

@@ -74,7 +74,7 @@ func (h *Handler) Cleanup() error {
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	ctx := r.Context()
-	o := &observation{handler: h, started: time.Now(), aborted: true}
+	o := &observation{handler: h, started: time.Now()}
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
 		repl.Map(o.placeholder)
 	}
@@ -82,20 +82,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	text, _ := caddyhttp.GetVar(ctx, caddyhttp.ClientIPVarKey).(string)
 	o.client, _ = netip.ParseAddr(text)
 
-	defer o.finish(ctx) // a stream that breaks off panics
+	defer o.finish(ctx) // a response that cannot be completed panics
 	h.gateway.Serve(w, r, o.client, &o.Record, func(w http.ResponseWriter, r *http.Request) error {
-		err := next.ServeHTTP(w, r)
-		if err == nil {
-			return nil
-		}
-		// A later handler's refusal, or a client that left, is no fault of the agent.
-		if declined, ok := errors.AsType[caddyhttp.HandlerError](err); ok && declined.StatusCode/100 == 4 {
-			w.WriteHeader(declined.StatusCode)
-			return nil
-		}
-		return err
+		return explain(next.ServeHTTP(w, r), w.Header())
 	})
-	o.aborted = false
 	return nil
 }
 

@@ -26,7 +26,6 @@ type observation struct {
 	handler *Handler
 	client  netip.Addr
 	started time.Time
-	aborted bool
 }
 
 func (o *observation) placeholder(name string) (any, bool) {
@@ -60,7 +59,7 @@ func (o *observation) labels() requestLabels {
 	}
 	if o.Err != nil {
 		l.outcome = strings.ToLower(string(o.Err.Reason))
-	} else if o.aborted {
+	} else if !o.Completed {
 		l.outcome = "aborted"
 	}
 	return l
@@ -91,6 +90,7 @@ func (o *observation) fields(yield func(name, value string)) {
 		if o.Err.Cause != nil {
 			add("cause", o.Err.Cause.Error())
 		}
+		add("rule", o.Rule)
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/textfile"
 	"github.com/caddya2a/caddy-a2a/internal/webhook"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -36,17 +37,19 @@ const (
 func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	s := &settings{repl: caddy.NewReplacer()}
 	c := gateway.Config{
-		PublicURL:          h.publicURL(s),
-		Interfaces:         h.endpoints(s),
-		Capabilities:       h.Capabilities.overrides(),
+		Config: snapshot.Config{
+			PublicURL:        h.publicURL(s),
+			Interfaces:       h.endpoints(s),
+			Capabilities:     h.Capabilities.overrides(),
+			JWKSPath:         cmp.Or(h.JWKSPath, "/.well-known/jwks.json"),
+			ExtensionMethods: h.ExtensionMethods,
+			Bridge:           h.Bridge,
+		},
 		MaxAge:             s.optional("max_age", h.MaxAge, 5*time.Minute),
 		SpecOnly:           h.CompatSignatures != nil && !*h.CompatSignatures,
-		JWKSPath:           cmp.Or(h.JWKSPath, "/.well-known/jwks.json"),
 		ForwardCredentials: h.ForwardCredentials,
-		ExtensionMethods:   h.ExtensionMethods,
 		EnforceInputModes:  h.EnforceInputModes,
 		Keepalive:          s.optional("keepalive", h.Keepalive, 15*time.Second),
-		Bridge:             h.Bridge,
 	}
 	c.Name = cmp.Or(s.text("name", h.Name), c.PublicURL.String())
 	c.GRPCReachable = c.PublicURL.Path == "" && h.speaksHTTP2(c.PublicURL)
@@ -138,13 +141,13 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 		s.fail("max_body: must be between 1 byte and 256MiB")
 	}
 	c.MaxBody = int(cmp.Or(h.MaxBody, defaultMaxBody))
-	// A body that grows is briefly there twice, and rounded up to a power of two.
+	// A caller's share of any less would not hold one body.
 	least := 4 * int64(c.MaxBody)
 	budget := cmp.Or(h.MaxBuffered, max(4*least, 256<<20))
 	if budget < least {
 		s.fail("max_buffered: must be at least four times max_body")
 	}
-	c.Budget = shareNew(h, []any{c.Name, budget}, func() *buffer.Budget { return buffer.NewBudget(budget) })
+	c.Budget = shareNew(h, []any{c.Name, budget, c.MaxBody}, func() *buffer.Budget { return buffer.NewBudget(budget, int64(c.MaxBody)) })
 
 	if h.IsolateTasks != nil {
 		c.Retention = s.duration("isolate_tasks", h.IsolateTasks.Retention, 30*24*time.Hour)

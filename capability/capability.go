@@ -59,7 +59,7 @@ func (g *Gate) Check(call *protocol.Call) *protocol.Error {
 		return protocol.Errorf(protocol.PushNotSupported, "this agent's card does not declare capabilities.pushNotifications; send the message without a push notification config")
 	}
 	for _, uri := range g.extensions {
-		if !slices.Contains(call.Extensions, uri) {
+		if !slices.Contains(call.Extensions, uri) && !call.GRPCService {
 			return protocol.Errorf(protocol.ExtensionSupportRequired, "this agent requires the extension %q; list it in the %s header", uri, call.Version.ExtensionsHeader())
 		}
 	}

@@ -1,10 +1,14 @@
 package protocol
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
@@ -109,26 +113,49 @@ func (c *Call) Result(body []byte) ([]byte, error) {
 	return s.answer.result, nil
 }
 
+// Limits on what is kept of an agent's error.
+const (
+	maxErrorMessage = 2 << 10 // gRPC carries it in a header, twice
+	maxErrorData    = 32 << 10
+)
+
 // ReadRPCError returns the error in a JSON-RPC answer for which [Call.Result]
-// found no result.
+// found no result. It keeps the agent's own code and data for [Call.WriteError].
 func ReadRPCError(body []byte) *Error {
-	var answer struct {
-		Error struct {
-			Code    int    `json:"code"`
-			Message string `json:"message"`
-		} `json:"error"`
+	var code, message, data []byte
+	keep := func(name string, value *[]byte) field {
+		return field{name: name, read: func(s *scan) { *value = s.skip() }}
 	}
-	if err := json.Unmarshal(body, &answer, jsonOptions...); err != nil {
-		return Unreadable(err)
+	s := newAnswerScan(&Call{Binding: JSONRPC})
+	defer s.release()
+	s.readJSON(body, func() {
+		s.object(shape{nested("error", 0, shape{keep("code", &code), keep("message", &message), keep("data", &data)})}, nil)
+	})
+	if s.err != nil {
+		return Unreadable(s.err)
+	}
+
+	e := &Error{Reason: Internal, FromAgent: true}
+	if code != nil && json.Unmarshal(code, &e.agentCode) != nil {
+		return Unreadable(errors.New("the code of the agent's error is no whole number"))
+	}
+	if len(message) > 0 && message[0] == '"' {
+		// Unquoting replaces what is cut in half or is no Unicode, and says so.
+		plain, _ := jsontext.AppendUnquote(nil, message[:min(len(message), maxErrorMessage)])
+		e.Message = strings.ToValidUTF8(string(plain), "")
+	}
+	e.Message = cmp.Or(e.Message, "the agent reported an error without a message")
+	if len(data) > 0 && len(data) <= maxErrorData {
+		e.agentData = bytes.Clone(data)
 	}
 	for reason, mapped := range codesOf {
 		// Several reasons share these two codes; the plain ones are meant.
 		shared := mapped.rpc == codesOf[Internal].rpc && reason != Internal || reason == TooLarge || reason == RateLimited
-		if mapped.rpc == answer.Error.Code && !shared {
-			return Errorf(reason, "%s", answer.Error.Message)
+		if mapped.rpc == e.agentCode && !shared {
+			e.Reason = reason
 		}
 	}
-	return Errorf(Internal, "%s", answer.Error.Message)
+	return e
 }
 
 // Unreadable is the error for an answer that is not A2A.

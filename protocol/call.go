@@ -55,6 +55,10 @@ type Call struct {
 	// here or at a proxy on the way, so it may be a replay (RFC 8470).
 	EarlyData bool
 
+	// GRPCService says that the call is an extension method of one of gRPC's own
+	// services, such as health checking. Its clients know nothing of A2A.
+	GRPCService bool
+
 	// PageSize and PageToken belong to ListTasks.
 	PageSize  int
 	PageToken string
@@ -68,7 +72,8 @@ type Call struct {
 	query     url.Values
 	mediaType string
 	id        []byte // JSON-RPC: the request's id as it was written
-	late      *Error // found by Match, but only for an authenticated caller's eyes
+	// deferredErr is found by Match, but only an authenticated caller is told of it.
+	deferredErr *Error
 }
 
 // Webhook is a URL that the agent would call.
@@ -85,11 +90,16 @@ func (c *Call) Performs(op Operation) bool {
 	return op == c.Operation || op == CreatePushConfig && len(c.Webhooks) > 0
 }
 
+// StreamsRequest reports whether the client may wait for a response before it
+// ends its request, as a gRPC extension method allows. No rule looks into such a
+// body, so it can be passed on as it arrives, and Read can be given none.
+func (c *Call) StreamsRequest() bool { return c.Binding == GRPC && c.Operation == Extension }
+
 // Read classifies the request's body and selects the interface that serves the
 // call. It keeps no reference to body.
 func (c *Call) Read(r *http.Request, body []byte) *Error {
-	if c.late != nil {
-		return c.late
+	if c.deferredErr != nil {
+		return c.deferredErr
 	}
 	if err := c.checkEncoding(r.Header, len(body) > 0); err != nil {
 		return err
@@ -129,6 +139,10 @@ func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
 		if coding != "" && !strings.EqualFold(coding, "identity") {
 			return Errorf(ContentTypeNotSupported, "Content-Encoding %s is not accepted; send the body uncompressed", quote(coding))
 		}
+	}
+	// Without a body, only the header can say whether messages are compressed.
+	if coding := h.Get("Grpc-Encoding"); c.StreamsRequest() && !hasBody && coding != "" && coding != "identity" {
+		return compressedGRPC()
 	}
 	if !hasBody && c.Binding != GRPC {
 		return nil

@@ -1,11 +1,13 @@
 package protocol
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/grpc/codes"
 )
 
@@ -86,8 +88,38 @@ type Error struct {
 	// Challenges are the values of WWW-Authenticate.
 	Challenges []string
 	RetryAfter time.Duration
+	// HTTPStatus, unless it is 0, replaces the reason's own status in JSON-RPC and
+	// HTTP+JSON.
+	HTTPStatus int
+	// FromAgent says that this is the agent's own error, which is passed on.
+	FromAgent bool
+	// MayHaveRun says that the agent may have acted on the call, so the error gets
+	// no status at which clients and proxies try again by themselves.
+	MayHaveRun bool
 
-	allow string // the HTTP methods that the path does take
+	allow      string         // the HTTP methods that the path does take
+	compressed bool           // a gRPC message was compressed
+	agentCode  int            // the code of the agent's JSON-RPC error, or 0
+	agentData  jsontext.Value // the data of that error, or nil
+}
+
+// codes returns the error's code in each binding.
+func (e *Error) codes() errorCodes {
+	mapped := codesOf[e.Reason]
+	if e.MayHaveRun && mapped.grpc == codes.Unavailable {
+		mapped.grpc, mapped.http, mapped.transport = codes.Internal, http.StatusBadGateway, false
+	}
+	if e.compressed { // as gRPC's compression specification asks
+		mapped.grpc = codes.Unimplemented
+	}
+	if status := e.HTTPStatus; status != 0 {
+		mapped.http, mapped.transport = status, true
+	}
+	if e.allow != "" {
+		mapped.http, mapped.transport = http.StatusMethodNotAllowed, true
+	}
+	mapped.rpc = cmp.Or(e.agentCode, mapped.rpc)
+	return mapped
 }
 
 // Errorf returns an error with a formatted message.

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"errors"
 	"strconv"
 	"unicode/utf8"
 
@@ -14,12 +15,21 @@ const maxProtoDepth = 3 * maxDepth
 
 func (s *scan) readGRPC(body []byte) {
 	s.readQuery(rpcQuery)
-	message, err := wire.Unframe(body)
-	if err != nil {
+	switch message, err := wire.Unframe(body); {
+	case len(body) == 0 && s.call.StreamsRequest():
+	case errors.Is(err, wire.ErrCompressed):
+		s.fail(compressedGRPC())
+	case err != nil:
 		s.fail(Errorf(InvalidRequest, "%v", err))
-		return
+	default:
+		s.message(message, requestShape(s.call.Operation, s.call.Version))
 	}
-	s.message(message, requestShape(s.call.Operation, s.call.Version))
+}
+
+func compressedGRPC() *Error {
+	err := Errorf(InvalidRequest, "%v", wire.ErrCompressed)
+	err.compressed = true
+	return err
 }
 
 // message reads a protobuf message against a shape. Protobuf merges or replaces

@@ -171,6 +171,8 @@ func (s *scan) value(f *field) {
 		s.take(f, string(raw))
 	case kind != '"':
 		s.invalid("must be a string")
+	case len(raw) > len(`\u0000`)*maxURLLength+len(`""`): // too long however it is escaped, so spare the copy
+		s.invalid("is longer than %d bytes", f.maxLength())
 	default:
 		if plain, ok := unquote(raw); ok {
 			s.take(f, string(plain))

@@ -31,6 +31,9 @@ type ListedTask struct {
 	encoded []byte
 }
 
+// Size returns the number of bytes that the task keeps.
+func (t ListedTask) Size() int { return len(t.encoded) }
+
 // PageQuery says which page of the agent's list to ask for.
 type PageQuery struct {
 	Token     string

@@ -36,16 +36,23 @@ func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 	if len(c.Extensions) > 0 {
 		h[via.Version.ExtensionsHeader()] = slices.Clone(c.Extensions)
 	}
-	return r, &Call{Operation: c.Operation, Binding: JSONRPC, Version: via.Version, Endpoint: via, PageSize: c.PageSize, PageToken: c.PageToken}
+	return r, &Call{
+		Operation: c.Operation, Binding: JSONRPC, Version: via.Version, Endpoint: via,
+		TaskID: c.TaskID, ContextID: c.ContextID, PageSize: c.PageSize, PageToken: c.PageToken,
+	}
+}
+
+// RPCMethod returns the JSON-RPC method of the call's operation in its version.
+func (c *Call) RPCMethod() string {
+	if c.Version == V03 {
+		return byName[c.Operation].rpc03
+	}
+	return string(c.Operation)
 }
 
 // RPCRequest returns the JSON-RPC request for the call's operation. Params are
 // JSON; nil stands for none but the tenant.
 func (c *Call) RPCRequest(params []byte) ([]byte, error) {
-	name := string(c.Operation)
-	if c.Version == V03 {
-		name = byName[c.Operation].rpc03
-	}
 	if params == nil {
 		var err error
 		params, err = json.Marshal(struct {
@@ -55,5 +62,5 @@ func (c *Call) RPCRequest(params []byte) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":"1","method":"`+name+`","params":`), params, []byte("}")), nil
+	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":"1","method":"`+c.RPCMethod()+`","params":`), params, []byte("}")), nil
 }

@@ -87,18 +87,30 @@ const (
 	ExtendedCard      Capability = "extendedAgentCard"
 )
 
-// operation is one row of the table.
+// operation is one row of the table. All that differs between operations is a
+// column here, so that a new operation cannot miss a check.
 type operation struct {
-	name      Operation
-	rpc03     string // JSON-RPC method in 0.3; in 1.0 it is the name
-	grpc03    string // gRPC method in 0.3, where it differs from the name
-	methods   string // HTTP methods of the REST route
-	route     string
-	route03   string // below /v1, where it differs from route
-	needs     Capability
-	namesTask bool
-	readOnly  bool // it changes nothing, so repeating it does no harm
+	name    Operation
+	rpc03   string // JSON-RPC method in 0.3; in 1.0 it is the name
+	grpc03  string // gRPC method in 0.3, where it differs from the name
+	methods string // HTTP methods of the REST route
+	route   string
+	route03 string // below /v1, where it differs from route
+	needs   Capability
+	traits  trait
 }
+
+// trait is a set of the things that an operation may do.
+type trait int
+
+const (
+	sendsMessage trait = 1 << iota // the request carries a message
+	namesTask                      // the request must name a task
+	setsWebhook                    // the request must hold a push notification config
+	readOnly                       // it changes nothing, so repeating it does no harm
+	streams                        // the response is a stream of events
+	yieldsIDs                      // the response is about one task or context, and names it
+)
 
 const (
 	taskRoute    = "/tasks/{task}"
@@ -107,17 +119,28 @@ const (
 )
 
 var operations = []operation{
-	{name: SendMessage, rpc03: "message/send", methods: "POST", route: "/message:send"},
-	{name: SendStreamingMessage, rpc03: "message/stream", methods: "POST", route: "/message:stream", needs: Streaming},
-	{name: GetTask, rpc03: "tasks/get", methods: "GET", route: taskRoute, namesTask: true, readOnly: true},
-	{name: ListTasks, rpc03: "tasks/list", methods: "GET", route: "/tasks", readOnly: true},
-	{name: CancelTask, rpc03: "tasks/cancel", methods: "POST", route: taskRoute + ":cancel", namesTask: true},
-	{name: SubscribeToTask, rpc03: "tasks/resubscribe", grpc03: "TaskSubscription", methods: "GET, POST", route: taskRoute + ":subscribe", needs: Streaming, namesTask: true, readOnly: true},
-	{name: CreatePushConfig, rpc03: "tasks/pushNotificationConfig/set", methods: "POST", route: configsRoute, needs: PushNotifications, namesTask: true},
-	{name: GetPushConfig, rpc03: "tasks/pushNotificationConfig/get", methods: "GET", route: configRoute, needs: PushNotifications, namesTask: true, readOnly: true},
-	{name: ListPushConfigs, rpc03: "tasks/pushNotificationConfig/list", grpc03: "ListTaskPushNotificationConfig", methods: "GET", route: configsRoute, needs: PushNotifications, namesTask: true, readOnly: true},
-	{name: DeletePushConfig, rpc03: "tasks/pushNotificationConfig/delete", methods: "DELETE", route: configRoute, needs: PushNotifications, namesTask: true},
-	{name: GetExtendedAgentCard, rpc03: "agent/getAuthenticatedExtendedCard", grpc03: "GetAgentCard", methods: "GET", route: "/extendedAgentCard", route03: "/card", needs: ExtendedCard, readOnly: true},
+	{name: SendMessage, rpc03: "message/send", methods: "POST", route: "/message:send",
+		traits: sendsMessage | yieldsIDs},
+	{name: SendStreamingMessage, rpc03: "message/stream", methods: "POST", route: "/message:stream",
+		needs: Streaming, traits: sendsMessage | streams | yieldsIDs},
+	{name: GetTask, rpc03: "tasks/get", methods: "GET", route: taskRoute,
+		traits: namesTask | readOnly | yieldsIDs},
+	{name: ListTasks, rpc03: "tasks/list", methods: "GET", route: "/tasks",
+		traits: readOnly},
+	{name: CancelTask, rpc03: "tasks/cancel", methods: "POST", route: taskRoute + ":cancel",
+		traits: namesTask | yieldsIDs},
+	{name: SubscribeToTask, rpc03: "tasks/resubscribe", grpc03: "TaskSubscription", methods: "GET, POST", route: taskRoute + ":subscribe",
+		needs: Streaming, traits: namesTask | readOnly | streams | yieldsIDs},
+	{name: CreatePushConfig, rpc03: "tasks/pushNotificationConfig/set", methods: "POST", route: configsRoute,
+		needs: PushNotifications, traits: namesTask | setsWebhook},
+	{name: GetPushConfig, rpc03: "tasks/pushNotificationConfig/get", methods: "GET", route: configRoute,
+		needs: PushNotifications, traits: namesTask | readOnly},
+	{name: ListPushConfigs, rpc03: "tasks/pushNotificationConfig/list", grpc03: "ListTaskPushNotificationConfig", methods: "GET", route: configsRoute,
+		needs: PushNotifications, traits: namesTask | readOnly},
+	{name: DeletePushConfig, rpc03: "tasks/pushNotificationConfig/delete", methods: "DELETE", route: configRoute,
+		needs: PushNotifications, traits: namesTask},
+	{name: GetExtendedAgentCard, rpc03: "agent/getAuthenticatedExtendedCard", grpc03: "GetAgentCard", methods: "GET", route: "/extendedAgentCard", route03: "/card",
+		needs: ExtendedCard, traits: readOnly},
 }
 
 // method is an operation as one version names it.
@@ -165,11 +188,16 @@ func ParseOperation(name string) (Operation, bool) {
 // Needs returns the capability that the operation depends on, or "".
 func (o Operation) Needs() Capability { return byName[o].needs }
 
-// ReadOnly reports whether the operation is known to change nothing.
-func (o Operation) ReadOnly() bool { return byName[o].readOnly }
+func (o Operation) has(t trait) bool { return byName[o].traits&t != 0 }
 
-// Streams reports whether the answer is a stream of events.
-func (o Operation) Streams() bool { return o == SendStreamingMessage || o == SubscribeToTask }
+// ReadOnly reports whether the operation is known to change nothing.
+func (o Operation) ReadOnly() bool { return o.has(readOnly) }
+
+// Streams reports whether the response is a stream of events.
+func (o Operation) Streams() bool { return o.has(streams) }
 
 // Sends reports whether the operation carries a message.
-func (o Operation) Sends() bool { return o == SendMessage || o == SendStreamingMessage }
+func (o Operation) Sends() bool { return o.has(sendsMessage) }
+
+// YieldsIDs reports whether [Call.ReadIDs] applies to the operation's response.
+func (o Operation) YieldsIDs() bool { return o.has(yieldsIDs) }

@@ -29,12 +29,14 @@ func requests(v Version) map[Operation]shape {
 		return v1
 	}
 	tenant := func(number protowire.Number) field { return text("tenant", n(number, 0), takeTenant) }
-	// 0.3 names a task as the resource "tasks/{id}" in gRPC and REST.
-	onTask := func(id, taskID, name, parent protowire.Number) shape {
-		s := shape{text("taskId", n(taskID, 0), takeTask), text("name", n(0, name), takeResource), text("parent", n(0, parent), takeResource)}
+	// taskFields holds the numbers of the fields that name a task: id or taskId in
+	// 1.0, and in 0.3 the resource "tasks/{id}" as name or parent.
+	type taskFields struct{ id, taskID, name, parent protowire.Number }
+	onTask := func(at taskFields) shape {
+		s := shape{text("taskId", n(at.taskID, 0), takeTask), text("name", n(0, at.name), takeResource), text("parent", n(0, at.parent), takeResource)}
 		// In 1.0's push operations "id" is the config's.
-		if id != 0 || v == V03 {
-			s = append(s, text("id", n(id, 0), takeTask))
+		if at.id != 0 || v == V03 {
+			s = append(s, text("id", n(at.id, 0), takeTask))
 		}
 		return s
 	}
@@ -82,7 +84,7 @@ func requests(v Version) map[Operation]shape {
 	}
 
 	config03 := nested("pushNotificationConfig", n(0, 2), shape{webhook(2)})
-	create := append(onTask(0, 3, 0, 1), tenant(1), webhook(n(4, 0)),
+	create := append(onTask(taskFields{taskID: 3, parent: 1}), tenant(1), webhook(n(4, 0)),
 		nested("pushNotificationConfig", 0, *config03.fields),
 		nested("config", n(0, 3), shape{text("name", 1, takeResource), text("taskId", 0, takeTask), webhook(0), config03}))
 
@@ -92,14 +94,14 @@ func requests(v Version) map[Operation]shape {
 	return map[Operation]shape{
 		SendMessage:          send,
 		SendStreamingMessage: send,
-		GetTask:              append(onTask(2, 0, 1, 0), tenant(1)),
-		CancelTask:           append(onTask(2, 0, 1, 0), tenant(1), freeForm("metadata", n(3, 2), protoStruct)),
-		SubscribeToTask:      append(onTask(2, 0, 1, 0), tenant(1)),
+		GetTask:              append(onTask(taskFields{id: 2, name: 1}), tenant(1)),
+		CancelTask:           append(onTask(taskFields{id: 2, name: 1}), tenant(1), freeForm("metadata", n(3, 2), protoStruct)),
+		SubscribeToTask:      append(onTask(taskFields{id: 2, name: 1}), tenant(1)),
 		ListTasks:            {tenant(1), text("contextId", n(2, 1), takeContext), pageSize, pageToken},
 		CreatePushConfig:     create,
-		GetPushConfig:        append(onTask(0, 2, 1, 0), tenant(1)),
-		DeletePushConfig:     append(onTask(0, 2, 1, 0), tenant(1)),
-		ListPushConfigs:      append(onTask(0, 1, 0, 1), tenant(4)),
+		GetPushConfig:        append(onTask(taskFields{taskID: 2, name: 1}), tenant(1)),
+		DeletePushConfig:     append(onTask(taskFields{taskID: 2, name: 1}), tenant(1)),
+		ListPushConfigs:      append(onTask(taskFields{taskID: 1, parent: 1}), tenant(4)),
 		GetExtendedAgentCard: {tenant(1)},
 		Extension:            {tenant(0), text("taskId", 0, takeTask), text("contextId", 0, takeContext)},
 	}
@@ -200,7 +202,7 @@ func (s *scan) finish() {
 	switch {
 	case c.Operation.Sends() && !s.sawMessage:
 		missing("message")
-	case byName[c.Operation].namesTask && c.TaskID == "":
+	case c.Operation.has(namesTask) && c.TaskID == "":
 		if c.Operation.Needs() == PushNotifications && (c.Version == V1 || c.Operation == CreatePushConfig) {
 			missing("taskId")
 		} else {
@@ -209,7 +211,7 @@ func (s *scan) finish() {
 	case s.echoedTenant != "" && s.echoedTenant != c.tenant:
 		s.path = append(s.path, "tenant")
 		s.invalid("differs between the places that give it")
-	case c.Operation == CreatePushConfig && len(c.Webhooks) == 0:
+	case c.Operation.has(setsWebhook) && len(c.Webhooks) == 0:
 		c.Webhooks = []Webhook{{Field: "url"}}
 	}
 }

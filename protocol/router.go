@@ -88,7 +88,7 @@ func (rt *Router) Match(r *http.Request) (*Call, *Error) {
 		case ok:
 			c.Operation, c.Version = m.op, m.version
 		case slices.Contains(rt.extensions, path):
-			c.Operation = Extension
+			c.matchGRPCExtension(path)
 		default:
 			return c, Errorf(MethodNotFound, "%s is no A2A method", quote(path))
 		}
@@ -101,6 +101,15 @@ func (rt *Router) Match(r *http.Request) (*Call, *Error) {
 		}
 	}
 	return c, c.matchREST(r, path)
+}
+
+// matchGRPCExtension takes a method outside the specification. Its path belongs
+// to no version, so a client that names none gets the one that is served.
+func (c *Call) matchGRPCExtension(path string) {
+	c.Operation, c.GRPCService = Extension, strings.HasPrefix(path, "/grpc.")
+	if c.askedText == "" && !slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return e.Binding == GRPC && e.Version == V03 }) {
+		c.asked, c.Version = V1, V1
+	}
 }
 
 func (rt *Router) serves(b Binding) bool {
@@ -126,7 +135,7 @@ func (c *Call) readVersion(r *http.Request) {
 	if r.URL.RawQuery != "" {
 		var err error
 		if c.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
-			c.late = Errorf(InvalidRequest, "the query string is malformed; percent-encode its values")
+			c.deferredErr = Errorf(InvalidRequest, "the query string is malformed; percent-encode its values")
 		}
 		values = slices.Concat(values, c.query["A2A-Version"])
 	}
@@ -138,7 +147,7 @@ func (c *Call) readVersion(r *http.Request) {
 			c.askedText = text
 		}
 		if i > 0 && version != c.asked {
-			c.late = Errorf(InvalidRequest, "A2A-Version is given more than once, with different values")
+			c.deferredErr = Errorf(InvalidRequest, "A2A-Version is given more than once, with different values")
 		}
 		c.asked = version
 	}

@@ -142,7 +142,7 @@ func TestRulesHoldForBridgedCalls(t *testing.T) {
 			gateway.send().expect(t, 200, "COMPLETED")
 			a.untouched(t, func() {
 				eachClient(t, gateway.url, bridged, func(t *testing.T, c client) {
-					c.refused(p.SendStreamingMessage, message("hello"), p.UnsupportedOperation, "streaming")
+					c.as(asBob).refused(p.SendStreamingMessage, message("hello"), p.UnsupportedOperation, "streaming")
 					if _, err := c.do(p.SendMessage, message("hello")); err == nil {
 						t.Error("the rate limit does not hold")
 					}
@@ -201,7 +201,7 @@ func TestBridgeReadsEverySpellingOfAClient(t *testing.T) {
 	a.untouched(t, func() {
 		send("", `{"kind":"file","file":{"bytes":"!!"}}`).expect(t, 200, "-32602", "bytes")
 		send("", `{"kind":"video"}`).expect(t, 200, "-32602")
-		c.call("POST", "/rpc/message:stream", `{"message":{"messageId":"m","parts":[{"data":null}]}}`).expect(t, 400, "INVALID_PARAMS")
+		c.call("POST", "/rpc/message:stream", `{"message":{"messageId":"m","parts":[{}]}}`).expect(t, 400, "INVALID_PARAMS")
 	})
 	if got := c.metric(`caddy_a2a_requests_total{agent="bridged",binding="JSONRPC",operation="SendMessage",outcome="invalid_params"}`); got != 2 {
 		t.Errorf("%v refusals were counted", got)

@@ -271,8 +271,8 @@ func TestReplicasShareRedis(t *testing.T) {
 		redis.Signal(os.Kill)
 		a.handler.ServeHTTP(w, r)
 	})
-	if got := first.send().expect(t, 503, "ownership cannot be checked"); strings.Contains(got.body, "contextId") {
-		t.Errorf("an id was shown that is not stored: %v", got)
+	if got := first.send().expect(t, 200, "ownership cannot be checked", "may have run"); strings.Contains(got.body, "contextId") || got.header["Retry-After"] != nil {
+		t.Errorf("an id was shown that is not stored, or a retry invited: %v", got)
 	}
 	a.setScript(nil)
 	a.untouched(t, func() {

@@ -106,7 +106,7 @@ func TestRequestsThatBackendsReadDifferently(t *testing.T) {
 
 		ctx := metadata.NewOutgoingContext(t.Context(), grpcAsAlice)
 		_, err := c.grpc().GetTask(ctx, &a2apb.GetTaskRequest{Id: "T"}, grpc.UseCompressor(grpcgzip.Name))
-		if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "compress") {
+		if status.Code(err) != codes.Unimplemented || !strings.Contains(err.Error(), "compress") {
 			t.Errorf("a compressed gRPC message: %v", err)
 		}
 	})

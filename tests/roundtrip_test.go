@@ -128,7 +128,9 @@ func TestValuesSurviveTheRoundTrip(t *testing.T) {
 				m.Lock()
 				m.reply = reply
 				m.Unlock()
-				got := result[a2a.Event](c, p.SendStreamingMessage, &a2a.SendMessageRequest{Message: sent})
+				events, err := c.exchange(c, p.SendStreamingMessage, &a2a.SendMessageRequest{Message: sent}, 0)
+				must(t, err)
+				got := events[len(events)-1] // a 0.3 agent's update comes after its task
 				m.Lock()
 				have, want := toJSON([]any{m.got, got}), toJSON([]any{sent, reply})
 				m.Unlock()

@@ -1,179 +1,170 @@
 // Package bridge serves calls in a binding or version that the agent does not
 // speak, by way of its JSON-RPC interface.
 //
-// a2a-go's server handlers decode the client's call, and its client transports
-// encode the agent's. The transports' HTTP client does not dial: it runs the
-// next handler, so all that is configured there applies.
+// A translator rewrites JSON from one version into the other. It takes apart only
+// the protocol's own objects. Text, file bytes, data and metadata are copied as
+// they were written, so they stay exact and cost no more memory than their size.
+// A gRPC message is converted to or from JSON first, and has to be decoded for that.
+//
+// "§" points into the A2A specification v1.0.1.
 package bridge
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
-	"fmt"
-	"io"
-	"log/slog"
+	"errors"
 	"net/http"
-	"net/url"
-	"strings"
-	"time"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
-	"github.com/a2aproject/a2a-go/v2/a2asrv"
-	"github.com/a2aproject/a2a-go/v2/log"
-
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// Next passes a request on to the agent.
-type Next = func(http.ResponseWriter, *http.Request) error
-
-// Bridge translates calls. It holds no state between them.
-type Bridge struct {
-	rpc, rpc03, rest, grpc http.Handler
-	maxAnswer              int64
+// Upstream performs a call whose endpoint has a Via.
+type Upstream struct {
+	Agent upstream.Upstream
+	// MaxMessage limits each message that a translation makes.
+	MaxMessage int
 }
 
-var silent = slog.New(slog.DiscardHandler) // what matters comes back as an error
+// operations says how each operation is performed, given the client's parameters.
+// The extended card is missing, as it is not translated but read.
+var operations = map[protocol.Operation]struct {
+	perform func(x *exchange, params value) *protocol.Error
+	// query names the parameters that HTTP+JSON has in the query (§11.5).
+	query []string
+}{
+	protocol.SendMessage:          {perform: (*exchange).sendMessage},
+	protocol.SendStreamingMessage: {perform: (*exchange).streamMessage},
+	protocol.GetTask:              {perform: (*exchange).getTask, query: []string{"historyLength"}},
+	protocol.ListTasks:            {perform: (*exchange).listTasks, query: listParams},
+	protocol.CancelTask:           {perform: (*exchange).cancelTask},
+	protocol.SubscribeToTask:      {perform: (*exchange).subscribe},
+	protocol.CreatePushConfig:     {perform: (*exchange).createPushConfig},
+	protocol.GetPushConfig:        {perform: (*exchange).getPushConfig},
+	protocol.ListPushConfigs:      {perform: (*exchange).listPushConfigs, query: []string{"pageSize", "pageToken"}},
+	protocol.DeletePushConfig:     {perform: (*exchange).deletePushConfig},
+}
 
-// New returns a bridge for requests and answers of up to so many bytes. A stream
-// whose first event takes longer than keepalive, unless that is 0, starts without.
-func New(maxRequest, maxAnswer int, keepalive time.Duration) *Bridge {
-	starts := a2asrv.WithTransportKeepAlive(keepalive)
-	return &Bridge{
-		rpc: a2asrv.NewJSONRPCHandler(agent{}, starts), rpc03: a2av0.NewJSONRPCHandler(agent{}, starts), rest: a2asrv.NewRESTHandler(agent{}, starts),
-		grpc: newGRPCServer(maxRequest), maxAnswer: int64(maxAnswer),
+// Do implements [upstream.Upstream].
+func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	call := request.Call
+	operation, ok := operations[call.Operation]
+	if !ok {
+		return protocol.Errorf(protocol.UnsupportedOperation, "%s is not translated", call.Operation)
+	}
+	x := &exchange{Upstream: u, request: request, call: call, client: to, agentVersion: call.Endpoint.Via.Version, historyLength: unlimited}
+	params, err := x.readParams(operation.query)
+	if err == nil {
+		err = operation.perform(x, params)
+	}
+	if err != nil && err.FromAgent && err.Reason == protocol.MethodNotFound {
+		err = protocol.Errorf(protocol.UnsupportedOperation, "this agent, which speaks A2A %s, does not have %s", x.agentVersion, call.Operation)
+		err.FromAgent = true
+	}
+	return err
+}
+
+const unlimited = -1
+
+// exchange is one call of a client. It may take several calls to the agent.
+type exchange struct {
+	*Upstream
+	request      *upstream.Request
+	call         *protocol.Call
+	client       upstream.Receiver
+	agentVersion protocol.Version
+
+	// query holds the query parameters that are not the protocol's. The agent gets
+	// them as it would without the bridge.
+	query string
+	// historyLength is the most messages that the client wants in a task.
+	historyLength int
+	// replied says that the client has had a result.
+	replied bool
+}
+
+// forAgent returns a translator from the client's version to the agent's.
+func (x *exchange) forAgent() *translator {
+	return &translator{
+		call: x.call, from: x.call.Version, to: x.agentVersion, historyLength: unlimited,
+		out: x.request.Memory.Buffer(buffer.Request, x.MaxMessage),
 	}
 }
 
-// Serve answers a forwarded call whose endpoint has a Via. It has always
-// answered when it returns. The error is one that it answered with and that
-// did not come from the agent.
-func (b *Bridge) Serve(w http.ResponseWriter, r *http.Request, call *protocol.Call, body []byte, next Next) *protocol.Error {
-	ctx, cancel := context.WithCancel(log.AttachLogger(r.Context(), silent))
-	x := &exchange{call: call, next: next, maxAnswer: b.maxAnswer, cancel: cancel}
-	x.request, x.native = call.Native(r)
-	defer x.close()
-	out := &clientWriter{w: w, exchange: x}
+// forClient returns a translator from the agent's version to the client's.
+func (x *exchange) forClient() *translator {
+	return &translator{
+		call: x.call, from: x.agentVersion, to: x.call.Version, isResponse: true, historyLength: x.historyLength,
+		out: x.request.Memory.Buffer(buffer.Response, x.MaxMessage),
+	}
+}
 
-	r = r.Clone(context.WithValue(ctx, exchangeKey{}, x))
-	body, err := normaliseRequest(r, call, body)
-	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	if err == nil && call.Binding == protocol.REST && call.Operation == protocol.CancelTask && len(body) > 0 {
-		var params a2a.CancelTaskRequest
-		err = json.Unmarshal(body, &params)
-		x.cancelMetadata = params.Metadata
-	}
-	if err != nil {
-		refusal := protocol.Errorf(protocol.InvalidParams, "the parameters do not fit %s: %.200v", call.Operation, err)
-		call.WriteError(w, refusal)
-		return refusal
-	}
-	if b.run(out, r, body, x); !x.decoded.Load() {
-		x.failure.Store(x.unfit())
+// framingRoom is about what a translation adds to a message of ordinary shape.
+const framingRoom = 256
+
+// ask makes one call to the agent. writeParams writes the members of its
+// parameters, and onResult takes each result. The client's parameters are freed
+// before the agent is called, so only the first call can use them.
+func (x *exchange) ask(op protocol.Operation, writeParams func(*translator), onResult func(value) *protocol.Error) *protocol.Error {
+	r, native := x.call.Native(x.request.HTTP)
+	native.Operation, r.URL.RawQuery = op, x.query
+	if op.Streams() {
+		r.Header.Set("Accept", "text/event-stream")
 	}
 
-	failure := x.failure.Load()
+	t := x.forAgent()
+	defer t.out.Release()
+	t.expect(x.request.Body.Len() + framingRoom)
+	t.write(`{"jsonrpc":"2.0","id":"1","method":"` + native.RPCMethod() + `","params":{`)
+	t.string("tenant", x.call.Endpoint.Tenant)
+	writeParams(t)
+	t.write("}}")
+	if err := t.failure(); err != nil {
+		return err
+	}
+	x.request.Body.Release()
+
+	return upstream.Ask(x.Agent, upstream.Question{
+		Request: upstream.Request{Call: native, HTTP: r, Body: &t.out, Memory: x.request.Memory},
+		OnResult: func(result []byte, header http.Header) *protocol.Error {
+			if activated := header[x.agentVersion.ExtensionsHeader()]; activated != nil && !x.replied {
+				x.client.Header()[x.call.Version.ExtensionsHeader()] = activated
+			}
+			return onResult(result)
+		},
+	})
+}
+
+// relay performs an operation that is one call to the agent.
+func (x *exchange) relay(writeParams func(*translator), writeResult func(*translator, value)) *protocol.Error {
+	return x.ask(x.call.Operation, writeParams, func(result value) *protocol.Error { return x.reply(result, writeResult) })
+}
+
+// reply gives the client the translation of one result.
+func (x *exchange) reply(result value, writeResult func(*translator, value)) *protocol.Error {
+	t := x.forClient()
+	defer t.out.Release()
+	t.expect(len(result) + framingRoom)
+	writeResult(t, result)
+	return x.deliver(t)
+}
+
+// deliver gives the client what a translator has written.
+func (x *exchange) deliver(t *translator) *protocol.Error {
+	if err := t.failure(); err != nil {
+		return err
+	}
 	switch {
-	case call.Binding == protocol.GRPC: // its server has sent the status
-	case failure == nil:
-		out.start()
-	case out.started:
-		call.EndStream(w, failure)
-	default:
-		call.WriteError(w, failure)
-	}
-	if failure == nil || failure.Cause == nil {
-		return nil
-	}
-	return failure
-}
-
-func (b *Bridge) run(w http.ResponseWriter, r *http.Request, body []byte, x *exchange) {
-	var ignored error
-	defer x.rescue(&ignored)
-	switch e := x.call.Endpoint; {
-	case e.Binding == protocol.GRPC:
-		b.grpc.ServeHTTP(w, r)
-	case e.Binding == protocol.REST:
-		prefix := strings.TrimSuffix(e.Path, "/")
-		if e.Tenant != "" {
-			prefix += "/" + url.PathEscape(e.Tenant)
+	case x.call.Binding == protocol.GRPC:
+		if err := jsonToProto(&t.out, x.call.Operation, x.request.Memory); errors.Is(err, errTooManyValues) {
+			return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer %v; use another interface", err).Because(err)
+		} else if err != nil {
+			return upstream.ResponseMemoryError(err)
 		}
-		r.URL.RawPath = strings.TrimPrefix(r.URL.EscapedPath(), prefix)
-		r.URL.Path, _ = url.PathUnescape(r.URL.RawPath) // it was escaped just now
-		b.rest.ServeHTTP(w, r)
-	case e.Version == protocol.V03 && direct03[x.call.Operation] != nil:
-		if result, err := direct03[x.call.Operation](r.Context(), body); err != nil {
-			_ = x.fail(err)
-		} else {
-			x.call.WriteResult(w, result)
-		}
-	case e.Version == protocol.V03:
-		b.rpc03.ServeHTTP(w, r)
-	default:
-		b.rpc.ServeHTTP(w, r)
+	case x.call.Operation.Streams():
+		joinLines(t.out.Bytes())
+	case x.call.Operation == protocol.ListTasks: // as without the bridge, when the list is the caller's own
+		x.client.Header().Set("Cache-Control", "private, no-store")
 	}
-}
-
-// rescue turns a panic into the call's failure. The SDK's conversions assume
-// well-formed input, which neither side has promised.
-func (x *exchange) rescue(err *error) {
-	if cause := recover(); cause != nil {
-		*err = x.fail(protocol.Unreadable(fmt.Errorf("translation failed: %.300v", cause)))
-	}
-}
-
-// clientWriter keeps a2a-go's JSON handlers from writing errors, since some of
-// their shapes are not understood by every client. It holds the header back so
-// that Serve can still write the right one.
-type clientWriter struct {
-	w        http.ResponseWriter
-	exchange *exchange
-	status   int
-	started  bool
-}
-
-func (c *clientWriter) Header() http.Header { return c.w.Header() }
-
-func (c *clientWriter) WriteHeader(status int) { c.status = status }
-
-func (c *clientWriter) start() {
-	if c.started {
-		return
-	}
-	c.started = true
-	if activated := c.exchange.activated.Load(); activated != nil {
-		c.w.Header()[c.exchange.call.Version.ExtensionsHeader()] = *activated
-	}
-	delete(c.w.Header(), "Connection")
-	c.w.WriteHeader(max(c.status, http.StatusOK))
-}
-
-func (c *clientWriter) muted() bool {
-	// A stream's failure is never given to the handler, so what it still writes
-	// are the events that came before.
-	x := c.exchange
-	return x.call.Binding != protocol.GRPC && (!x.decoded.Load() || !x.call.Operation.Streams() && x.failure.Load() != nil)
-}
-
-func (c *clientWriter) Write(p []byte) (int, error) {
-	// Once a stream has started, the gateway keeps it alive.
-	if c.muted() || c.started && c.exchange.call.Binding != protocol.GRPC && bytes.HasPrefix(p, []byte(":")) {
-		return len(p), nil
-	}
-	c.start()
-	n, err := c.w.Write(p)
-	if err != nil {
-		c.exchange.cancel() // the gRPC server would not notice
-	}
-	return n, err
-}
-
-func (c *clientWriter) Flush() {
-	if !c.muted() {
-		c.start()
-		_ = http.NewResponseController(c.w).Flush() // a lost client shows in the next Write
-	}
+	x.replied = true
+	return x.client.Result(t.out.Bytes())
 }

@@ -1,43 +1,171 @@
 package bridge
 
 import (
-	"context"
+	"errors"
+	"fmt"
 
-	a2agrpc "github.com/a2aproject/a2a-go/v2/a2agrpc/v1"
-	"google.golang.org/grpc"
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// newGRPCServer returns the SDK's gRPC handler. It runs each call in a goroutine
-// of its own, where a panic in a conversion would end the process.
-func newGRPCServer(maxRequest int) *grpc.Server {
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxRequest),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
-			defer exchangeOf(ctx).rescue(&err)
-			boxProto(request)
-			if response, err = handle(ctx, request); err != nil {
-				return nil, err
-			}
-			return response, unboxProto(response)
-		}),
-		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
-			defer exchangeOf(stream.Context()).rescue(&err)
-			return handle(service, boxingStream{stream})
-		}))
-	a2agrpc.NewHandler(agent{}).RegisterWith(server)
-	return server
+// This file converts between gRPC's protobuf and 1.0 JSON. That takes decoding, and
+// a decoded value is far larger than an encoded one. So values are counted first,
+// and the memory that they will take is reserved.
+
+const (
+	// maxValues limits the array elements and object members in one message.
+	maxValues = 100_000
+	// decodedValueSize is about what the costliest value takes once it is decoded,
+	// which is an object with one member.
+	decodedValueSize = 320
+	// jsonValueSize is about what a name or a number takes in JSON.
+	jsonValueSize = 32
+)
+
+var (
+	errTooManyValues = fmt.Errorf("holds more than %d values, which is the limit for translating gRPC", maxValues)
+	errUnconvertible = errors.New("holds something that protobuf or JSON cannot, such as a number that is not finite or a repeated key")
+)
+
+func grpcMethod(op protocol.Operation) protoreflect.MethodDescriptor {
+	file := new(a2apb.Task).ProtoReflect().Descriptor().ParentFile()
+	return file.Services().Get(0).Methods().ByName(protoreflect.Name(op))
 }
 
-type boxingStream struct{ grpc.ServerStream }
-
-func (s boxingStream) RecvMsg(request any) error {
-	err := s.ServerStream.RecvMsg(request)
-	boxProto(request)
-	return err
+func newMessage(descriptor protoreflect.MessageDescriptor) proto.Message {
+	messageType, _ := protoregistry.GlobalTypes.FindMessageByName(descriptor.FullName()) // a2apb registers all that its service uses
+	return messageType.New().Interface()
 }
 
-func (s boxingStream) SendMsg(response any) error {
-	if err := unboxProto(response); err != nil {
+// protoToJSON replaces the body of a gRPC request with its JSON, of at most limit bytes.
+func protoToJSON(body *buffer.Buffer, op protocol.Operation, memory *buffer.Account, limit int) error {
+	encoded, err := wire.Unframe(body.Bytes())
+	if err != nil {
+		return errUnconvertible
+	}
+	descriptor := grpcMethod(op).Input()
+	var size protoSize
+	if size.add(encoded, descriptor); size.values > maxValues {
+		return errTooManyValues
+	}
+	decoded, decodedSize := memory.Reservation(buffer.Request), len(encoded)+size.values*decodedValueSize
+	defer decoded.Release()
+	if err := decoded.Resize(decodedSize); err != nil {
 		return err
 	}
-	return s.ServerStream.SendMsg(response)
+	message := newMessage(descriptor)
+	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, message) != nil {
+		return errUnconvertible
+	}
+
+	body.Release()
+	*body = memory.Buffer(buffer.Request, limit)
+	if err := decoded.Resize(decodedSize + size.base64); err != nil { // the encoder makes a copy of that
+		return err
+	}
+	return body.Append(size.json+size.base64, func(out []byte) ([]byte, error) {
+		out, err := protojson.MarshalOptions{}.MarshalAppend(out, message)
+		if err != nil { // its text would quote the message
+			return nil, errUnconvertible
+		}
+		return out, nil
+	})
+}
+
+// protoSize is what a protobuf message will amount to.
+type protoSize struct {
+	values       int
+	json, base64 int // bytes in JSON, apart from files; and those of files
+}
+
+// add measures a message, until it has too many values. The request has been
+// checked for its depth, and what is malformed fails when it is decoded.
+func (s *protoSize) add(message []byte, descriptor protoreflect.MessageDescriptor) {
+	for len(message) > 0 && s.values <= maxValues {
+		number, kind, length := protowire.ConsumeField(message)
+		if length < 0 {
+			return
+		}
+		_, _, tagLength := protowire.ConsumeTag(message)
+		encoded := message[tagLength:length]
+		message = message[length:]
+		field := descriptor.Fields().ByNumber(number)
+		if field == nil {
+			continue
+		}
+		if s.json += jsonValueSize; field.Cardinality() == protoreflect.Repeated {
+			s.values++
+		}
+		if kind != protowire.BytesType {
+			continue
+		}
+		switch content, _ := protowire.ConsumeBytes(encoded); field.Kind() {
+		case protoreflect.MessageKind:
+			s.add(content, field.Message())
+		case protoreflect.BytesKind:
+			s.base64 += (len(content) + 2) / 3 * 4
+		default:
+			s.json += quotedLength(content)
+		}
+	}
+}
+
+// quotedLength returns the most bytes that a text takes in a JSON string.
+func quotedLength(text []byte) int {
+	length := len(text)
+	for _, c := range text {
+		if c == '"' || c == '\\' || c == '\n' || c == '\r' || c == '\t' {
+			length++
+		} else if c < ' ' {
+			length += len(`u0000`)
+		}
+	}
+	return length
+}
+
+// jsonToProto replaces a result in 1.0 JSON with its protobuf.
+func jsonToProto(result *buffer.Buffer, op protocol.Operation, memory *buffer.Account) error {
+	values := countValues(result.Bytes())
+	if values > maxValues {
+		return errTooManyValues
+	}
+	decoded := memory.Reservation(buffer.Response)
+	defer decoded.Release()
+	// The decoder copies a file once as text, and once more as bytes.
+	if err := decoded.Resize(2*result.Len() + values*decodedValueSize); err != nil {
+		return err
+	}
+	message := newMessage(grpcMethod(op).Output())
+	if protojson.Unmarshal(result.Bytes(), message) != nil { // its text would quote the result
+		return fmt.Errorf("the result %w", errUnconvertible)
+	}
+	result.Release()
+	return result.Append(proto.Size(message), func(out []byte) ([]byte, error) {
+		return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(out, message)
+	})
+}
+
+// countValues counts the values in valid JSON, until there are too many.
+func countValues(json value) (values int) {
+	s := newScanner(json)
+	defer s.release()
+	for values <= maxValues {
+		container, length := s.StackIndex(s.StackDepth())
+		token, err := s.ReadToken()
+		if err != nil {
+			break
+		}
+		if isName := container == '{' && length%2 == 0; !isName && token.Kind() != ']' {
+			values++
+		}
+	}
+	return values
 }

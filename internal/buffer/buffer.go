@@ -1,145 +1,149 @@
-// Package buffer holds bodies in memory within a shared budget.
 package buffer
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"math/bits"
 	"sync"
-	"sync/atomic"
 )
 
-// small is the capacity up to which a buffer is no more than its connection
-// costs anyway. It is outside the budget, so large bodies cannot crowd out
-// ordinary calls.
-const small = 32 << 10
+// Large slices come in four sizes for each doubling, so that they can be reused
+// and waste at most a quarter.
+const sizesPerDoubling = 4
 
-// The reasons why a buffer cannot grow.
-var (
-	ErrTooLarge = errors.New("the body is over the size limit")
-	ErrNoRoom   = errors.New("too many large bodies are in memory")
-)
+var pools [64 * sizesPerDoubling]sync.Pool
 
-// Budget bounds the memory of all large buffers that draw on it.
-type Budget struct {
-	free atomic.Int64
+// sizeClass returns the capacity that holds size bytes, and its pool.
+func sizeClass(size int) (int, *sync.Pool) {
+	shift := bits.Len(uint(size-1)) - 3
+	steps := (size-1)>>shift + 1 // from 5 to 8
+	return steps << shift, &pools[shift*sizesPerDoubling+steps-5]
 }
-
-// NewBudget returns a budget of so many bytes.
-func NewBudget(size int64) *Budget {
-	b := new(Budget)
-	b.free.Store(size)
-	return b
-}
-
-// pools holds large slices by the logarithm of their capacity.
-var pools [64]sync.Pool
 
 // Buffer collects up to a limit of bytes. It must be released.
 type Buffer struct {
-	budget  *Budget
-	limit   int
-	data    []byte
-	charged int64
+	reserved Reservation
+	limit    int
+	data     []byte
 }
 
-// New returns an empty buffer.
-func (b *Budget) New(limit int) Buffer { return Buffer{budget: b, limit: limit} }
+// Buffer returns an empty buffer that is charged to the account.
+func (a *Account) Buffer(side Side, limit int) Buffer {
+	return Buffer{reserved: a.Reservation(side), limit: limit}
+}
 
 // Bytes returns the content, which is valid until the next write or Release.
 func (b *Buffer) Bytes() []byte { return b.data }
 
+// Len returns the length of the content.
+func (b *Buffer) Len() int { return len(b.data) }
+
 // Release empties the buffer and returns its memory. It may be used again.
 func (b *Buffer) Release() {
-	if b.charged > 0 {
-		b.budget.free.Add(b.charged)
-		data := b.data[:0]
-		pools[bits.Len(uint(cap(data)-1))].Put(&data)
-	}
-	b.data, b.charged = nil, 0
+	recycle(b.data)
+	b.data = nil
+	b.reserved.Release()
 }
 
-// Keep drops all but the last n bytes.
-func (b *Buffer) Keep(n int) {
-	if n == 0 {
-		b.Release()
-	} else if n < len(b.data) {
-		b.data = b.data[:copy(b.data, b.data[len(b.data)-n:])]
+func recycle(data []byte) {
+	if cap(data) > small {
+		_, pool := sizeClass(cap(data))
+		empty := data[:0]
+		pool.Put(&empty)
 	}
 }
 
-// grow makes room for size bytes in all.
-func (b *Buffer) grow(size int) error {
+// resize moves the content to a slice that holds at least size bytes.
+func (b *Buffer) resize(size int) error {
 	var data []byte
-	var charge int64
-	if size <= small {
-		data = make([]byte, 0, size)
-	} else {
-		class := bits.Len(uint(size - 1))
-		charge = 1 << class
-		if b.budget.free.Add(-charge) < 0 {
-			b.budget.free.Add(charge)
-			return ErrNoRoom
+	if size > small {
+		var pool *sync.Pool
+		size, pool = sizeClass(size)
+		if err := b.reserved.Resize(size); err != nil {
+			return err
 		}
-		if pooled, ok := pools[class].Get().(*[]byte); ok {
+		if pooled, ok := pool.Get().(*[]byte); ok {
 			data = *pooled
-		} else {
-			data = make([]byte, 0, charge)
 		}
 	}
-	data = append(data, b.data...)
-	b.Release()
-	b.data, b.charged = data, charge
+	if data == nil {
+		data = make([]byte, 0, size)
+	}
+	old := b.data
+	b.data = append(data, old...)
+	recycle(old)
 	return nil
 }
 
-// Write appends p, or fails with ErrTooLarge or ErrNoRoom.
-func (b *Buffer) Write(p []byte) (int, error) {
-	size := len(b.data) + len(p)
-	if size > b.limit {
-		return 0, ErrTooLarge
+// Grow makes room for n more bytes.
+func (b *Buffer) Grow(n int) error {
+	needed := len(b.data) + n
+	switch {
+	case needed > b.limit:
+		return ErrTooLarge
+	case needed <= cap(b.data):
+		return nil
 	}
-	if size > cap(b.data) {
-		if err := b.grow(min(max(size, 2*cap(b.data)), b.limit)); err != nil {
-			return 0, err
-		}
+	// Doubling keeps the copying cheap, but is no reason to refuse a message.
+	if doubled := min(2*cap(b.data), b.limit); doubled > needed && b.resize(doubled) == nil {
+		return nil
+	}
+	return b.resize(needed)
+}
+
+// Write appends all of p, or nothing.
+func (b *Buffer) Write(p []byte) (int, error) {
+	if err := b.Grow(len(p)); err != nil {
+		return 0, err
 	}
 	b.data = append(b.data, p...)
 	return len(p), nil
 }
 
-// Fill reads r to its end. The length that r claims (negative for none) is only
-// believed step by step as bytes arrive, so a claim alone reserves nothing.
+// WriteString is Write for a string.
+func (b *Buffer) WriteString(text string) (int, error) {
+	if err := b.Grow(len(text)); err != nil {
+		return 0, err
+	}
+	b.data = append(b.data, text...)
+	return len(text), nil
+}
+
+// Append lets an append-style function add to the content in place. Room for
+// the expected number of bytes is made first.
+func (b *Buffer) Append(expected int, appendTo func([]byte) ([]byte, error)) error {
+	if err := b.Grow(expected); err != nil {
+		return err
+	}
+	room := b.data[len(b.data):]
+	added, err := appendTo(room)
+	switch {
+	case err != nil || len(added) == 0:
+	case cap(room) > 0 && &added[0] == &room[:1][0]:
+		b.data = b.data[:len(b.data)+len(added)]
+	default: // it needed more, and has allocated that itself
+		_, err = b.Write(added)
+	}
+	return err
+}
+
+// Fill reads r to its end. The length that r claims (negative for none) only
+// limits it: the buffer grows when it is full, to about twice what has arrived.
 func (b *Buffer) Fill(r io.Reader, claimed int64) error {
 	if claimed > int64(b.limit) {
 		return ErrTooLarge
 	}
-	most, step := b.limit, 4
+	most, first := b.limit, 2<<10
 	if claimed >= 0 {
-		most, step = int(claimed), 64
+		most, first = int(claimed), firstSize(int(claimed))
 	}
-	for {
-		room := b.data[len(b.data):min(cap(b.data), most)]
-		if len(b.data) == most {
-			// Only the end may follow.
-			if claimed >= 0 {
-				return nil
-			}
-			if _, err := io.ReadFull(r, make([]byte, 1)); err == nil {
-				return ErrTooLarge
-			} else if !errors.Is(err, io.EOF) {
+	for len(b.data) < most {
+		if len(b.data) == cap(b.data) {
+			if err := b.resize(min(max(2*len(b.data), first), most)); err != nil {
 				return err
 			}
-			return nil
 		}
-		if len(room) == 0 {
-			if err := b.grow(min(max(step*len(b.data), step*small/64), most)); err != nil {
-				return err
-			}
-			continue
-		}
-		n, err := r.Read(room)
+		n, err := r.Read(b.data[len(b.data):min(cap(b.data), most)])
 		b.data = b.data[:len(b.data)+n]
 		if err == io.EOF {
 			return nil
@@ -147,47 +151,22 @@ func (b *Buffer) Fill(r io.Reader, claimed int64) error {
 			return err
 		}
 	}
-}
-
-// Reader hands the content over to a reader, which releases it when it has been
-// read to the end or is closed. The buffer is empty afterwards.
-func (b *Buffer) Reader() io.ReadCloser {
-	moved := *b
-	b.data, b.charged = nil, 0
-	if moved.charged == 0 {
-		return io.NopCloser(bytes.NewReader(moved.data))
+	if claimed >= 0 {
+		return nil
 	}
-	return &reader{buffer: moved, rest: moved.data}
-}
-
-// reader has a lock because an HTTP transport may go on reading a request's
-// body after the answer is complete, when the memory serves another request.
-type reader struct {
-	mu     sync.Mutex
-	buffer Buffer
-	rest   []byte
-	closed bool
-}
-
-func (r *reader) Read(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return 0, io.ErrClosedPipe
+	// The limit is reached, so only the end may follow.
+	if _, err := io.ReadFull(r, make([]byte, 1)); err == nil {
+		return ErrTooLarge
+	} else if !errors.Is(err, io.EOF) {
+		return err
 	}
-	n := copy(p, r.rest)
-	if r.rest = r.rest[n:]; len(r.rest) > 0 {
-		return n, nil
-	}
-	r.rest = nil
-	r.buffer.Release()
-	return n, io.EOF
-}
-
-func (r *reader) Close() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closed, r.rest = r.rest != nil || r.closed, nil
-	r.buffer.Release()
 	return nil
+}
+
+// firstSize returns a small size from which doubling leads to the claimed one.
+func firstSize(claimed int) int {
+	for claimed > small {
+		claimed = (claimed + 1) / 2
+	}
+	return claimed
 }

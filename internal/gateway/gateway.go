@@ -1,25 +1,24 @@
-// Package gateway is the request pipeline, on plain net/http. It joins the
-// operator's configuration with each version of the agent's card, serves that
-// card, and passes on just the requests that it allows.
+// Package gateway serves requests, on plain net/http. It serves the public
+// documents itself. Any other request is decoded into a call, checked by the
+// rules, performed by an upstream, and answered through one writer.
 package gateway
 
 import (
 	"context"
-	"net/http"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
-	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/extended"
 	"github.com/caddya2a/caddy-a2a/internal/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/webhook"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -27,32 +26,23 @@ import (
 
 // Config is one agent's settings, with all defaults filled in.
 type Config struct {
+	snapshot.Config
+
 	// Name tells the agent's stored state from that of other agents.
-	Name string
-	// PublicURL has no trailing slash.
-	PublicURL *url.URL
-	Card      *cardcache.Source
-	Refresh   time.Duration
-	// Interfaces replace the card's, unless there are none.
-	Interfaces []protocol.Endpoint
-	// Capabilities override the card's.
-	Capabilities map[protocol.Capability]bool
-	// At most one of these says where the extended card comes from.
-	ExtendedFile      *cardcache.Source
+	Name    string
+	Refresh time.Duration
+	// ExtendedFromAgent has the agent asked for the extended card. It excludes
+	// ExtendedFile.
 	ExtendedFromAgent bool
 
 	MaxAge   time.Duration
 	Keys     *keyring.Ring
 	SpecOnly bool
-	JWKSPath string
 
-	Auth               authn.Rules
 	ForwardCredentials bool
-
-	ExtensionMethods  []string
-	MaxBody           int
-	Budget            *buffer.Budget
-	EnforceInputModes bool
+	MaxBody            int
+	Budget             *buffer.Budget
+	EnforceInputModes  bool
 	// Retention turns task isolation on.
 	Retention  time.Duration
 	Rates      []quota.Rate
@@ -61,13 +51,9 @@ type Config struct {
 	Webhooks   *webhook.Guard // nil for no guard
 	Keepalive  time.Duration  // 0 for none
 
-	Bridge bool
-	// GRPCReachable says whether a gRPC client can get through to the gateway.
-	GRPCReachable bool
 	// ClientCertificates says whether the server asks clients for a certificate.
 	ClientCertificates bool
 
-	Logger *zap.Logger
 	// OnFault is told of each failure in the background.
 	OnFault func(Fault)
 }
@@ -82,20 +68,16 @@ const (
 	SigningKeyFault
 )
 
-// Next passes a request on to the agent. An error means that it wrote nothing.
-type Next = func(http.ResponseWriter, *http.Request) error
-
 // Gateway stands in front of one agent.
 type Gateway struct {
 	Config
-	cards     cardcache.Cache[snapshot]
-	bridge    *bridge.Bridge
-	maxAnswer int
+	cards         cardcache.Cache[snapshot.Snapshot]
+	extendedCards *extended.Signer
 
 	ended   <-chan struct{} // closed when the configuration is unloaded
 	started chan struct{}   // closed once the following are set
 	owners  *ownership.Guard
-	rates   *quota.Rates
+	rules   rules.List
 
 	signing   sync.Mutex
 	published atomic.Pointer[publication]
@@ -103,22 +85,20 @@ type Gateway struct {
 	faults sync.Map // the latest text of each Fault, so that it is logged once
 }
 
-// answerLimit returns the size of the largest answer, or event, that is read for a
-// limit on requests. A task holds its history, so it may outgrow any request.
-func answerLimit(maxBody int) int { return max(4*maxBody, 4<<20) }
+// maxMessage returns the size of the largest response, or event, that is read. A
+// task holds its history, so it may outgrow any request.
+func (c *Config) maxMessage() int { return max(4*c.MaxBody, 4<<20) }
 
 // New checks the configuration against the card, if that can be had without the
 // network. It starts nothing. ctx lasts as long as the configuration.
 func New(ctx context.Context, config Config) (*Gateway, error) {
-	g := &Gateway{Config: config, maxAnswer: answerLimit(config.MaxBody), ended: ctx.Done(), started: make(chan struct{})}
-	if config.Bridge {
-		g.bridge = bridge.New(config.MaxBody, g.maxAnswer, config.Keepalive)
-	}
+	g := &Gateway{Config: config, ended: ctx.Done(), started: make(chan struct{})}
+	g.extendedCards = extended.NewSigner(config.Keys, g.signer)
 	g.cards.Sources = []*cardcache.Source{config.Card}
 	if config.ExtendedFile != nil {
 		g.cards.Sources = append(g.cards.Sources, config.ExtendedFile)
 	}
-	g.cards.Interval, g.cards.Build = config.Refresh, g.build
+	g.cards.Interval, g.cards.Build = config.Refresh, g.Build
 	g.cards.OnError = func(err error) { g.fault(CardFault, "card not refreshed", err) }
 
 	if err := g.cards.Prepare(ctx); err != nil {
@@ -137,7 +117,10 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 	if g.Retention > 0 {
 		g.owners = &ownership.Guard{Store: owners, Agent: g.Name, Retention: g.Retention}
 	}
-	g.rates = quota.NewRates(g.Name, g.Rates, counter)
+	g.rules = rules.New(rules.Config{
+		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
+		Rates: quota.NewRates(g.Name, g.Rates, counter), Streams: g.Streams, MaxStreams: g.MaxStreams,
+	})
 	if err := g.Keys.Sync(ctx, time.Now()); err != nil {
 		return err
 	}
@@ -146,7 +129,7 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 
 	go every(ctx, time.Second, func(now time.Time) {
 		if s := g.cards.Current(); s != nil {
-			g.fault(KeySetFault, "keys not refreshed", s.auth.Maintain(now, false))
+			g.fault(KeySetFault, "keys not refreshed", s.Auth.Maintain(now, false))
 			g.publication(s, now) // so that an expired key is reported unasked
 		}
 	})

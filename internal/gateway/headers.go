@@ -8,51 +8,17 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 )
 
-// headerGuard corrects the header of every response to a call, just before it is
-// sent. The agent knows nothing of the gateway's authentication, so it cannot be
-// relied on for the fields that depend on it.
-type headerGuard struct {
-	http.ResponseWriter
-	policy  *authn.Policy
-	caller  *authn.Caller
-	applied bool
-}
-
-func (g *headerGuard) apply(status int) {
-	if g.applied || status < http.StatusOK {
-		return
-	}
-	g.applied = true
-	h := g.Header()
-	if !g.caller.Anonymous() {
+// correctHeader runs just before the header of any response to a call is sent.
+// The agent knows nothing of the gateway's authentication, so it cannot be relied
+// on for the fields that depend on it.
+func correctHeader(h http.Header, status int, policy *authn.Policy, caller *authn.Caller) {
+	if !caller.Anonymous() {
 		markPrivate(h)
 	}
 	if status == http.StatusUnauthorized && h["Www-Authenticate"] == nil {
-		h["Www-Authenticate"] = g.policy.Challenges()
+		h["Www-Authenticate"] = policy.Challenges()
 	}
 }
-
-func (g *headerGuard) WriteHeader(status int) {
-	g.apply(status)
-	g.ResponseWriter.WriteHeader(status)
-}
-
-func (g *headerGuard) Write(p []byte) (int, error) {
-	g.apply(http.StatusOK)
-	return g.ResponseWriter.Write(p)
-}
-
-// Flush implements [http.Flusher].
-func (g *headerGuard) Flush() { _ = g.FlushError() }
-
-// FlushError is what [http.ResponseController] looks for.
-func (g *headerGuard) FlushError() error {
-	g.apply(http.StatusOK)
-	return http.NewResponseController(g.ResponseWriter).Flush()
-}
-
-// Unwrap lets [http.ResponseController] reach the connection.
-func (g *headerGuard) Unwrap() http.ResponseWriter { return g.ResponseWriter }
 
 // cacheDirective matches one directive, whose argument may hold commas in quotes.
 var cacheDirective = regexp.MustCompile(`([^\s,="]+)(?:=(?:"[^"]*"|[^\s,]*))?`)

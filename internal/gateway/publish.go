@@ -8,20 +8,22 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/extended"
 	"github.com/caddya2a/caddy-a2a/internal/keyring"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // publication is a snapshot's card signed with one set of keys.
 type publication struct {
-	snapshot *snapshot
+	snapshot *snapshot.Snapshot
 	keys     *keyring.Set
 	card     *cardcache.Document // nil if it could not be signed
 	jwks     *cardcache.Document
 }
 
 // publication signs once for each card version and set of keys.
-func (g *Gateway) publication(s *snapshot, now time.Time) *publication {
+func (g *Gateway) publication(s *snapshot.Snapshot, now time.Time) *publication {
 	keys := g.Keys.Current(now)
 	if p := g.published.Load(); p != nil && p.snapshot == s && p.keys == keys {
 		return p
@@ -39,7 +41,7 @@ func (g *Gateway) publication(s *snapshot, now time.Time) *publication {
 
 	digest := sha256.Sum256(keys.JWKS)
 	p := &publication{snapshot: s, keys: keys, jwks: cardcache.NewDocument(keys.JWKS, digest[:], g.MaxAge, last.jwks)}
-	signed, err := g.signer(keys).Sign(s.card, true)
+	signed, err := g.signer(keys).Sign(s.Card, true)
 	if g.fault(SigningKeyFault, "card not signed, and not served", err); err == nil {
 		p.card = cardcache.NewDocument(signed.JSON, signed.Digest[:], g.MaxAge, last.card)
 	}
@@ -51,27 +53,23 @@ func (g *Gateway) signer(keys *keyring.Set) agentcard.Signer {
 	return agentcard.Signer{Keys: keys.Signing, JWKSURL: g.PublicURL.String() + g.JWKSPath, SpecOnly: g.SpecOnly}
 }
 
-func errUnsigned() *protocol.Error {
-	return protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute)
-}
-
 // servePublic answers a request for a public document, and reports whether r was
 // one.
-func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot, record *Record) bool {
+func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot.Snapshot, record *Record) bool {
 	var document *cardcache.Document
 	switch path := r.URL.Path; {
 	case path == cardcache.WellKnownPath || path == cardcache.LegacyPath:
 		record.Document, document = "AgentCard", g.publication(s, time.Now()).card
 	case path == g.JWKSPath:
 		record.Document, document = "JWKS", g.publication(s, time.Now()).jwks
-	case g.isResourceMetadataPath(path) && s.auth.TakesTokens():
+	case g.isResourceMetadataPath(path) && s.Auth.TakesTokens():
 		record.Document = "ResourceMetadata"
 		document, record.Err = g.resourceMetadata(r.Context(), s)
 	default:
 		return false
 	}
 	if document == nil {
-		record.Err = cmp.Or(record.Err, errUnsigned())
+		record.Err = cmp.Or(record.Err, extended.Unsigned())
 		(&protocol.Call{Binding: protocol.REST}).WriteError(w, record.Err)
 		return true
 	}

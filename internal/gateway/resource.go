@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -25,9 +26,9 @@ func (g *Gateway) isResourceMetadataPath(path string) bool {
 
 // resourceMetadata tells an OAuth client where to get a token, and for what. It
 // is made for each request, as an issuer may be discovered after the card is.
-func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot) (*cardcache.Document, *protocol.Error) {
+func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot.Snapshot) (*cardcache.Document, *protocol.Error) {
 	maxAge := g.MaxAge
-	servers, err := s.auth.AuthorizationServers(ctx)
+	servers, err := s.Auth.AuthorizationServers(ctx)
 	if err != nil {
 		if len(servers) == 0 {
 			return nil, protocol.Errorf(protocol.Unavailable, "the identity provider is not known yet; try again shortly").Because(err).Retry(5 * time.Second)
@@ -42,8 +43,8 @@ func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot) (*cardcache
 		Methods     []string `json:"bearer_methods_supported"`
 		BoundTokens bool     `json:"tls_client_certificate_bound_access_tokens,omitempty"`
 	}{
-		Resource: g.PublicURL.String(), Name: s.card.GetName(), Servers: servers,
-		Scopes: s.auth.TokenScopes(), Methods: []string{"header"}, BoundTokens: g.ClientCertificates,
+		Resource: g.PublicURL.String(), Name: s.Card.GetName(), Servers: servers,
+		Scopes: s.Auth.TokenScopes(), Methods: []string{"header"}, BoundTokens: g.ClientCertificates,
 	})
 	digest := sha256.Sum256(body)
 	return cardcache.NewDocument(body, digest[:], maxAge, nil), nil

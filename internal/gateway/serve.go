@@ -1,23 +1,23 @@
 package gateway
 
 import (
+	"context"
 	"errors"
-	"io"
 	"net/http"
 	"net/netip"
+	"strings"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/address"
+	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/extended"
 	"github.com/caddya2a/caddy-a2a/internal/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
-
-// bodyTimeout is how long a body may take to arrive, and so hold its memory.
-const bodyTimeout = 2 * time.Minute
 
 // Record is what became of a request. Serve fills it in as it goes, so that
 // later handlers can read it too.
@@ -30,28 +30,32 @@ type Record struct {
 	Caller authn.Caller
 	// TaskID is the task that the call named, or the gateway saw it create.
 	TaskID string
-	// Err is the error that the gateway answered with, or nil.
+	// Err is the error that the gateway answered with. It is nil for a success, and
+	// for an error of the agent's own.
 	Err *protocol.Error
+	// Rule names the rule that refused the call, if one did.
+	Rule string
+	// Completed is false if the client left, or the response had to be aborted.
+	Completed bool
 }
 
-// request is one call on its way through the pipeline.
-type request struct {
-	*Gateway
-	*Record
-	snapshot *snapshot
-	w        http.ResponseWriter // writes through guard
-	guard    headerGuard
-	r        *http.Request
-	next     Next
-	client   netip.Addr
-	body     buffer.Buffer
-	ledger   *ownership.Ledger // nil without isolation
+// exchange is one call on its way through the gateway.
+type exchange struct {
+	gateway *Gateway
+	record  *Record
+	subject rules.Request
+	request upstream.Request
+	memory  buffer.Account
+	body    buffer.Buffer
+	proxy   upstream.Proxy
+	client  writer
 }
 
 var errNoCard = protocol.Errorf(protocol.Unavailable, "the agent's card has not been loaded yet; try again shortly").Retry(time.Second)
 
-// Serve answers a request from a client address, or has next answer it.
-func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Addr, record *Record, next Next) {
+// Serve answers a request from a client address, or has next answer it. If the
+// response cannot be completed, it panics with [http.ErrAbortHandler].
+func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Addr, record *Record, next upstream.Next) {
 	if !g.isStarted() {
 		select {
 		case <-g.started:
@@ -66,129 +70,148 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		call.WriteError(w, errNoCard)
 		return
 	}
-	if g.servePublic(w, r, s, record) {
+	if record.Completed = g.servePublic(w, r, s, record); record.Completed {
 		return
 	}
-
-	call, err := s.router.Match(r)
-	if err == nil {
-		record.Call = call
-		q := request{Gateway: g, Record: record, snapshot: s, r: r, next: next, client: client, body: g.Budget.New(g.MaxBody)}
-		defer q.body.Release()
-		q.guard = headerGuard{ResponseWriter: w, policy: s.auth, caller: &record.Caller}
-		defer q.guard.apply(http.StatusOK) // for a handler that writes nothing
-		q.w, w = &q.guard, &q.guard
-		if err = q.admit(); err == nil {
-			err = q.answer()
-		}
-	}
+	call, err := s.Router.Match(r)
 	if err != nil {
 		record.Err = err
 		call.WriteError(w, err)
+		return
 	}
+
+	record.Call = call
+	x := &exchange{
+		gateway: g, record: record,
+		subject: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s},
+		proxy:   upstream.Proxy{Next: next, MaxMessage: g.maxMessage()},
+		client:  writer{w: w, call: call, policy: s.Auth, caller: &record.Caller, keepalive: g.Keepalive},
+	}
+	defer x.close()
+	if err = x.decode(r, client); err == nil {
+		err = x.perform()
+	}
+	x.finish(err)
 }
 
-// admit applies every rule, the cheap ones first.
-func (q *request) admit() (err *protocol.Error) {
-	s, call, ctx := q.snapshot, q.Call, q.r.Context()
-	if q.Caller, err = s.auth.Authenticate(q.r, q.client); err != nil {
-		return err
-	}
-	if !q.ForwardCredentials {
-		s.auth.Strip(q.r)
-	}
-	if err := q.readBody(); err != nil {
-		return err
-	}
-	if err := call.Read(q.r, q.body.Bytes()); err != nil {
-		return err
-	}
-	q.TaskID = call.TaskID
-	if call.EarlyData && !call.Operation.ReadOnly() {
-		return protocol.Errorf(protocol.TooEarly, "%s arrived as TLS early data or with an Early-Data header, so it could be a replay; send it again after the handshake", call.Operation)
-	}
-	if err := s.gate.Check(call); err != nil {
-		return err
-	}
-	if call.Operation == protocol.GetExtendedAgentCard && s.extended == nil && !q.ExtendedFromAgent {
-		return protocol.Errorf(protocol.ExtendedCardNotConfigured, "this agent declares an extended card, but none is configured")
-	}
-	if err := s.auth.AuthorizeCall(q.Caller, call); err != nil {
-		return err
-	}
-	if q.EnforceInputModes {
-		if err := s.gate.CheckInputModes(call); err != nil {
-			return err
-		}
-	}
-	if len(q.Rates) > 0 {
-		if err := q.rates.Admit(ctx, q.quotaKey(), call); err != nil {
-			return err
-		}
-	}
-	if call.Operation == protocol.Extension && q.bridged() {
-		return protocol.Errorf(protocol.UnsupportedOperation, "extension methods are not translated; use the first interface in the Agent Card")
-	}
-	if q.Webhooks != nil {
-		if err := q.Webhooks.Check(ctx, call.Webhooks); err != nil {
-			return err
-		}
-	}
-	if q.owners == nil {
-		return nil
-	}
-	ids := q.Caller.OwnerIDs()
-	q.ledger = q.owners.Ledger(ids[0], call.Endpoint.Tenant, ids[1:]...)
-	return q.ledger.Check(ctx, call)
+func (x *exchange) close() {
+	x.client.stop()
+	x.body.Release()
+	x.subject.Close()
 }
 
-// quotaKey cannot collide: an ID starts with a digit.
-func (q *request) quotaKey() string {
-	if q.Caller.Anonymous() {
-		return "@" + address.Group(q.client).String()
+// decode finds out who calls and what for. No body is read before its caller is
+// known.
+func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Error) {
+	g, record, auth := x.gateway, x.record, x.subject.Snapshot.Auth
+	if record.Caller, err = auth.Authenticate(r, client); err != nil {
+		return err
 	}
-	return q.Caller.ID()
+	if !g.ForwardCredentials {
+		auth.Strip(r)
+	}
+	x.subject.QuotaKey = quotaKey(&record.Caller, client)
+	x.memory = g.Budget.Account(x.subject.QuotaKey)
+	x.request = upstream.Request{Call: record.Call, HTTP: r, Memory: &x.memory}
+
+	if err := x.receiveBody(r); err != nil {
+		if r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
+			x.client.Header().Set("Connection", "close")
+		}
+		return err
+	}
+	if err := record.Call.Read(r, x.body.Bytes()); err != nil {
+		return err
+	}
+	record.TaskID = record.Call.TaskID
+	record.Call.Forward(r)
+	setIdentity(r.Header, &record.Caller)
+	return nil
 }
 
-func (q *request) readBody() *protocol.Error {
-	if q.r.ContentLength == 0 {
-		return nil
+// quotaKey cannot collide: a caller's ID starts with a digit.
+func quotaKey(caller *authn.Caller, client netip.Addr) string {
+	if caller.Anonymous() {
+		return "@" + address.Group(client).String()
 	}
-	err := q.body.Fill(&timedReader{q.r.Body, time.Now().Add(bodyTimeout)}, q.r.ContentLength)
-	if err == nil {
-		return nil
+	return caller.ID()
+}
+
+func (x *exchange) applyRules(stage rules.Stage) (refusal *protocol.Error) {
+	x.record.Rule, refusal = x.gateway.rules.Check(x.request.HTTP.Context(), stage, &x.subject)
+	return refusal
+}
+
+// errClientLeft takes the place of whatever failed because the client hung up.
+var errClientLeft = protocol.Errorf(protocol.Internal, "the client has left")
+
+// perform has the agent answer a decoded call, if the rules allow it.
+func (x *exchange) perform() *protocol.Error {
+	call := x.record.Call
+	if owners := x.gateway.owners; owners != nil {
+		ids := x.record.Caller.OwnerIDs()
+		x.subject.Ledger = owners.Ledger(ids[0], call.Endpoint.Tenant, ids[1:]...)
 	}
-	if q.r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
-		q.w.Header().Set("Connection", "close")
+	if refusal := x.applyRules(rules.AfterBody); refusal != nil {
+		return refusal
+	}
+
+	x.client.awaitAgent()
+	err := x.upstream().Do(&x.request, &x.client)
+	switch {
+	case err == nil:
+	case errors.Is(x.request.HTTP.Context().Err(), context.Canceled):
+		return errClientLeft
+	case x.proxy.Reached() && (call.Operation.Sends() || call.Operation == protocol.Extension):
+		return mayHaveRun(err)
+	}
+	return err
+}
+
+// upstream returns the way to the agent for this call, from the agent outwards.
+func (x *exchange) upstream() upstream.Upstream {
+	g, call := x.gateway, x.record.Call
+	var agent upstream.Upstream = &x.proxy
+	// Ownership sees the agent's own messages, so only the caller's own tasks are
+	// ever translated, and nobody else's can make that fail.
+	if x.subject.Ledger != nil {
+		agent = &ownership.Upstream{Agent: agent, Ledger: x.subject.Ledger, OnTask: x.noteTask}
 	}
 	switch {
-	case errors.Is(err, buffer.ErrTooLarge):
-		return protocol.Errorf(protocol.TooLarge, "the body is larger than %s; send large files by URL", humanize.IBytes(uint64(q.MaxBody))) //nolint:gosec // positive
-	case errors.Is(err, buffer.ErrNoRoom):
-		return errNoRoom(err)
-	default:
-		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return protocol.Errorf(protocol.TooLarge, "the body is too large; send large files by URL").Because(err)
-		}
-		return protocol.Errorf(protocol.InvalidRequest, "the body did not arrive whole, or not in time").Because(err)
+	case call.Operation == protocol.GetExtendedAgentCard:
+		agent = &extended.Upstream{Agent: agent, Snapshot: x.subject.Snapshot, Caller: x.subject.Caller, Source: g.Card, Signer: g.extendedCards}
+	case call.Endpoint.Via != nil:
+		agent = &bridge.Upstream{Agent: agent, MaxMessage: g.maxMessage()}
+	}
+	return agent
+}
+
+func (x *exchange) noteTask(id string) {
+	if x.record.TaskID == "" {
+		x.record.TaskID = id
 	}
 }
 
-func errNoRoom(cause error) *protocol.Error {
-	return protocol.Errorf(protocol.Unavailable, "the gateway is busy with large messages; try again shortly").Because(cause).Retry(time.Second)
-}
-
-// timedReader ends a body that trickles. One that stalls is ended by the
-// server's own idle timeout.
-type timedReader struct {
-	io.Reader
-	deadline time.Time
-}
-
-func (t *timedReader) Read(p []byte) (int, error) {
-	n, err := t.Reader.Read(p)
-	if err == nil && time.Now().After(t.deadline) {
-		err = errors.New("the body took too long")
+// mayHaveRun rewrites a failure to deliver the response to a call that is not safe
+// to repeat. A refusal stays as it is, since whoever made it has not acted.
+func mayHaveRun(err *protocol.Error) *protocol.Error {
+	if err.FromAgent || err.HTTPStatus != 0 || err == errClientLeft {
+		return err
 	}
-	return n, err
+	failure := *err
+	what, _, _ := strings.Cut(err.Message, "; ") // advice follows the semicolon
+	failure.Message = what + "; the agent may have run this call, so check before sending it again"
+	failure.MayHaveRun, failure.RetryAfter = true, 0
+	return &failure
+}
+
+// finish ends the response, with an error unless that is nil.
+func (x *exchange) finish(err *protocol.Error) {
+	if err != nil && !err.FromAgent && err != errClientLeft {
+		x.record.Err = err
+	}
+	if !x.client.end(err) {
+		panic(http.ErrAbortHandler)
+	}
+	x.record.Completed = err != errClientLeft
 }

@@ -51,8 +51,8 @@ func (g *Gateway) Status() Status {
 		return status
 	}
 	p := g.publication(s, now)
-	status.Ready, status.Providers, status.PublishedKeys = true, s.auth.Health(), p.keys.Published
-	status.Card.Version, status.Card.AgeSeconds = s.card.GetVersion(), now.Sub(refresh.RefreshedAt).Seconds()
+	status.Ready, status.Providers, status.PublishedKeys = true, s.Auth.Health(), p.keys.Published
+	status.Card.Version, status.Card.AgeSeconds = s.Card.GetVersion(), now.Sub(refresh.RefreshedAt).Seconds()
 	if p.card != nil {
 		status.Card.ETag = p.card.ETag()
 	}
@@ -76,7 +76,7 @@ func (g *Gateway) isStarted() bool {
 func (g *Gateway) RefreshNow(ctx context.Context, accept bool) error {
 	err := errors.Join(g.cards.Refresh(ctx, accept), g.Keys.Sync(ctx, time.Now()))
 	if s := g.cards.Current(); s != nil {
-		err = errors.Join(err, s.auth.Maintain(time.Now(), true))
+		err = errors.Join(err, s.Auth.Maintain(time.Now(), true))
 	}
 	return err
 }
@@ -85,7 +85,7 @@ func (g *Gateway) RefreshNow(ctx context.Context, accept bool) error {
 // It must not be changed.
 func (g *Gateway) PublicCard() *a2apb.AgentCard {
 	if s := g.cards.Current(); s != nil {
-		return s.card
+		return s.Card
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -47,8 +48,8 @@ func (pages Pages) fetch(query *protocol.PageQuery) (protocol.Page, *protocol.Er
 // It reads the agent's whole list each time. Any shortcut would show something
 // of other callers: the agent's tokens name their tasks, its totals count them,
 // and short pages show where they lie. The token that it returns is only the
-// position of the caller's own last task.
-func (l *Ledger) List(ctx context.Context, call *protocol.Call, pages Pages) (protocol.Page, *protocol.Error) {
+// position of the caller's own last task. The tasks that it keeps are charged to memory.
+func (l *Ledger) List(ctx context.Context, call *protocol.Call, memory *buffer.Reservation, pages Pages) (protocol.Page, *protocol.Error) {
 	page := protocol.Page{Size: cmp.Or(call.PageSize, defaultPageSize)}
 	if page.Size < 1 || page.Size > maxPageSize {
 		return page, invalid("pageSize", "must be between 1 and 100")
@@ -85,6 +86,9 @@ func (l *Ledger) List(ctx context.Context, call *protocol.Call, pages Pages) (pr
 		// One more than fits shows whether there is a next page.
 		slices.SortFunc(page.Tasks, newestFirst)
 		page.Tasks = slices.Delete(page.Tasks, min(len(page.Tasks), page.Size+1), len(page.Tasks))
+		if err := memory.Resize(sizeOf(page.Tasks)); err != nil {
+			return page, upstream.ResponseMemoryError(err)
+		}
 	}
 	if page.Total = len(seen); len(page.Tasks) > page.Size {
 		page.Tasks = page.Tasks[:page.Size]
@@ -111,6 +115,13 @@ func (l *Ledger) own(ctx context.Context, tasks []protocol.ListedTask) (own []pr
 		}
 	}
 	return own, nil
+}
+
+func sizeOf(tasks []protocol.ListedTask) (size int) {
+	for _, task := range tasks {
+		size += task.Size()
+	}
+	return size
 }
 
 func newestFirst(a, b protocol.ListedTask) int {

@@ -41,7 +41,17 @@ func NewRates(agent string, rates []Rate, counter store.Counter) *Rates {
 
 // Admit counts a call, or refuses it without counting it.
 func (r *Rates) Admit(ctx context.Context, caller string, call *protocol.Call) *protocol.Error {
-	windows := make([]store.Window, 0, len(r.rates))
+	return r.consult(ctx, caller, call, store.Counter.Count)
+}
+
+// Check refuses a call that Admit would refuse, and counts nothing. Of a call whose
+// operation is not known yet, it checks the limits that cover every operation.
+func (r *Rates) Check(ctx context.Context, caller string, call *protocol.Call) *protocol.Error {
+	return r.consult(ctx, caller, call, store.Counter.Wait)
+}
+
+func (r *Rates) consult(ctx context.Context, caller string, call *protocol.Call, ask func(store.Counter, context.Context, []store.Window) (time.Duration, error)) *protocol.Error {
+	var windows []store.Window
 	for i, rate := range r.rates {
 		if len(rate.Operations) == 0 || slices.ContainsFunc(rate.Operations, call.Performs) {
 			windows = append(windows, store.Window{Key: store.Hash(r.names[i], caller), Limit: rate.Count, Length: rate.Window})
@@ -50,7 +60,7 @@ func (r *Rates) Admit(ctx context.Context, caller string, call *protocol.Call) *
 	if len(windows) == 0 {
 		return nil
 	}
-	wait, err := r.counter.Count(ctx, windows)
+	wait, err := ask(r.counter, ctx, windows)
 	switch {
 	case err != nil:
 		return protocol.Errorf(protocol.Unavailable, "the rate limit cannot be checked right now; try again shortly").Because(err).Retry(time.Second)

@@ -29,19 +29,30 @@ func NewMemory() *Memory {
 	return &Memory{windows: windows}
 }
 
-// Count implements [Counter].
-func (m *Memory) Count(_ context.Context, windows []Window) (wait time.Duration, _ error) {
+// Wait implements [Counter].
+func (m *Memory) Wait(_ context.Context, windows []Window) (time.Duration, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
+	return m.wait(windows), nil
+}
+
+func (m *Memory) wait(windows []Window) (wait time.Duration) {
 	for _, w := range windows {
 		if c, _ := m.windows.Get(w.Key); c.calls >= w.Limit {
-			wait = max(wait, c.until.Sub(now))
+			wait = max(wait, time.Until(c.until))
 		}
 	}
-	if wait > 0 {
+	return wait
+}
+
+// Count implements [Counter].
+func (m *Memory) Count(_ context.Context, windows []Window) (time.Duration, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if wait := m.wait(windows); wait > 0 {
 		return wait, nil
 	}
+	now := time.Now()
 	for _, w := range windows {
 		c, _ := m.windows.Peek(w.Key)
 		if !c.until.After(now) {

@@ -85,13 +85,18 @@ func (r *Redis) Claim(ctx context.Context, keys []Key, record Record) (bool, err
 	return claimed, failed(err)
 }
 
-var countScript = redis.NewScript(`
+const findWait = `
 local wait = 0
 for i, key in ipairs(KEYS) do
 	if tonumber(redis.call('GET', key) or 0) >= tonumber(ARGV[2*i-1]) then
 		wait = math.max(wait, 1, redis.call('PTTL', key))
 	end
 end
+`
+
+var waitScript = redis.NewScript(findWait + `return wait`)
+
+var countScript = redis.NewScript(findWait + `
 if wait > 0 then return wait end
 for i, key in ipairs(KEYS) do
 	if redis.call('INCR', key) == 1 then redis.call('PEXPIRE', key, ARGV[2*i]) end
@@ -100,12 +105,21 @@ return 0`)
 
 // Count implements [Counter].
 func (r *Redis) Count(ctx context.Context, windows []Window) (time.Duration, error) {
+	return r.runOnWindows(ctx, countScript, windows)
+}
+
+// Wait implements [Counter].
+func (r *Redis) Wait(ctx context.Context, windows []Window) (time.Duration, error) {
+	return r.runOnWindows(ctx, waitScript, windows)
+}
+
+func (r *Redis) runOnWindows(ctx context.Context, script *redis.Script, windows []Window) (time.Duration, error) {
 	var keys []Key
 	var args []any
 	for _, w := range windows {
 		keys, args = append(keys, w.Key), append(args, w.Limit, max(1, w.Length.Milliseconds()))
 	}
-	wait, err := countScript.Run(ctx, r.client, names(windowPrefix, keys...), args...).Int64()
+	wait, err := script.Run(ctx, r.client, names(windowPrefix, keys...), args...).Int64()
 	return time.Duration(wait) * time.Millisecond, failed(err)
 }
 

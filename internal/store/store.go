@@ -86,4 +86,6 @@ type Counter interface {
 	// Count adds a call to all windows. If one is full it adds to none, and
 	// returns the time until there is room.
 	Count(ctx context.Context, windows []Window) (time.Duration, error)
+	// Wait returns what Count would, and adds to no window.
+	Wait(ctx context.Context, windows []Window) (time.Duration, error)
 }

@@ -3,29 +3,32 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"iter"
 )
 
 // Events finds where server-sent events end in a stream that arrives in
 // arbitrary pieces. Its zero value stands at the start of a stream.
 type Events struct {
 	inLine  bool // the current line has text
-	inEvent bool // the current event has a line
+	inEvent bool // the current event has a field
 	afterCR bool // a following LF belongs to the same line break
 }
 
-// Next consumes data up to the end of the current event. It returns how much
-// it consumed and whether an event, or a mere blank line, ended there.
+// Next consumes data up to the end of the current event. It returns how much it
+// consumed and whether an event ended there. A comment or a blank line between
+// two events counts as one of its own.
 func (e *Events) Next(data []byte) (n int, ended bool) {
 	for n < len(data) {
 		if c := data[n]; c != '\r' && c != '\n' {
-			e.inLine, e.inEvent, e.afterCR = true, true, false
+			e.inEvent = e.inEvent || !e.inLine && c != ':'
+			e.inLine, e.afterCR = true, false
 			n += lineLength(data[n:])
 			continue
 		}
 		restOfBreak := e.afterCR && data[n] == '\n'
 		e.afterCR = data[n] == '\r'
 		n++
-		if e.inLine || restOfBreak && e.inEvent {
+		if e.inEvent && (e.inLine || restOfBreak) {
 			e.inLine = false
 			continue
 		}
@@ -33,14 +36,11 @@ func (e *Events) Next(data []byte) (n int, ended bool) {
 			e.afterCR = false
 			n++
 		}
-		e.inEvent = false
+		e.inLine, e.inEvent = false, false
 		return n, true
 	}
 	return n, false
 }
-
-// Between reports whether the stream stands between two events.
-func (e *Events) Between() bool { return !e.inEvent }
 
 // lineLength looks a little way ahead only, so that a stream without LF does
 // not take quadratic time.
@@ -55,27 +55,27 @@ func lineLength(data []byte) int {
 	return len(data)
 }
 
-// EventData returns the data of one event, or nil if it has none. Clients skip
-// a line that is no field, but it could hold anything, so here it is an error.
-func EventData(event []byte) (data []byte, _ error) {
-	event = bytes.TrimPrefix(event, []byte("\ufeff"))
-	for line := range bytes.SplitSeq(event, []byte("\n")) {
-		for line := range bytes.SplitSeq(line, []byte("\r")) {
-			name, value, _ := bytes.Cut(line, []byte(":"))
-			switch string(name) {
-			case "", "event", "id", "retry":
-				continue
-			case "data":
-			default:
-				return nil, errors.New("the stream holds a line that is no server-sent event")
-			}
-			value = bytes.TrimPrefix(value, []byte(" "))
-			if data == nil {
-				data = line[len(line)-len(value) : len(line) : len(line)] // not nil, even if empty
-			} else {
-				data = append(append(data, '\n'), value...)
+var errNoEvent = errors.New("the stream holds JSON or HTML where a server-sent event is due")
+
+// DataLines yields the value of each data field in one event. It skips other
+// fields, known or not, as clients do. A line that starts as a JSON or HTML
+// document does is an error: it is content that nothing would have checked.
+func DataLines(event []byte) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		for line := range bytes.SplitSeq(bytes.TrimPrefix(event, []byte("\ufeff")), []byte("\n")) {
+			for line := range bytes.SplitSeq(line, []byte("\r")) {
+				name, value, _ := bytes.Cut(line, []byte(":"))
+				switch start := bytes.TrimSpace(name); {
+				case string(name) == "data":
+					if !yield(bytes.TrimPrefix(value, []byte(" ")), nil) {
+						return
+					}
+				// Some clients trim each line, and would take an indented one for data.
+				case len(start) > 0 && bytes.ContainsAny(start[:1], `{["<`), string(start) == "data":
+					yield(nil, errNoEvent)
+					return
+				}
 			}
 		}
 	}
-	return data, nil
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// foreign stands for an event with a line that is no field.
+// foreign stands for an event with a line that is content, and no field.
 const foreign = "(foreign)"
 
 // split feeds a stream in pieces of one size, and returns each event's data.
@@ -22,19 +22,30 @@ func split(t *testing.T, stream string, size int) (data []string) {
 				t.Fatal("no progress")
 			}
 			if held, piece = append(held, piece[:n]...), piece[n:]; ended {
-				if d, err := EventData(held); err != nil {
-					data = append(data, foreign)
-				} else if d != nil {
-					data = append(data, string(d))
-				}
+				data = append(data, dataOf(held)...)
 				passed, held = append(passed, held...), nil
 			}
 		}
 	}
-	if string(passed)+string(held) != stream || events.Between() != (held == nil) {
+	if string(passed)+string(held) != stream {
 		t.Fatalf("passed %q and held %q of %q", passed, held, stream)
 	}
 	return data
+}
+
+// dataOf returns an event's data, or nothing if it has none.
+func dataOf(event []byte) []string {
+	var lines []string
+	for line, err := range DataLines(event) {
+		if err != nil {
+			return []string{foreign}
+		}
+		lines = append(lines, string(line))
+	}
+	if lines == nil {
+		return nil
+	}
+	return []string{strings.Join(lines, "\n")}
 }
 
 // plainly is the WHATWG algorithm on a whole stream.
@@ -50,7 +61,7 @@ func plainly(stream string) (data []string) {
 			data, parts, bad = append(data, foreign), nil, false
 		case line == "" && parts != nil:
 			data, parts = append(data, strings.Join(parts, "\n")), nil
-		case !slices.Contains([]string{"", "event", "id", "retry"}, name):
+		case strings.TrimSpace(name) == "data", strings.IndexAny(strings.TrimSpace(name), `{["<`) == 0:
 			bad = true
 		}
 	}
@@ -58,7 +69,10 @@ func plainly(stream string) (data []string) {
 }
 
 func FuzzSSE(f *testing.F) {
-	for _, stream := range []string{"data: a\n\ndata:b\ndata: c\n\n", "id: 1\r\ndata: a\r\n\r\n: comment\r\n\r\n", "data: a\r\rdata: b\r\n\ndata: open", "\n\ndata:\n\n", "data\n\n{}\n\n"} {
+	for _, stream := range []string{
+		"data: a\n\ndata:b\ndata: c\n\n", "id: 1\r\ndata: a\r\n\r\n: comment\r\n\r\n", "data: a\r\rdata: b\r\n\ndata: open", "\n\ndata:\n\n", "data\n\n{}\n\n",
+		": one\ndata: a\n: two\nheartbeat: 1\n\n: three\r\n data: b\n\n",
+	} {
 		f.Add(stream, uint8(0))
 		f.Add(stream, uint8(200))
 	}
@@ -72,12 +86,42 @@ func FuzzSSE(f *testing.F) {
 func TestFrames(t *testing.T) {
 	frame := Frame([]byte("abc"))
 	for n := range frame {
-		if _, err := Unframe(frame[:n]); err == nil || FrameLength(frame[:n]) != 0 {
+		if _, err := Unframe(frame[:n]); err == nil {
 			t.Errorf("took %d bytes for a whole frame", n)
 		}
 	}
-	if message, err := Unframe(frame); err != nil || !bytes.Equal(message, []byte("abc")) || FrameLength(append(frame, 0)) != len(frame) {
+	if message, err := Unframe(frame); err != nil || !bytes.Equal(message, []byte("abc")) {
 		t.Errorf("got %q, %v", message, err)
+	}
+}
+
+func TestFramesEndWhereTheirLengthSays(t *testing.T) {
+	stream := slices.Concat(Frame([]byte("abc")), Frame(nil), Frame(make([]byte, 300)))
+	for size := 1; size <= len(stream); size++ {
+		var frames Frames
+		var ends []int
+		consumed := 0
+		for piece := range slices.Chunk(stream, size) {
+			for len(piece) > 0 {
+				n, ended := frames.Next(piece)
+				if piece, consumed = piece[n:], consumed+n; ended {
+					ends = append(ends, consumed)
+				}
+			}
+		}
+		if !slices.Equal(ends, []int{8, 13, len(stream)}) {
+			t.Fatalf("in pieces of %d, messages end at %v", size, ends)
+		}
+	}
+}
+
+func TestCommentBetweenEventsEndsWithItsLine(t *testing.T) {
+	var events Events
+	if n, ended := events.Next([]byte(": ping\ndata: a\n")); n != len(": ping\n") || !ended {
+		t.Errorf("consumed %d, ended %t", n, ended)
+	}
+	if _, ended := events.Next([]byte("data: a\n: inside\n")); ended {
+		t.Error("a comment ended the event that it is in")
 	}
 }
 

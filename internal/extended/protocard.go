@@ -1,4 +1,4 @@
-package gateway
+package extended
 
 import (
 	legacypb "github.com/a2aproject/a2a-go/a2apb"

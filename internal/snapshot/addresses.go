@@ -1,4 +1,4 @@
-package gateway
+package snapshot
 
 import (
 	"net"
@@ -13,22 +13,22 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 )
 
-// ownAddresses are the host:port pairs at which the agent can be reached
+// agentAddresses are the host:port pairs at which the agent can be reached
 // without passing the gateway.
-type ownAddresses []string
+type agentAddresses []string
 
-// ownAddresses takes the address that the card comes from, and the private ones
+// agentAddresses takes the address that the card comes from, and the private ones
 // among its interfaces. A public host may well serve the agent's website too.
-func (g *Gateway) ownAddresses(card *agentcard.Card) (own ownAddresses) {
+func (c *Config) agentAddresses(card *agentcard.Card) (addresses agentAddresses) {
 	for _, origin := range card.Origins() {
 		if address.PrivateHost(origin.Hostname()) {
-			own = append(own, listener(origin))
+			addresses = append(addresses, listener(origin))
 		}
 	}
-	if source, err := url.Parse(g.Card.Location); err == nil && fetch.IsURL(g.Card.Location) {
-		own = append(own, listener(source))
+	if source, err := url.Parse(c.Card.Location); err == nil && fetch.IsURL(c.Card.Location) {
+		addresses = append(addresses, listener(source))
 	}
-	return slices.DeleteFunc(own, func(hostPort string) bool { return hostPort == listener(g.PublicURL) })
+	return slices.DeleteFunc(addresses, func(hostPort string) bool { return hostPort == listener(c.PublicURL) })
 }
 
 // listener returns a URL's host:port, with one name for all that mean this machine.
@@ -40,18 +40,18 @@ func listener(u *url.URL) string {
 	return net.JoinHostPort(host, port)
 }
 
-func (own ownAddresses) has(link string) bool {
+func (addresses agentAddresses) has(link string) bool {
 	u, err := url.Parse(link)
-	return err == nil && slices.Contains(own, listener(u))
+	return err == nil && slices.Contains(addresses, listener(u))
 }
 
 var origin = regexp.MustCompile(`(?i)(https?://|\b)[a-z0-9.-]+:[0-9]+|https?://(\[[0-9a-f:.]+\](:[0-9]+)?|[a-z0-9.-]+)`)
 
-// mentions counts the own addresses anywhere in a card, its prose included.
-func (own ownAddresses) mentions(card *a2apb.AgentCard) (n int) {
+// mentions counts the agent's addresses anywhere in a card, its prose included.
+func (addresses agentAddresses) mentions(card *a2apb.AgentCard) (n int) {
 	text, _ := agentcard.Canonical(card) // a card that cannot be encoded is never served
 	for _, found := range origin.FindAll(text, -1) {
-		if own.has(string(found)) || own.has("http://"+string(found)) {
+		if addresses.has(string(found)) || addresses.has("http://"+string(found)) {
 			n++
 		}
 	}

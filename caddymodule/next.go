@@ -1,0 +1,37 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+)
+
+// explain turns the error of a later handler into what [upstream.Next] promises.
+// The header is the one that the handler has set.
+func explain(err error, header http.Header) error {
+	if err == nil {
+		return nil
+	}
+	if _, ok := errors.AsType[reverseproxy.DialError](err); ok {
+		return fmt.Errorf("%w: %w", upstream.ErrNotSent, err)
+	}
+	declined, ok := errors.AsType[caddyhttp.HandlerError](err)
+	// Only the trace says which handler made an error.
+	byDirective := strings.HasPrefix(declined.Trace, "caddyhttp.StaticError.")
+	if !ok || declined.StatusCode < http.StatusBadRequest || declined.StatusCode >= http.StatusInternalServerError && !byDirective {
+		return err
+	}
+	// The operator wrote the text of an `error` directive for clients. That of any
+	// other handler may tell of internals.
+	if byDirective && declined.Err != nil && declined.Err.Error() != "" {
+		return upstream.Refusal(declined.StatusCode, header, declined.Err.Error())
+	}
+	message := fmt.Sprintf("the request was refused with HTTP status %d", declined.StatusCode)
+	return upstream.Refusal(declined.StatusCode, header, message).Because(declined.Err)
+}

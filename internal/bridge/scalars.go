@@ -1,0 +1,180 @@
+package bridge
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// This file reads each spelling that ProtoJSON or a query allows for a value, and
+// writes the usual one.
+
+// maxScalarLength limits the values that are decoded: ids, tokens, enums and numbers.
+const maxScalarLength = 8192
+
+// scalar returns the text of a string, number or boolean, or "" for none.
+func (t *translator) scalar(field string, v value) string {
+	switch kind := v.kind(); {
+	case !v.given():
+	case kind == '{' || kind == '[':
+		t.fail(field, "must be a single value")
+	case len(v) > maxScalarLength+len(`""`):
+		t.fail(field, "is longer than "+strconv.Itoa(maxScalarLength)+" bytes")
+	case kind != '"':
+		return string(v)
+	default:
+		text, err := jsontext.AppendUnquote(nil, v)
+		if err != nil {
+			t.fail(field, "is not valid Unicode")
+		}
+		return string(text)
+	}
+	return ""
+}
+
+// integer reads an int32, and reports whether there is one.
+func (t *translator) integer(field string, v value) (int, bool) {
+	if v.blank() {
+		return 0, false
+	}
+	n, err := strconv.ParseFloat(t.scalar(field, v), 64)
+	if err != nil || n != math.Trunc(n) || math.Abs(n) > math.MaxInt32 {
+		t.fail(field, "must be a whole number")
+		return 0, false
+	}
+	return int(n), true
+}
+
+// boolean reads a boolean, and returns the fallback for none.
+func (t *translator) boolean(field string, v value, fallback bool) bool {
+	if v.blank() {
+		return fallback
+	}
+	truth, err := strconv.ParseBool(t.scalar(field, v))
+	if err != nil {
+		t.fail(field, "must be true or false")
+	}
+	return truth
+}
+
+// flag copies a boolean member, if it is true.
+func (t *translator) flag(name string, v value) {
+	if t.boolean(name, v, false) {
+		t.literal(name, "true")
+	}
+}
+
+// enum holds the names of an enum's values in both versions, by their number.
+type enum struct {
+	names   map[int32]string
+	names03 []string
+}
+
+var (
+	roles  = enum{a2apb.Role_name, []string{"", "user", "agent"}}
+	states = enum{a2apb.TaskState_name, []string{"unknown", "submitted", "working", "completed", "failed", "canceled", "input-required", "rejected", "auth-required"}}
+)
+
+// enumValue reads a number, or a name of either version. A value that a client
+// makes up is an error. One of an agent becomes 0, which stands for "unknown".
+func (t *translator) enumValue(field string, v value, e enum) int32 {
+	text := t.scalar(field, v)
+	if text == "" {
+		return 0
+	}
+	for number, name := range e.names03 {
+		if number := int32(number); text == name || text == e.names[number] || text == strconv.Itoa(int(number)) { //nolint:gosec // the lists are short
+			return number
+		}
+	}
+	if !t.isResponse {
+		known := slices.Clone(e.names03[1:])
+		for i := range known {
+			known[i] = e.name(int32(i+1), t.from) //nolint:gosec // the lists are short
+		}
+		t.fail(field, "must be one of "+strings.Join(known, ", "))
+	}
+	return 0
+}
+
+func (e enum) name(number int32, version protocol.Version) string {
+	if version == protocol.V03 {
+		return e.names03[number]
+	}
+	return e.names[number]
+}
+
+// enum writes a member that is an enum.
+func (t *translator) enum(name string, e enum, number int32) {
+	t.literal(name, `"`+e.name(number, t.to)+`"`)
+}
+
+// timestamp writes a member in UTC (§5.6.1), if it is given.
+func (t *translator) timestamp(name string, v value) {
+	if v.blank() {
+		return
+	}
+	// Python's datetime writes no zone unless it has one, and str() a space for the T.
+	text := strings.Replace(t.scalar(name, v), " ", "T", 1)
+	at, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		at, err = time.Parse("2006-01-02T15:04:05", text)
+	}
+	if err != nil {
+		t.fail(name, "must be a time such as 2030-01-31T10:00:00Z")
+	}
+	t.literal(name, `"`+at.UTC().Format(time.RFC3339Nano)+`"`)
+}
+
+// fileBytes copies a member that is base64, and gives it the standard alphabet
+// and padding, which is all that some receivers read. The field is its name in
+// the source.
+func (t *translator) fileBytes(name, field string, v value) {
+	v = v.or(value(`""`))
+	if v.kind() != '"' {
+		t.fail(field, "must be a string")
+	}
+	if t.name(name); t.err != nil {
+		return
+	}
+	t.err = t.out.Append(len(v)+len("=="), func(out []byte) ([]byte, error) {
+		// Some encoders escape "/", "+" or "=", and some break lines.
+		out, err := jsontext.AppendUnquote(append(out, '"'), v)
+		digits, ok := standardBase64(out[1:])
+		if err != nil || !ok {
+			return nil, &fieldError{field, "must be base64"}
+		}
+		return append(append(out[:1+digits], "=="[:-digits&3]...), '"'), nil
+	})
+}
+
+// base64Digits maps a character of either alphabet to that of the standard one.
+var base64Digits = func() (digits [256]byte) {
+	for _, c := range []byte("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/") {
+		digits[c] = c
+	}
+	digits['-'], digits['_'] = '+', '/'
+	return digits
+}()
+
+// standardBase64 moves the digits of text to its start, in the standard alphabet,
+// and returns their number.
+func standardBase64(text []byte) (digits int, ok bool) {
+	for _, c := range bytes.TrimRight(text, "=\r\n") {
+		if digit := base64Digits[c]; digit != 0 {
+			text[digits] = digit
+			digits++
+		} else if c != '\n' && c != '\r' {
+			return 0, false
+		}
+	}
+	return digits, digits%4 != 1
+}

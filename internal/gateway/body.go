@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// bodyTimeout is how long a body may take to arrive, and so hold its memory.
+const bodyTimeout = 2 * time.Minute
+
+// receiveBody reads the request's body whole, unless a rule refuses it unseen.
+func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
+	limit := x.gateway.MaxBody
+	if x.record.Call.StreamsRequest() {
+		r.Body = http.MaxBytesReader(nil, r.Body, int64(limit))
+		return nil
+	}
+	x.body = x.memory.Buffer(buffer.Request, limit)
+	x.request.Body = &x.body
+	if r.ContentLength == 0 {
+		return nil
+	}
+	if refusal := x.applyRules(rules.BeforeBody); refusal != nil {
+		return refusal
+	}
+
+	err := x.body.Fill(&timedReader{r.Body, time.Now().Add(bodyTimeout)}, r.ContentLength)
+	if err == nil {
+		return nil
+	}
+	x.body.Release()
+	_, limitedByCaddy := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case errors.Is(err, buffer.ErrNoRoom) || errors.Is(err, buffer.ErrOverShare):
+		return upstream.RequestMemoryError(err)
+	case errors.Is(err, buffer.ErrTooLarge):
+		return protocol.Errorf(protocol.TooLarge, "the body is larger than %s; send large files by URL", humanize.IBytes(uint64(limit))) //nolint:gosec // positive
+	case limitedByCaddy:
+		return protocol.Errorf(protocol.TooLarge, "the body is too large; send large files by URL").Because(err)
+	}
+	return protocol.Errorf(protocol.InvalidRequest, "the body did not arrive whole, or not in time").Because(err)
+}
+
+// timedReader ends a body that trickles. One that stalls is ended by the
+// server's own idle timeout.
+type timedReader struct {
+	io.Reader
+	deadline time.Time
+}
+
+func (t *timedReader) Read(p []byte) (int, error) {
+	n, err := t.Reader.Read(p)
+	if err == nil && time.Now().After(t.deadline) {
+		err = errors.New("the body took too long")
+	}
+	return n, err
+}

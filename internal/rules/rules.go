@@ -1,0 +1,109 @@
+// Package rules decides whether an authenticated call may go to the agent.
+//
+// A rule sees the call and the caller, never the HTTP request, so it holds on
+// every binding and version. To add one, write it in a file of its own, and add a
+// line to the list in [New].
+package rules
+
+import (
+	"context"
+
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/webhook"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Config holds what the rules need of an agent's settings.
+type Config struct {
+	ExtendedFromAgent bool
+	EnforceInputModes bool
+	Webhooks          *webhook.Guard // nil for no guard
+	Rates             *quota.Rates
+	Streams           *quota.Streams
+	MaxStreams        int
+}
+
+// New returns the rules in the order in which they apply. The cheap ones come
+// first, and a call that those refuse does not count towards a limit.
+func New(c Config) List {
+	return List{
+		{"limits", BeforeBody, rateHasRoom{c.Rates}},
+		{"replay", AfterBody, notReplayable{}},
+		{"capabilities", AfterBody, declared{}},
+		{"capabilities", AfterBody, extendedCardExists{c.ExtendedFromAgent}},
+		{"auth", AfterBody, hasScopes{}},
+		{"capabilities", AfterBody, inputModes{c.EnforceInputModes}},
+		{"limits", AfterBody, countRate{c.Rates}},
+		{"capabilities", AfterBody, translatable{}},
+		{"webhooks", AfterBody, allowedWebhooks{c.Webhooks}},
+		{"ownership", AfterBody, ownsTasks{}},
+		{"limits", AfterBody, countStream{c.Streams, c.MaxStreams}},
+	}
+}
+
+// Rule says yes or no to a call.
+type Rule interface {
+	// Check returns nil to let the call go on, or the error that the client gets.
+	// A rule that cannot decide refuses.
+	Check(ctx context.Context, request *Request) *protocol.Error
+}
+
+// Request is what a rule decides on.
+type Request struct {
+	Call     *protocol.Call
+	Caller   *authn.Caller
+	Snapshot *snapshot.Snapshot
+	// QuotaKey is what limits count by: the caller, or an anonymous caller's address.
+	QuotaKey string
+	// Ledger is the caller's view of task ownership. It is nil without isolation.
+	Ledger *ownership.Ledger
+
+	cleanups []func()
+}
+
+// OnClose lets a rule give back what it holds for the call, once that has ended.
+func (r *Request) OnClose(cleanup func()) { r.cleanups = append(r.cleanups, cleanup) }
+
+// Close must be called when the call has ended, whether or not it was refused.
+func (r *Request) Close() {
+	for _, cleanup := range r.cleanups {
+		cleanup()
+	}
+}
+
+// Stage is the moment at which a rule applies.
+type Stage int
+
+const (
+	// BeforeBody spares the gateway an upload that would be refused anyway, and is
+	// skipped for a request without a body. The call has only what its path and
+	// header say, which in JSON-RPC excludes the operation.
+	BeforeBody Stage = iota
+	// AfterBody sees the whole call.
+	AfterBody
+)
+
+// List holds rules, each under the name that the log gives it. Rules for one
+// concern share a name.
+type List []struct {
+	name  string
+	stage Stage
+	rule  Rule
+}
+
+// Check applies the rules of a stage, and returns the first refusal with the name
+// of its rule.
+func (l List) Check(ctx context.Context, stage Stage, request *Request) (name string, _ *protocol.Error) {
+	for _, entry := range l {
+		if entry.stage != stage {
+			continue
+		}
+		if refusal := entry.rule.Check(ctx, request); refusal != nil {
+			return entry.name, refusal
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,182 @@
+// Package snapshot joins one version of the agent's card with the operator's
+// configuration. The result holds the card to publish and all that enforces it, and
+// never changes.
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/capability"
+	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Config is the part of an agent's settings that shapes its snapshots.
+type Config struct {
+	// PublicURL has no trailing slash.
+	PublicURL *url.URL
+	Card      *cardcache.Source
+	// ExtendedFile holds the extended card, or is nil.
+	ExtendedFile *cardcache.Source
+	// Interfaces replace the card's, unless there are none.
+	Interfaces []protocol.Endpoint
+	// Capabilities override the card's.
+	Capabilities     map[protocol.Capability]bool
+	Auth             authn.Rules
+	ExtensionMethods []string
+	JWKSPath         string
+	Bridge           bool
+	// GRPCReachable says whether a gRPC client can get through to the gateway.
+	GRPCReachable bool
+	Logger        *zap.Logger
+}
+
+// Snapshot is one version of the card with all that enforces it. A request uses
+// one snapshot throughout, so what is served and what is enforced agree.
+type Snapshot struct {
+	// Card is the card as it is published.
+	Card *a2apb.AgentCard
+	// Extended is the extended card from the file, with every skill, or nil.
+	Extended *a2apb.AgentCard
+	Router   *protocol.Router
+	Auth     *authn.Policy
+	Gate     *capability.Gate
+
+	// unguarded holds the interfaces without a tenant, if tenants are guarded.
+	unguarded []string
+
+	agentAddresses agentAddresses
+	leaks          int // how often the card still names one of them
+}
+
+// Build makes a snapshot from the card and, if there is one, the extended file. It
+// refuses one that is weaker than previous, unless that is nil.
+func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error) {
+	card, err := agentcard.Read(documents[0])
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Card, err)
+	}
+	var extended *agentcard.Card
+	var hiddenSkills []*a2apb.AgentSkill
+	if c.ExtendedFile != nil {
+		if extended, err = agentcard.Read(documents[1]); err != nil {
+			return nil, fmt.Errorf("extended_card %s: %w", c.ExtendedFile, err)
+		}
+		hiddenSkills = extended.GetSkills()
+	}
+
+	s := &Snapshot{Card: card.AgentCard, agentAddresses: c.agentAddresses(card)}
+	notes := &notes{findings: card.Findings}
+	endpoints, err := c.endpoints(card, notes)
+	if err != nil {
+		return nil, err
+	}
+	if s.Router, err = protocol.NewRouter(endpoints, c.ExtensionMethods); err != nil {
+		return nil, err
+	}
+	if s.Auth, err = c.Auth.Policy(card, hiddenSkills); err != nil {
+		return nil, err
+	}
+
+	s.Card.SupportedInterfaces = c.interfaces(endpoints)
+	for _, e := range endpoints {
+		if e.Tenant == "" && len(c.Auth.Tenants) > 0 {
+			s.unguarded = append(s.unguarded, fmt.Sprint(e.Binding, " ", e.Version, " ", e.Path))
+		}
+	}
+	c.overrideCapabilities(s.Card.GetCapabilities(), notes)
+	s.rewrite(s.Card, notes)
+	if extended != nil {
+		s.Extended = s.extend(extended, notes)
+	}
+	s.Gate = capability.New(s.Card, hiddenSkills)
+	for _, warning := range s.Auth.Warnings() {
+		notes.warn("securitySchemes", "%s", warning)
+	}
+	if s.leaks = s.agentAddresses.mentions(s.Card); s.leaks > 0 {
+		notes.warn("", "the published card still names the agent's own address")
+	}
+
+	if previous != nil {
+		if err := s.replaces(previous); err != nil {
+			return nil, fmt.Errorf("the new card is not used, because %w; to accept it, restart Caddy or POST /a2a/refresh?accept=true to the admin API", err)
+		}
+	}
+	notes.log(c.Logger, s.Card)
+	return s, nil
+}
+
+// replaces refuses a card that would weaken what is in force.
+func (s *Snapshot) replaces(previous *Snapshot) error {
+	if s.leaks > previous.leaks {
+		return errors.New("it starts to name the agent's own address")
+	}
+	for _, open := range s.unguarded {
+		if !slices.Contains(previous.unguarded, open) {
+			return fmt.Errorf("it adds the interface %s without a tenant, which no `tenant` block would guard", open)
+		}
+	}
+	return s.Auth.Weakens(previous.Auth)
+}
+
+func (c *Config) overrideCapabilities(declared *a2apb.AgentCapabilities, notes *notes) {
+	if c.ExtendedFile != nil && declared.ExtendedAgentCard == nil {
+		declared.ExtendedAgentCard = new(true)
+	}
+	for name, field := range map[protocol.Capability]**bool{
+		protocol.Streaming: &declared.Streaming, protocol.PushNotifications: &declared.PushNotifications, protocol.ExtendedCard: &declared.ExtendedAgentCard,
+	} {
+		if on, ok := c.Capabilities[name]; ok {
+			*field = &on
+		}
+	}
+	if c.ExtendedFile != nil && !declared.GetExtendedAgentCard() {
+		notes.warn("capabilities.extendedAgentCard", "is off, so the extended_card file is not served")
+	}
+}
+
+// rewrite makes a card's security the gateway's, and drops its links to the
+// agent's own address.
+func (s *Snapshot) rewrite(card *a2apb.AgentCard, notes *notes) {
+	for _, skill := range s.Auth.Publish(card) {
+		notes.warn("skills", "%q is not published: its requirements name no scheme that is enforced", skill.GetId())
+	}
+	for name, link := range map[string]**string{"documentationUrl": &card.DocumentationUrl, "iconUrl": &card.IconUrl} {
+		if *link != nil && s.agentAddresses.has(**link) {
+			*link = nil
+			notes.warn(name, "is not published: it points at the agent's own address")
+		}
+	}
+	if s.agentAddresses.has(card.GetProvider().GetUrl()) {
+		card.Provider = nil
+		notes.warn("provider", "is not published: it points at the agent's own address")
+	}
+}
+
+// Extend gives an extended card the public card's interfaces, capabilities and
+// security, which are what is enforced.
+func (s *Snapshot) Extend(extended *agentcard.Card) *a2apb.AgentCard {
+	return s.extend(extended, new(notes))
+}
+
+func (s *Snapshot) extend(extended *agentcard.Card, notes *notes) *a2apb.AgentCard {
+	card := extended.AgentCard
+	capabilities := proto.CloneOf(s.Card.GetCapabilities())
+	for _, extension := range card.GetCapabilities().GetExtensions() {
+		if !slices.ContainsFunc(capabilities.GetExtensions(), func(e *a2apb.AgentExtension) bool { return e.GetUri() == extension.GetUri() }) {
+			capabilities.Extensions = append(capabilities.Extensions, extension)
+		}
+	}
+	card.SupportedInterfaces, card.Capabilities = s.Card.GetSupportedInterfaces(), capabilities
+	s.rewrite(card, notes)
+	return card
+}

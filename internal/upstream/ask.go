@@ -1,0 +1,121 @@
+package upstream
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Question is a call whose results the gateway wants for itself.
+type Question struct {
+	Request
+	// OnResult takes the result, or each event of a stream, without its envelope.
+	// The header is that of the agent's response.
+	OnResult func(result []byte, header http.Header) *protocol.Error
+	// ErrorsTo, unless it is nil, is given an error response of the agent as it is.
+	// Ask then returns nil, and has not called OnResult.
+	ErrorsTo Receiver
+}
+
+// Ask performs a call. If it returns nil for a call that does not stream, then
+// OnResult or ErrorsTo has had the response. An error of the agent's own comes
+// back with [protocol.Error.FromAgent] set.
+func Ask(agent Upstream, question Question) *protocol.Error {
+	question.ReadsResponse = true
+	// A response that says "not modified" would hold no result.
+	delete(question.HTTP.Header, "If-None-Match")
+	delete(question.HTTP.Header, "If-Modified-Since")
+	a := &asker{Question: question, header: http.Header{}}
+	if err := agent.Do(&a.Request, a); err != nil || a.answered || a.Call.Operation.Streams() {
+		return err
+	}
+	if status := a.grpcStatus(); status != "" && status != "0" {
+		if a.ErrorsTo == nil {
+			return &protocol.Error{Reason: protocol.Internal, Message: "the agent failed with gRPC status " + status, FromAgent: true}
+		}
+		return a.relayError(Message{})
+	}
+	return protocol.Unreadable(errors.New("the response holds neither a result nor an error"))
+}
+
+// asker is the Receiver of a question.
+type asker struct {
+	Question
+	header   http.Header
+	head     Head
+	answered bool
+}
+
+func (a *asker) Header() http.Header { return a.header }
+func (a *asker) Begin(head Head)     { a.head = head }
+func (*asker) Flush()                {}
+
+func (a *asker) Result(result []byte) *protocol.Error {
+	if a.answered && !a.Call.Operation.Streams() {
+		return protocol.Unreadable(errors.New("the response holds more than one result"))
+	}
+	a.answered = true
+	return a.OnResult(result, a.header)
+}
+
+func (a *asker) Relay(m Message) *protocol.Error {
+	switch {
+	case a.head.Framing == Events && len(m.Data) == 0:
+		return nil
+	case a.head.Framing == GRPCFrames && a.Call.Binding == protocol.GRPC:
+		return a.Result(m.Data)
+	}
+	result, unreadable := a.Call.Result(m.Data)
+	var rpcError *protocol.Error
+	switch {
+	case a.Call.Binding == protocol.JSONRPC && unreadable == nil && result == nil:
+		rpcError = protocol.ReadRPCError(m.Data)
+	case !a.head.Succeeded():
+	case unreadable == nil && result != nil:
+		return a.Result(result)
+	case a.meansNothing(m.Data):
+		return a.Result(nil)
+	default:
+		return protocol.Unreadable(errors.Join(errors.New("the response holds no result"), unreadable))
+	}
+	if a.ErrorsTo != nil {
+		return a.relayError(m)
+	}
+	return agentError(a.head.Status, a.header, rpcError)
+}
+
+// meansNothing reports whether a body without a result is how the agent says
+// "done" or "none". Some write null for that, and some leave the result out.
+func (a *asker) meansNothing(body []byte) bool {
+	if op := a.Call.Operation; op != protocol.DeletePushConfig && op != protocol.ListPushConfigs {
+		return false
+	}
+	value := jsontext.Value(body)
+	return len(body) == 0 || value.Kind() == '{' && value.IsValid()
+}
+
+// grpcStatus finds a status that may have come as a header or as a trailer.
+func (a *asker) grpcStatus() string {
+	if trailer := a.header[http.TrailerPrefix+"Grpc-Status"]; len(trailer) > 0 {
+		return trailer[0]
+	}
+	return a.header.Get("Grpc-Status")
+}
+
+// relayError passes on the agent's error response. Its trailers join the header,
+// which makes a gRPC status a trailers-only response.
+func (a *asker) relayError(m Message) *protocol.Error {
+	a.answered = true
+	header := a.ErrorsTo.Header()
+	for name, values := range a.header {
+		if name != "Trailer" {
+			header[strings.TrimPrefix(name, http.TrailerPrefix)] = values
+		}
+	}
+	a.ErrorsTo.Begin(a.head)
+	return a.ErrorsTo.Relay(m)
+}

@@ -1,0 +1,109 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// statusReasons holds the refusals that every binding leaves to HTTP (§3.3.2).
+var statusReasons = map[int]protocol.Reason{
+	http.StatusUnauthorized:          protocol.Unauthenticated,
+	http.StatusForbidden:             protocol.Unauthorized,
+	http.StatusRequestEntityTooLarge: protocol.TooLarge,
+	http.StatusTooEarly:              protocol.TooEarly,
+	http.StatusTooManyRequests:       protocol.RateLimited,
+	http.StatusServiceUnavailable:    protocol.Unavailable,
+}
+
+// Refusal returns the error for a handler behind the gateway that refuses a
+// request with an HTTP status. The header is the one that it has set.
+func Refusal(status int, header http.Header, message string) *protocol.Error {
+	reason, known := statusReasons[status]
+	switch {
+	case known:
+	case status == http.StatusBadRequest:
+		reason = protocol.InvalidRequest
+	case status == http.StatusNotFound || status == http.StatusMethodNotAllowed:
+		reason = protocol.MethodNotFound
+	case status < http.StatusInternalServerError:
+		reason = protocol.Unauthorized
+	default:
+		reason = protocol.Internal
+	}
+	refusal := &protocol.Error{Reason: reason, Message: message, HTTPStatus: status}
+	return withHints(refusal, header)
+}
+
+// withHints takes from a header how to authenticate, and when to try again.
+func withHints(e *protocol.Error, header http.Header) *protocol.Error {
+	e.Challenges = header["Www-Authenticate"]
+	if e.Reason != protocol.RateLimited && e.Reason != protocol.Unavailable {
+		return e
+	}
+	wait := time.Second
+	if seconds, err := strconv.ParseUint(header.Get("Retry-After"), 10, 31); err == nil {
+		wait = time.Duration(seconds) * time.Second
+	} else if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		wait = time.Until(date)
+	}
+	return e.Retry(max(wait, time.Second))
+}
+
+// agentError gives a type to a response in which the agent has no result. The
+// JSON-RPC error is the one in its body, or nil. Agents send those with any status.
+func agentError(status int, header http.Header, rpcError *protocol.Error) *protocol.Error {
+	reason, refused := statusReasons[status]
+	typed := rpcError != nil && rpcError.FromAgent
+	switch {
+	case refused && typed:
+		rpcError.Reason = reason
+		return withHints(rpcError, header)
+	case refused:
+		return withHints(&protocol.Error{Reason: reason, Message: "the agent refused the call: " + http.StatusText(status), FromAgent: true}, header)
+	case rpcError != nil:
+		return rpcError
+	case status == http.StatusBadGateway || status == http.StatusGatewayTimeout:
+		return protocol.Unreachable(fmt.Errorf("HTTP status %d", status))
+	}
+	return protocol.Unreadable(fmt.Errorf("HTTP status %d without a JSON-RPC error", status))
+}
+
+// RequestMemoryError returns the error for a request that a buffer or a
+// reservation has refused. It returns nil for nil.
+func RequestMemoryError(err error) *protocol.Error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, buffer.ErrNoRoom):
+		return busy(err)
+	}
+	return protocol.Errorf(protocol.TooLarge, "the request needs more memory than a caller may use; send large files by URL").Because(err)
+}
+
+// ResponseMemoryError returns the error for a response that could not be held, or
+// not be read. It returns nil for nil.
+func ResponseMemoryError(err error) *protocol.Error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, buffer.ErrNoRoom):
+		return busy(err)
+	case errors.Is(err, buffer.ErrTooLarge):
+		return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer is too large for the gateway").Because(err)
+	}
+	return protocol.Unreadable(err)
+}
+
+func busy(cause error) *protocol.Error {
+	message := "the gateway is busy with large messages; try again shortly"
+	if errors.Is(cause, buffer.ErrShareTaken) {
+		message = "the gateway is busy with this caller's other large messages; try again when they are done"
+	}
+	return protocol.Errorf(protocol.Unavailable, "%s", message).Because(cause).Retry(time.Second)
+}

@@ -1,0 +1,87 @@
+package upstream
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Next is the HTTP handler that leads to the agent. If it returns an error, it has
+// written nothing. A [protocol.Error] is its refusal of the request, and any other
+// error a failure to get the agent's response. If the response breaks off, it
+// panics with [http.ErrAbortHandler].
+type Next = func(http.ResponseWriter, *http.Request) error
+
+// ErrNotSent is wrapped by an error of [Next] if the agent is sure not to have
+// got the request.
+var ErrNotSent = errors.New("the request was not sent")
+
+var errBrokeOff = errors.New("the response broke off")
+
+// Proxy is the Upstream that all others end in. It serves one client request.
+type Proxy struct {
+	Next Next
+	// MaxMessage limits each message that is read.
+	MaxMessage int
+
+	reached bool
+}
+
+// Reached reports whether the agent may have got a request.
+func (p *Proxy) Reached() bool { return p.reached }
+
+var identity = []string{"identity"}
+
+// Do implements [Upstream].
+func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
+	r := request.HTTP
+	// The gateway can neither read a compressed stream nor add to one.
+	if request.ReadsResponse || request.Call.Operation.Streams() {
+		r.Header["Accept-Encoding"] = identity
+		if request.Call.Binding == protocol.GRPC {
+			r.Header["Grpc-Accept-Encoding"] = identity
+		}
+	}
+	var body *buffer.Reader
+	if request.Body != nil {
+		r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, int64(request.Body.Len()), nil
+		delete(r.Header, "Content-Length")
+		if r.ContentLength > 0 {
+			body = request.Body.Reader() // frees a large body once it is sent, not when a stream ends
+			defer body.Close()
+			r.Body = body
+		}
+	}
+
+	w := &response{to: to, reads: request.ReadsResponse, pending: request.Memory.Buffer(buffer.Response, p.MaxMessage)}
+	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
+	defer w.release()
+	err := p.callNext(w, r)
+	if w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started()) {
+		p.reached = true
+	}
+
+	refusal, refused := errors.AsType[*protocol.Error](err)
+	switch {
+	case w.err != nil: // which is why the handler gave up
+		return w.err
+	case refused:
+		return refusal
+	case err != nil:
+		return protocol.Unreachable(err)
+	}
+	return w.end()
+}
+
+func (p *Proxy) callNext(w http.ResponseWriter, r *http.Request) (err error) {
+	defer func() {
+		if panicked := recover(); panicked == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			err = errBrokeOff
+		} else if panicked != nil {
+			panic(panicked)
+		}
+	}()
+	return p.Next(w, r)
+}

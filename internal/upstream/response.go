@@ -1,0 +1,169 @@
+package upstream
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// response is the [http.ResponseWriter] that the next handler writes to. It
+// divides what is written into messages for a receiver.
+type response struct {
+	to    Receiver
+	reads bool // the receiver needs whole messages
+
+	head    Head
+	events  wire.Events
+	frames  wire.Frames
+	pending buffer.Buffer   // the start of a message whose end has not arrived
+	joined  buffer.Buffer   // the data of an event that has several lines of it
+	err     *protocol.Error // why no more is accepted
+}
+
+func (r *response) release() {
+	r.pending.Release()
+	r.joined.Release()
+}
+
+func (r *response) Header() http.Header { return r.to.Header() }
+
+// WriteHeader drops informational responses, which A2A has no use for.
+func (r *response) WriteHeader(status int) {
+	if r.head.Status != 0 || status < http.StatusOK {
+		return
+	}
+	r.head = Head{Status: status}
+	h := r.Header()
+	switch mediaType := h.Get("Content-Type"); {
+	case !r.head.Succeeded():
+	case strings.HasPrefix(mediaType, "application/grpc"):
+		r.head.Framing = GRPCFrames
+	case !strings.HasPrefix(strings.ToLower(mediaType), "text/event-stream"):
+	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == identity[0]:
+		r.head.Framing = Events
+	case r.reads:
+		r.err = protocol.Unreadable(errors.New("the stream is compressed, although the agent was asked not to"))
+	}
+	r.to.Begin(r.head)
+}
+
+func (r *response) Write(p []byte) (int, error) {
+	r.WriteHeader(http.StatusOK)
+	switch {
+	case r.err != nil || len(p) == 0:
+	case r.reads:
+		r.err = r.collect(p)
+	default:
+		r.err = r.pass(p)
+	}
+	if r.err != nil {
+		return 0, r.err
+	}
+	return len(p), nil
+}
+
+// Flush implements [http.Flusher]. While a whole body is awaited, not even the
+// header may go out, as an error may yet take its place.
+func (r *response) Flush() {
+	r.WriteHeader(http.StatusOK)
+	if !r.reads || r.head.Framing != OneBody {
+		r.to.Flush()
+	}
+}
+
+// next consumes p up to the end of the current message.
+func (r *response) next(p []byte) (n int, ended bool) {
+	switch r.head.Framing {
+	case Events:
+		return r.events.Next(p)
+	case GRPCFrames:
+		return r.frames.Next(p)
+	default:
+		return len(p), false
+	}
+}
+
+// pass relays p at once, and only keeps track of where messages end.
+func (r *response) pass(p []byte) *protocol.Error {
+	ended := false
+	for rest := p; len(rest) > 0; {
+		var n int
+		n, ended = r.next(rest)
+		rest = rest[n:]
+	}
+	return r.to.Relay(Message{Wire: p, Partial: !ended})
+}
+
+// collect relays each message that p completes, and keeps the rest.
+func (r *response) collect(p []byte) *protocol.Error {
+	for len(p) > 0 {
+		n, ended := r.next(p)
+		message := p[:n]
+		if p = p[n:]; !ended || r.pending.Len() > 0 {
+			if _, err := r.pending.Write(message); err != nil || !ended {
+				return ResponseMemoryError(err)
+			}
+			message = r.pending.Bytes()
+		}
+		if err := r.relay(message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relay hands over one whole message, and frees its memory.
+func (r *response) relay(framed []byte) *protocol.Error {
+	defer r.release()
+	data, err := r.unframe(framed)
+	if err != nil {
+		return ResponseMemoryError(err)
+	}
+	return r.to.Relay(Message{Wire: framed, Data: data})
+}
+
+func (r *response) unframe(framed []byte) ([]byte, error) {
+	switch r.head.Framing {
+	case Events:
+		return r.eventData(framed)
+	case GRPCFrames:
+		return wire.Unframe(framed)
+	default:
+		return framed, nil
+	}
+}
+
+// eventData copies nothing unless the data has several lines.
+func (r *response) eventData(event []byte) (data []byte, _ error) {
+	lines := 0
+	for line, err := range wire.DataLines(event) {
+		if lines++; err == nil && lines == 2 {
+			if err = r.joined.Grow(len(event)); err == nil {
+				_, err = r.joined.Write(data)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if data = line; lines > 1 {
+			_, _ = r.joined.WriteString("\n") // there is room for the whole event
+			_, _ = r.joined.Write(line)
+			data = r.joined.Bytes()
+		}
+	}
+	return data, nil
+}
+
+// end relays what is still pending when the response is complete.
+func (r *response) end() *protocol.Error {
+	r.WriteHeader(http.StatusOK)
+	// Some agents leave the last event open, and some clients accept that.
+	if r.err == nil && r.reads && (r.head.Framing == OneBody || r.pending.Len() > 0) {
+		return r.relay(r.pending.Bytes())
+	}
+	return r.err
+}

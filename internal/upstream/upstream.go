@@ -1,0 +1,90 @@
+// Package upstream is the only way to the agent.
+//
+// An [Upstream] performs a call, and hands the response to a [Receiver] one
+// message at a time. [Proxy] does that through the next HTTP handler. Whatever
+// else has to happen on the way, such as translating a call or recording who owns
+// a task, is an Upstream that wraps another. One that wants the agent's results
+// and not its bytes calls [Ask].
+//
+// A call runs on the goroutine of the client's request, so a slow client slows
+// the agent, and nothing piles up in between.
+package upstream
+
+import (
+	"net/http"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Upstream performs calls.
+type Upstream interface {
+	// Do returns when the response has ended. An error is for the client, and may
+	// follow any number of messages. If the receiver fails, Do stops, and returns
+	// the receiver's error.
+	Do(request *Request, to Receiver) *protocol.Error
+}
+
+// Request is a call that the rules have admitted.
+type Request struct {
+	Call *protocol.Call
+	// HTTP has the context, method, URL and header to send.
+	HTTP *http.Request
+	// Body is emptied as it is sent. If it is nil, the body of HTTP is passed on as
+	// it arrives.
+	Body *buffer.Buffer
+	// Memory is charged for whatever grows with a message.
+	Memory *buffer.Account
+	// ReadsResponse asks for whole, uncompressed messages. Without it, the agent's
+	// bytes are passed on as they arrive.
+	ReadsResponse bool
+}
+
+// Receiver takes one response. It gets either Begin and then the agent's
+// messages, or results that the gateway has made. The bytes that it is given are
+// valid only until it returns.
+type Receiver interface {
+	// Header is where the response's header goes, and later its trailers.
+	Header() http.Header
+	// Begin says that the agent's header is complete.
+	Begin(Head)
+	// Relay takes a message as the agent wrote it.
+	Relay(Message) *protocol.Error
+	// Result takes a result, or one event of a stream, without its envelope. It is
+	// JSON on one line if the call streams, and for gRPC a protobuf message.
+	Result(result []byte) *protocol.Error
+	// Flush asks that what has been relayed be sent now. Unlike the other methods,
+	// it may be called from another goroutine.
+	Flush()
+}
+
+// Head is the start of the agent's response.
+type Head struct {
+	Status  int
+	Framing Framing
+}
+
+// Succeeded reports whether the HTTP status is that of a success.
+func (h Head) Succeeded() bool { return h.Status < http.StatusMultipleChoices }
+
+// Framing is how a response is divided into messages.
+type Framing int
+
+// The framings of the three bindings.
+const (
+	OneBody    Framing = iota // the whole body is the only message
+	Events                    // server-sent events
+	GRPCFrames                // length-prefixed protobuf messages
+)
+
+// Message is one message of the agent's response. Unless the request reads the
+// response, it is any run of bytes instead.
+type Message struct {
+	// Wire is the message with its framing.
+	Wire []byte
+	// Data is the message without its framing, if the request reads the response.
+	// It is empty for an event that has no data, such as a comment.
+	Data []byte
+	// Partial says that Wire ends inside a message, so nothing else may follow it.
+	Partial bool
+}

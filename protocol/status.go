@@ -1,0 +1,131 @@
+package protocol
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/genproto/googleapis/rpc/code"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/protoadapt"
+)
+
+// This file gives an [Error] its shape in each binding.
+
+const (
+	errorDomain   = "a2a-protocol.org"
+	errorInfoType = "type.googleapis.com/google.rpc.ErrorInfo"
+)
+
+// Status returns the error as a gRPC status with its details (§10.6).
+func (c *Call) Status(e *Error) *status.Status {
+	grpcCode := e.codes().grpc
+	// 0.3 clients know "unsupported" as 12. A 1.x client that speaks 0.3 says
+	// so in a header, and wants the 1.0 code.
+	if c.Version == V03 && c.askedText == "" && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
+		grpcCode = codes.Unimplemented
+	}
+	info := &errdetails.ErrorInfo{Reason: string(e.Reason), Domain: errorDomain}
+	if e.agentCode != 0 && e.agentCode != codesOf[e.Reason].rpc {
+		info.Metadata = map[string]string{"agentCode": strconv.Itoa(e.agentCode)}
+	}
+	details := []protoadapt.MessageV1{info}
+	if e.Field != "" {
+		details = append(details, &errdetails.BadRequest{
+			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Message}},
+		})
+	}
+	plain := status.New(grpcCode, e.Message)
+	if detailed, err := plain.WithDetails(details...); err == nil {
+		return detailed
+	}
+	return plain
+}
+
+type errorObject struct {
+	Code    int              `json:"code"`
+	Status  string           `json:"status,omitempty"`
+	Message string           `json:"message"`
+	Data    jsontext.Value   `json:"data,omitzero"`
+	Details []jsontext.Value `json:"details,omitempty"`
+}
+
+type errorBody struct {
+	JSONRPC string         `json:"jsonrpc,omitempty"`
+	ID      jsontext.Value `json:"id,omitzero"`
+	Code    int            `json:"code,omitzero"`
+	Message string         `json:"message,omitempty"`
+	Error   errorObject    `json:"error"`
+}
+
+func (c *Call) errorJSON(e *Error) []byte {
+	mapped := e.codes()
+	var body errorBody
+	if c.Binding == JSONRPC { // §9.5
+		body = errorBody{JSONRPC: "2.0", ID: c.requestID(), Error: errorObject{Code: mapped.rpc, Message: e.Message, Data: c.errorData(e)}}
+	} else { // §11.6
+		body.Error = errorObject{Code: mapped.http, Status: code.Code(mapped.grpc).String(), Message: e.Message, Details: c.errorDetails(e)} //nolint:gosec // codes are small
+		if c.Version == V03 {                                                                                                                // some 0.3 clients read these, others the object
+			body.Code, body.Message = mapped.rpc, e.Message
+		}
+	}
+	// Nothing in body can fail to encode with these options.
+	encoded, _ := json.Marshal(body, jsonOptions...)
+	return encoded
+}
+
+// errorData returns the data of a JSON-RPC error, or nil.
+func (c *Call) errorData(e *Error) jsontext.Value {
+	switch {
+	case c.Version == V1:
+		encoded, _ := json.Marshal(c.errorDetails(e), jsonOptions...) // each is valid JSON
+		return encoded
+	case e.agentData == nil || e.agentData.Kind() == '{':
+		return e.agentData
+	}
+	// 0.3 clients fail on data that is no object.
+	return slices.Concat([]byte(`{"details":`), e.agentData, []byte("}"))
+}
+
+// errorDetails returns the details of a 1.0 error, each with its type (§3.3.2).
+func (c *Call) errorDetails(e *Error) (details []jsontext.Value) {
+	agents, reason := typedDetails(e.agentData)
+	// A JSON-RPC client goes by the code, whatever the agent's ErrorInfo says. The
+	// others need the gateway's if the two differ.
+	if reason == e.Reason || reason != "" && c.Binding == JSONRPC {
+		return agents
+	}
+	for _, detail := range c.Status(e).Proto().GetDetails() {
+		if encoded, err := protojson.Marshal(detail); err == nil {
+			details = append(details, encoded)
+		}
+	}
+	return append(details, agents...)
+}
+
+// typedDetails returns the data of an agent's error as details, and the reason in
+// its ErrorInfo, if it has one. Data of another form becomes one protobuf Value.
+func typedDetails(data jsontext.Value) (details []jsontext.Value, reason Reason) {
+	if data == nil {
+		return nil, ""
+	}
+	typed := json.Unmarshal(data, &details, jsonOptions...) == nil
+	for _, detail := range details {
+		var info struct {
+			Type   string `json:"@type"`
+			Reason Reason `json:"reason"`
+		}
+		typed = typed && json.Unmarshal(detail, &info, jsonOptions...) == nil && info.Type != ""
+		if info.Type == errorInfoType {
+			reason = info.Reason
+		}
+	}
+	if !typed {
+		return []jsontext.Value{slices.Concat([]byte(`{"@type":"type.googleapis.com/google.protobuf.Value","value":`), data, []byte("}"))}, ""
+	}
+	return details, reason
+}
