@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -44,6 +46,25 @@ func startBackend(keys []byte) *backend {
 
 var fixedSent, fixedGot = sent(fixedTask), answer(task(fixedTask))
 
+func padded(size int) string {
+	return strings.Replace(fixedSent, "on time", strings.Repeat("x", size), 1)
+}
+
+var (
+	largeSent  = sync.OnceValue(func() string { return padded(4 << 20) })
+	largeEvent = sync.OnceValue(func() string { return "data: " + padded(8<<20) + "\n\n" })
+)
+
+// flood sends large events for as long as they are taken.
+func flood(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	for range 1000 {
+		if _, err := io.WriteString(w, largeEvent()); err != nil {
+			return
+		}
+	}
+}
+
 func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == "/keys" {
 		_, _ = w.Write(b.keys)
@@ -55,6 +76,11 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.RawQuery == "stream":
 		b.stream(w, r, "data: "+sent(strconv.FormatInt(n, 10))+"\n\n")
 		return
+	case r.URL.Query().Has("flood"):
+		flood(w)
+		return
+	case r.URL.Query().Has("large"):
+		body = largeSent()
 	case r.URL.RawQuery == "new":
 		body = sent(strconv.FormatInt(n, 10))
 	case r.ContentLength < 200: // only GetTask is so short

@@ -45,6 +45,10 @@ func main() {
 			t.print(r.measureLoad(t, *rounds))
 		}
 	}
+	if chosen.MatchString(memoryTitle) {
+		log.Print(memoryTitle)
+		r.measureMemory()
+	}
 }
 
 // interleave returns the samples of each row. Short turns keep the machine's own

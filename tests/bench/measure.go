@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -27,18 +28,20 @@ type call struct {
 	headers   []string
 }
 
-func (c call) open() *http.Response {
+func (c call) request(ctx context.Context) *http.Request {
 	method := http.MethodPost
 	if c.body == "" {
 		method = http.MethodGet
 	}
-	request := must(http.NewRequest(method, c.url, strings.NewReader(c.body)))
+	request := must(http.NewRequestWithContext(ctx, method, c.url, strings.NewReader(c.body)))
 	for _, header := range c.headers {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Set(name, value)
 	}
-	return must(client.Do(request))
+	return request
 }
+
+func (c call) open() *http.Response { return must(client.Do(c.request(context.Background()))) }
 
 func (c call) send() (body string, status int, etag string) {
 	response := c.open()

@@ -91,7 +91,11 @@ func (r *rig) start(row row) proxy {
 	check(listener.Close())
 	command := "./caddy run --adapter caddyfile --config config"
 	if row.haproxy == "" {
-		write("config", fmt.Sprintf("{\nadmin off\ndefault_bind 127.0.0.1\n}\nhttp://%s {\n%s\n}\n", address, row.caddy))
+		global := "admin off\ndefault_bind 127.0.0.1"
+		if row.h2c {
+			global += "\nservers {\nprotocols h1 h2c\n}"
+		}
+		write("config", fmt.Sprintf("{\n%s\n}\nhttp://%s {\n%s\n}\n", global, address, row.caddy))
 	} else {
 		command = "haproxy -f config"
 		write("config", fmt.Sprintf("global\nmaxconn 1000\ndefaults\nmode http\ntimeout connect 5s\ntimeout client 1m\ntimeout server 1m\nlisten bench\nbind %s\n%s\nserver agent %s\n",

@@ -24,6 +24,7 @@ type row struct {
 	credential     string // the header, if it is not the usual token
 	path, body     string // if they are not the table's
 	newTokens      bool
+	h2c            bool
 }
 
 const (
@@ -38,7 +39,7 @@ const (
 const card = `{"name":"Bench","description":"Gives a fixed answer.","version":"1",
 "supportedInterfaces":[{"url":"http://localhost/rpc","protocolBinding":"JSONRPC","protocolVersion":"1.0"}],
 "capabilities":{"streaming":true,"extensions":[{"uri":"` + extension + `","required":true}]},
-"defaultInputModes":["text/plain","application/pdf"],"defaultOutputModes":["text/plain"],
+"defaultInputModes":["text/plain","application/pdf","application/json"],"defaultOutputModes":["text/plain"],
 "skills":[{"id":"answer","name":"Answer","description":"Answers.","tags":["bench"]}]}`
 
 func rpc(method, params string) string {

@@ -1,0 +1,125 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/caddya2a/caddy-a2a/internal/wire"
+)
+
+const (
+	memoryTitle = "Memory, while one caller takes all that it can"
+	// maxBufferedMiB is the default, which these gateways keep.
+	maxBufferedMiB = 256
+	greedLasts     = 15 * time.Second
+	greedyKey      = "greedy-key-0123456789"
+)
+
+// greed is a way to use memory. Each connection does it again and again.
+type greed struct {
+	name        string
+	connections int
+	// use makes one call, and returns when that has ended or ctx has.
+	use func(ctx context.Context, url string)
+}
+
+func greeds() []greed {
+	claim := "POST /rpc HTTP/1.1\r\n%sContent-Length: 16777216\r\n\r\n" + strings.Repeat(" ", 32<<10)
+	data := message(`{"data":[` + strings.Repeat(`{"":0},`, 15<<20/7) + `0]}`)
+	file := string(wire.Frame(must(proto.Marshal(&a2apb.SendMessageRequest{
+		Message: &a2apb.Message{MessageId: "m", Parts: []*a2apb.Part{{MediaType: "application/pdf", Content: &a2apb.Part_Raw{Raw: make([]byte, 15<<20)}}}},
+	}))))
+	unread := fmt.Sprintf("POST /rpc/message:stream?flood HTTP/1.1\r\n%%sContent-Length: %d\r\n\r\n%s", len(prose(900)), prose(900))
+	return []greed{
+		{"Bodies that claim 16 MiB and send 32 KiB", 128, func(ctx context.Context, url string) { hold(ctx, url, claim) }},
+		{"Translated sends with 15 MiB of `[{\"\":0},…]`", 4, func(ctx context.Context, url string) {
+			post(ctx, client, url+"/rpc/message:send", "application/json", data)
+		}},
+		{"Translated gRPC sends with a 15 MiB file", 4, func(ctx context.Context, url string) {
+			post(ctx, h2cClient, url+"/lf.a2a.v1.A2AService/SendMessage", "application/grpc", file)
+		}},
+		{"Translated streams with 8 MiB events that nobody reads", 30, func(ctx context.Context, url string) { hold(ctx, url, unread) }},
+	}
+}
+
+var h2cClient = func() *http.Client {
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	return &http.Client{Transport: transport}
+}()
+
+func headersFor(key, mediaType string) []string {
+	return []string{"Content-Type: " + mediaType, "A2A-Version: 1.0", "A2A-Extensions: " + extension, "X-API-Key: " + key}
+}
+
+// hold writes a request, with %s for the usual headers, and then reads nothing.
+func hold(ctx context.Context, url, request string) {
+	address := strings.TrimPrefix(url, "http://")
+	conn := must(net.Dial("tcp", address))
+	defer conn.Close()
+	must(fmt.Fprintf(conn, request, strings.Join(append(headersFor(greedyKey, "application/json"), "Host: "+address), "\r\n")+"\r\n"))
+	<-ctx.Done()
+}
+
+// post ignores the outcome, as most of the greedy caller's calls are refused.
+func post(ctx context.Context, client *http.Client, url, mediaType, body string) {
+	if response, err := client.Do(call{url, body, headersFor(greedyKey, mediaType)}.request(ctx)); err == nil {
+		_, _ = io.Copy(io.Discard, response.Body)
+		check(response.Body.Close())
+	}
+}
+
+// measureMemory prints the peak of a new gateway under each greed, and how the
+// calls of a second caller fare meanwhile.
+func (r *rig) measureMemory() {
+	fmt.Printf("\n### %s\n\n| | Connections | Peak MiB | Against `max_buffered` | Its calls that reach the agent | A second caller's calls that succeed |\n|---|--:|--:|--:|--:|--:|\n", memoryTitle)
+	keys := "api_key callers {\nkey greedy " + greedyKey + " use\nkey other " + apiKey + " use\n}"
+	for _, g := range greeds() {
+		for _, connections := range []int{g.connections, 10 * g.connections} {
+			p := r.start(row{name: g.name, caddy: r.gateway(keys, "bridge"), h2c: true})
+			ctx, cancel := context.WithTimeout(context.Background(), greedLasts)
+			before := r.backend.calls.Load()
+			var all sync.WaitGroup
+			for range connections {
+				all.Go(func() {
+					for ctx.Err() == nil {
+						g.use(ctx, p.url)
+					}
+				})
+			}
+			succeeded, calls := ordinaryCalls(ctx, p.url)
+			all.Wait()
+			cancel()
+			reached := r.backend.calls.Load() - before - int64(calls)
+			fmt.Printf("| %s | %d | %.0f | %.2f | %d | %d of %d |\n", g.name, connections, p.peakMiB(), p.peakMiB()/maxBufferedMiB, reached, succeeded, calls)
+			p.stop()
+		}
+	}
+}
+
+// ordinaryCalls makes translated sends until ctx ends: in turn one of 1 KiB, and
+// one of 4 MiB with a response as large.
+func ordinaryCalls(ctx context.Context, url string) (succeeded, calls int) {
+	headers := headersFor(apiKey, "application/json")
+	turns := []call{{url + "/rpc/message:send", prose(900), headers}, {url + "/rpc/message:send?large", file(4 << 20), headers}}
+	for ; ctx.Err() == nil; calls++ {
+		if body, status, _ := turns[calls%len(turns)].send(); strings.Contains(body, "COMPLETED") {
+			succeeded++
+		} else {
+			log.Printf("the second caller got %d %.200s", status, body)
+		}
+	}
+	return succeeded, calls
+}
