@@ -38,7 +38,9 @@ func fuzzed(method, target, version, body string) *http.Request {
 	if err != nil || strings.ContainsAny(method+target, "\r\n") {
 		return nil
 	}
-	r.Header.Set("A2A-Version", version)
+	if version != "absent" {
+		r.Header.Set("A2A-Version", version)
+	}
 	r.Header.Set("Content-Type", "application/json")
 	if strings.Contains(target, "A2AService") {
 		r.Header.Set("Content-Type", "application/grpc")
@@ -83,9 +85,14 @@ func FuzzGRPC(f *testing.F)    { fuzzClassify(f, GRPC) }
 
 // FuzzAnswer checks that no id which a2a-go's client would see goes unnoticed.
 func FuzzAnswer(f *testing.F) {
-	f.Add(`{"task":{"id":"T","contextId":"X"}}`)
-	f.Add(`{"statusUpdate":{"taskId":"T","contextId":"X"},"message":null}`)
-	f.Add(`{"message":{"taskId":"T","contextId":"X","parts":[{"text":""}]}}`)
+	events := []string{
+		`{"task":{"id":"T","contextId":"X"}}`,
+		`{"statusUpdate":{"taskId":"T","contextId":"X"},"message":null}`,
+		`{"message":{"taskId":"T","contextId":"X","parts":[{"text":""}]}}`,
+	}
+	for _, event := range events {
+		f.Add(event)
+	}
 	f.Add(`{"tasks":[{"id":"T","status":{"timestamp":"2030-01-01T00:00:00Z"}}],"nextPageToken":"n"}`)
 	f.Add("\x0a\x06\x0a\x01T\x12\x01X")
 	f.Fuzz(func(t *testing.T, answer string) {
@@ -100,6 +107,9 @@ func FuzzAnswer(f *testing.F) {
 			ids, err := call.ReadIDs([]byte(answer))
 			var seen a2a.StreamResponse
 			if err != nil || binding == GRPC || json.Unmarshal([]byte(answer), &seen) != nil || seen.Event == nil {
+				if binding == REST && slices.Contains(events, answer) {
+					t.Fatalf("a seed was not compared: %v", err)
+				}
 				continue
 			}
 			if info := seen.TaskInfo(); !among(ids.Tasks, string(info.TaskID)) || !among(ids.Contexts, info.ContextID) {
@@ -192,66 +202,78 @@ func (w witness) GetExtendedAgentCard(_ context.Context, r *a2a.GetExtendedAgent
 	return nil, w.note(GetExtendedAgentCard, r.Tenant, "")
 }
 
-// FuzzDifferential checks that a request which the gateway accepts is the same
-// operation, task and tenant to a2a-go's own handlers, and that they find no
-// context, reference or webhook that the gateway did not.
-func FuzzDifferential(f *testing.F) {
+// sdkAgent is a witness behind each of a2a-go's handlers.
+type sdkAgent struct {
+	witness
+	handlers map[Endpoint]http.Handler
+}
+
+func newSDKAgent() sdkAgent {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	agent := witness{make(chan understood, 1)}
-	grpcServer := grpc.NewServer(
-		grpc.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			defer func() { _ = recover() }() // the SDK's own faults are not the subject
-			return handle(ctx, r)
-		}),
-		grpc.StreamInterceptor(func(s any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			defer func() { _ = recover() }()
-			return handle(s, stream)
-		}))
+	grpcServer := grpc.NewServer()
 	a2agrpc.NewHandler(agent).RegisterWith(grpcServer)
 	grpc03server.NewHandler(agent).RegisterWith(grpcServer)
-	rescue := a2asrv.WithTransportPanicHandler(func(any) error { return a2a.ErrInternalError })
-	handlers := map[Endpoint]http.Handler{
-		{Binding: JSONRPC, Version: V1}:              a2asrv.NewJSONRPCHandler(agent, rescue),
-		{Binding: JSONRPC, Version: V03}:             a2av0.NewJSONRPCHandler(agent, rescue),
+	return sdkAgent{agent, map[Endpoint]http.Handler{
+		{Binding: JSONRPC, Version: V1}:              a2asrv.NewJSONRPCHandler(agent),
+		{Binding: JSONRPC, Version: V03}:             a2av0.NewJSONRPCHandler(agent),
 		{Binding: REST, Version: V1}:                 a2asrv.NewRESTHandler(agent),
 		{Binding: REST, Version: V1, Tenant: "acme"}: a2asrv.NewTenantRESTHandler("/{*}", agent),
 		{Binding: REST, Version: V03}:                a2av0.NewRESTHandler(agent),
 		{Binding: GRPC, Version: V1}:                 grpcServer,
 		{Binding: GRPC, Version: V03}:                grpcServer,
-	}
+	}}
+}
 
+// compare forwards a request if the gateway accepts it, and fails if the agent
+// takes it for anything else. It reports whether the request reached the agent.
+func (a sdkAgent) compare(t testing.TB, r *http.Request, body string) (reached bool) {
+	call, err := classify(r, body)
+	if err != nil {
+		return false
+	}
+	call.Forward(r)
+	at := Endpoint{Binding: call.Binding, Version: call.Version}
+	if call.Binding == REST {
+		at.Tenant = call.Endpoint.Tenant
+	}
+	w := httptest.NewRecorder()
+	a.handlers[at].ServeHTTP(w, r)
+	if len(a.calls) == 0 {
+		t.Logf("the SDK refused %s: %d %v %s", r.URL, w.Code, w.Header(), w.Body)
+		return false
+	}
+	got := <-a.calls
+	var webhooks []string
+	for _, w := range call.Webhooks {
+		webhooks = append(webhooks, w.URL)
+	}
+	// a2a-go ignores snake_case, and then acts on no task at all.
+	if got.op != call.Operation || got.tenant != call.Endpoint.Tenant || !among([]string{call.TaskID}, got.task) ||
+		!among([]string{call.ContextID}, got.context) || !among(append(call.OtherTaskIDs, call.TaskID), got.others...) ||
+		!among(webhooks, got.webhooks...) || got.webhooks != nil && webhooks == nil {
+		t.Fatalf("the gateway sees %q, the agent %+v", summary(call), got)
+	}
+	return true
+}
+
+// FuzzDifferential checks that a request which the gateway accepts is the same
+// operation, task and tenant to a2a-go's own handlers, and that they find no
+// context, reference or webhook that the gateway did not.
+func FuzzDifferential(f *testing.F) {
+	agent := newSDKAgent()
+	// A request that the SDK refuses is safe, but compares nothing. So the seeds have
+	// to get through, except that it knows no extension method and insists on params.
+	for _, e := range accepted {
+		unknownToSDK := strings.HasPrefix(e.want, string(Extension)) || strings.Contains(e.body, "jsonrpc") && !strings.Contains(e.body, "params")
+		if !unknownToSDK && !agent.compare(f, fuzzed(e.method, e.target, e.version, e.body), e.body) {
+			f.Errorf("%s %s %q did not reach the agent", e.method, e.target, e.body)
+		}
+	}
 	seed(f, func(example) bool { return true })
 	f.Fuzz(func(t *testing.T, method, target, version, body string) {
-		r := fuzzed(method, target, version, body)
-		if r == nil {
-			return
-		}
-		call, err := classify(r, body)
-		if err != nil {
-			return
-		}
-		call.Forward(r)
-		at := Endpoint{Binding: call.Binding, Version: call.Version}
-		if call.Binding == REST {
-			at.Tenant = call.Endpoint.Tenant
-		}
-		func() {
-			defer func() { _ = recover() }()
-			handlers[at].ServeHTTP(httptest.NewRecorder(), r)
-		}()
-		if len(agent.calls) == 0 {
-			return // the agent refused it, which is safe
-		}
-		got := <-agent.calls
-		var webhooks []string
-		for _, w := range call.Webhooks {
-			webhooks = append(webhooks, w.URL)
-		}
-		// a2a-go ignores snake_case, and then acts on no task at all.
-		if got.op != call.Operation || got.tenant != call.Endpoint.Tenant || !among([]string{call.TaskID}, got.task) ||
-			!among([]string{call.ContextID}, got.context) || !among(append(call.OtherTaskIDs, call.TaskID), got.others...) ||
-			!among(webhooks, got.webhooks...) || got.webhooks != nil && webhooks == nil {
-			t.Fatalf("the gateway sees %q, the agent %+v", summary(call), got)
+		if r := fuzzed(method, target, version, body); r != nil {
+			agent.compare(t, r, body)
 		}
 	})
 }

@@ -11,7 +11,8 @@ import (
 
 // What users put in text, data and metadata is theirs, repeated keys and half
 // surrogate pairs included. The shapes are strict about the protocol's own keys.
-var jsonOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+// What is written again keeps its escapes.
+var jsonOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true)}
 
 // readJSON runs read over data, which must be exactly one JSON value.
 func (s *scan) readJSON(data []byte, read func()) {

@@ -136,7 +136,15 @@ func TestCounters(t *testing.T) {
 				return wait
 			}
 			narrow, wide, brief := Window{alice, 1, time.Hour}, Window{bob, 2, time.Hour}, Window{Hash("brief"), 1, 50 * time.Millisecond}
-			if wait(narrow, wide) != 0 || wait(narrow, wide) < 59*time.Minute {
+			peek := func(windows ...Window) time.Duration {
+				wait, err := counter.Wait(t.Context(), windows)
+				must(t, err)
+				return wait
+			}
+			if peek(narrow) != 0 {
+				t.Error("a new window is full")
+			}
+			if wait(narrow, wide) != 0 || peek(wide) != 0 || peek(wide, narrow) < 59*time.Minute || wait(narrow, wide) < 59*time.Minute {
 				t.Error("a full window does not say when it ends")
 			}
 			if wait(wide) != 0 || wait(wide, brief) == 0 {

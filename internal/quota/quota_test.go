@@ -1,0 +1,108 @@
+package quota
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+var (
+	send = &protocol.Call{Operation: protocol.SendMessage}
+	get  = &protocol.Call{Operation: protocol.GetTask}
+)
+
+func hourly(count int, operations ...protocol.Operation) Rate {
+	return Rate{Count: count, Window: time.Hour, Operations: operations}
+}
+
+func TestRatesCountWhatTheyCover(t *testing.T) {
+	counter := store.NewMemory()
+	limits := []Rate{hourly(3), hourly(3), hourly(1, protocol.SendMessage), hourly(1, protocol.CreatePushConfig)}
+	rates, reloaded, other := NewRates("a", limits, counter), NewRates("a", limits[1:], counter), NewRates("b", limits, counter)
+	sendWithWebhook := &protocol.Call{Operation: protocol.SendStreamingMessage, Webhooks: []protocol.Webhook{{}}}
+	for i, step := range []struct {
+		rates    *Rates
+		caller   string
+		call     *protocol.Call
+		admitted bool
+	}{
+		{rates, "alice", send, true},
+		{reloaded, "alice", send, false},
+		{rates, "bob", send, true},
+		{other, "alice", send, true},
+		{rates, "alice", sendWithWebhook, true},
+		{rates, "alice", &protocol.Call{Operation: protocol.CreatePushConfig}, false},
+		{rates, "alice", get, true}, // neither the refusals nor the repeated limit have counted
+		{rates, "alice", get, false},
+	} {
+		early := step.rates.Check(t.Context(), step.caller, step.call)
+		refusal := step.rates.Admit(t.Context(), step.caller, step.call)
+		if (early == nil) != step.admitted || (refusal == nil) != step.admitted {
+			t.Fatalf("step %d: Check says %v, and Admit %v", i, early, refusal)
+		}
+		if refusal != nil && (refusal.Reason != protocol.RateLimited || refusal.RetryAfter < 59*time.Minute) {
+			t.Errorf("step %d: got %+v", i, refusal)
+		}
+	}
+}
+
+func TestUnknownOperationMeetsOnlyGeneralLimits(t *testing.T) {
+	rates := NewRates("a", []Rate{hourly(2), hourly(1, protocol.SendMessage)}, store.NewMemory())
+	for _, call := range []*protocol.Call{send, get} {
+		if early, refusal := rates.Check(t.Context(), "alice", new(protocol.Call)), rates.Admit(t.Context(), "alice", call); early != nil || refusal != nil {
+			t.Fatalf("%s: %v, %v", call.Operation, early, refusal)
+		}
+	}
+	if rates.Check(t.Context(), "alice", new(protocol.Call)) == nil {
+		t.Error("the general limit does not hold")
+	}
+}
+
+type brokenCounter struct{}
+
+func (brokenCounter) Count(context.Context, []store.Window) (time.Duration, error) {
+	return 0, store.ErrFailed
+}
+
+func (c brokenCounter) Wait(ctx context.Context, windows []store.Window) (time.Duration, error) {
+	return c.Count(ctx, windows)
+}
+
+func TestBrokenStoreRefusesOnlyWhatIsLimited(t *testing.T) {
+	rates := NewRates("a", []Rate{hourly(1, protocol.SendMessage)}, brokenCounter{})
+	for _, refusal := range []*protocol.Error{rates.Check(t.Context(), "alice", send), rates.Admit(t.Context(), "alice", send)} {
+		if refusal == nil || refusal.Reason != protocol.Unavailable {
+			t.Errorf("got %+v", refusal)
+		}
+	}
+	if refusal := rates.Admit(t.Context(), "alice", get); refusal != nil {
+		t.Error(refusal)
+	}
+}
+
+func TestStreamsAtOnce(t *testing.T) {
+	var streams Streams
+	var opened atomic.Int64
+	var all sync.WaitGroup
+	for range 1000 {
+		all.Go(func() {
+			if streams.Open("alice", 10) == nil {
+				opened.Add(1)
+			}
+		})
+	}
+	if all.Wait(); opened.Load() != 10 || streams.Open("bob", 10) != nil || streams.Open("alice", 0) != nil || streams.Total() != 12 {
+		t.Fatalf("%d of alice's streams opened, and %d are open", opened.Load(), streams.Total())
+	}
+	for range 11 {
+		streams.Close("alice")
+	}
+	if _, remembered := streams.open["alice"]; remembered || streams.Total() != 1 {
+		t.Errorf("still open: %v", streams.open)
+	}
+}
