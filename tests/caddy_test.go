@@ -291,6 +291,14 @@ func (a answer) ids() (task, context string) {
 
 const cardPath = "/.well-known/agent-card.json"
 
+// takesLong skips a test unless all tests are asked for.
+func takesLong(t *testing.T) {
+	t.Helper()
+	if os.Getenv("A2A_TEST_ALL") == "" {
+		t.Skip("runs with tests/run.sh --all")
+	}
+}
+
 func needNode(t *testing.T) {
 	t.Helper()
 	_, noNode := exec.LookPath("node")

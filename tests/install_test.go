@@ -21,14 +21,6 @@ import (
 
 const modulePath = "github.com/caddya2a/caddy-a2a"
 
-// needBuilds skips a test that builds Caddy anew, unless tests/run.sh runs it.
-func needBuilds(t *testing.T) {
-	t.Helper()
-	if os.Getenv("A2A_TEST_BUILDS") == "" {
-		testkit.Skip(t, "minutes and Go's module proxy to build with xcaddy")
-	}
-}
-
 func output(t *testing.T, dir string, env []string, command ...string) string {
 	t.Helper()
 	cmd := exec.Command(command[0], command[1:]...)
@@ -91,7 +83,7 @@ func zipSource(t *testing.T, dir, version string) []string {
 }
 
 func TestInstallsFromOutsideTheCheckout(t *testing.T) {
-	needBuilds(t)
+	takesLong(t)
 	script, err := os.ReadFile("../xcaddy.sh")
 	must(t, err)
 	xcaddy := "github.com/caddyserver/xcaddy/cmd/xcaddy@" + string(regexp.MustCompile(`xcaddy_version=(\S+)`).FindSubmatch(script)[1])
@@ -123,10 +115,10 @@ func TestInstallsFromOutsideTheCheckout(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
-	needBuilds(t)
+	takesLong(t)
 	gateway, agent := testkit.FreeAddress(t), testkit.FreeAddress(t)
 	demo := exec.Command("../xcaddy.sh", "demo")
-	demo.Env = append(os.Environ(), "A2A_PORT="+port(gateway), "A2A_AGENT_PORT="+port(agent))
+	demo.Env = append(os.Environ(), "CGO_ENABLED=0", "A2A_PORT="+port(gateway), "A2A_AGENT_PORT="+port(agent))
 	demo.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	log := new(testkit.Log)
 	demo.Stderr = log

@@ -1,15 +1,22 @@
 #!/usr/bin/env bash
-# Sets up what the tests need, and runs them all with the race detector.
-# Arguments go to `go test`, as in: tests/run.sh -run Bridge
+# tests/run.sh [--all] [go test arguments], as in: tests/run.sh -run Bridge
+# Sets up what the tests need, and runs them. --all adds what takes long: the race
+# detector, the tests that build Caddy anew, and the soak test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . tests/setup.sh
 
 need redis-server redis-server
 need npm npm
-need git git
-need curl curl
-need gcc gcc # for the race detector
 (cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
 
-A2A_TEST_BUILDS=1 go test -race -timeout 45m -count 1 "$@" ./...
+flags=(-count 1 -timeout 45m -vet off) # .ci/run vets
+if [ "${1:-}" = --all ]; then
+	shift
+	need git git
+	need curl curl
+	need gcc gcc # the race detector needs cgo
+	export CGO_ENABLED=1 A2A_TEST_ALL=1
+	flags+=(-race)
+fi
+go test "${flags[@]}" "$@" ./...

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Shared by the scripts that test and measure.
 
-# These are xcaddy's flags. With the same ones, all builds share Go's cache.
-export GOFLAGS="-trimpath -tags=nobadger,nomysql,nopgx ${GOFLAGS:-}"
+# These are xcaddy's settings. With the same ones, Caddy is compiled once for all.
+export CGO_ENABLED=0 GOFLAGS="-trimpath -tags=nobadger,nomysql,nopgx ${GOFLAGS:-}"
 PATH=$PATH:/usr/sbin
 
 # need installs a missing program from Debian's packages, or says what to install.

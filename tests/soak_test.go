@@ -15,11 +15,16 @@ type usage struct{ goroutines, descriptors, heap float64 }
 func (c *caddy) usage() usage {
 	httpClient.CloseIdleConnections()
 	c.adminCall("GET", "/debug/pprof/heap?gc=1", "").expect(c.t, 200)
-	return usage{c.metric("go_goroutines"), c.metric("process_open_fds"), c.metric("go_memstats_heap_alloc_bytes")}
+	u := usage{c.metric("go_goroutines"), c.metric("process_open_fds"), c.metric("go_memstats_heap_alloc_bytes")}
+	if min(u.goroutines, u.descriptors, u.heap) <= 0 {
+		c.t.Fatalf("a metric is missing, so no leak would show: %+v", u)
+	}
+	return u
 }
 
 // It does not run in parallel, as it counts connections.
 func TestSoak(t *testing.T) {
+	takesLong(t)
 	a, idp, redis := goAgent(t), newProvider(t), testkit.StartRedis(t)
 	key := testkit.Key(0, "k1")
 	idp.start(key)

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-
 	p "github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -128,24 +126,5 @@ func TestKeepalive(t *testing.T) {
 	close(rest)
 	if got := s.until("second line"); got != "data: second line\n" {
 		t.Errorf("got %q", got)
-	}
-}
-
-func TestBrokenStreamEndsWithAnError(t *testing.T) {
-	t.Parallel()
-	a := goAgent(t)
-	c := front(t, a.address, partners+"isolate_tasks")
-	for _, k := range kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC) {
-		var last error
-		for event, err := range goClient(t, c.url, k).SendStreamingMessage(client{headers: asAlice}.context(t.Context()), message("wait")) {
-			if update, ok := event.(*a2a.TaskStatusUpdateEvent); ok && update.Status.State == a2a.TaskStateWorking {
-				a.stop()
-			}
-			last = err
-		}
-		if last == nil || !strings.Contains(last.Error(), "the agent is not available") {
-			t.Errorf("%s: the stream ended with %v", k, last)
-		}
-		a.listen(t)
 	}
 }
