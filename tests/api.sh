@@ -16,6 +16,10 @@ trap 'rm -rf "$work"' EXIT
 
 "$apidiff" -m -w "$work/current" "$module"
 for commit in "${released[@]}"; do
+	if ! git cat-file -e "$commit" 2>/dev/null; then
+		echo "The released commit $commit is not in this checkout. Use a whole clone: git fetch --unshallow" >&2
+		exit 1
+	fi
 	mkdir "$work/$commit"
 	git archive "$commit" | tar -x -C "$work/$commit"
 	(cd "$work/$commit" && "$apidiff" -m -w "$work/released" "$module")

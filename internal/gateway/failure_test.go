@@ -161,6 +161,20 @@ func TestAgentsRefusalOfTheExtendedCard(t *testing.T) {
 	})
 }
 
+func TestAgentsErrorForAList(t *testing.T) {
+	eachWay(t, func(t *testing.T, g *rig) {
+		g.agent = replies(http.StatusOK, "application/json", `{"jsonrpc":"2.0","id":7,"error":{"code":-31007,"message":"out of credit"}}`)
+		if got := g.call("POST /rpc", rpc("ListTasks", "{}")).expect(200, "-31007", "out of credit"); got.Err != nil {
+			t.Errorf("the agent's error counts as the gateway's: %v", got.Err)
+		}
+		// The Python SDK's 0.3 agents have no such method.
+		if g.Bridge {
+			g.agent = replies(http.StatusOK, "application/json", `{"jsonrpc":"2.0","id":"1","error":{"code":-32601,"message":"Method not found"}}`)
+			g.call("GET /rpc/tasks", "").expect(400, "UNSUPPORTED_OPERATION")
+		}
+	})
+}
+
 func TestCompressedGRPC(t *testing.T) {
 	eachWay(t, func(t *testing.T, g *rig) {
 		g.untouched(func() {

@@ -128,7 +128,7 @@ func (u *Upstream) fetchPage(list *upstream.Request, query protocol.PageQuery, m
 		question.ErrorsTo = client
 	}
 	switch refusal := upstream.Ask(u.Agent, question); {
-	case refusal != nil && refusal.FromAgent:
+	case refusal != nil && refusal.FromAgent && query.Token != "":
 		return protocol.Page{}, protocol.Unreadable(errors.New("the agent refused its own page token"))
 	case refusal != nil:
 		return protocol.Page{}, refusal
