@@ -3,7 +3,6 @@ package bridge
 import (
 	"bytes"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -90,15 +89,15 @@ func (t *translator) enumValue(field string, v value, e enum) int32 {
 	if text == "" {
 		return 0
 	}
-	for number, name := range e.names03 {
-		if number := int32(number); text == name || text == e.names[number] || text == strconv.Itoa(int(number)) { //nolint:gosec // the lists are short
+	for number := int32(0); int(number) < len(e.names03); number++ {
+		if text == e.names03[number] || text == e.names[number] || text == strconv.Itoa(int(number)) {
 			return number
 		}
 	}
 	if !t.isResponse {
-		known := slices.Clone(e.names03[1:])
-		for i := range known {
-			known[i] = e.name(int32(i+1), t.from) //nolint:gosec // the lists are short
+		var known []string
+		for number := int32(1); int(number) < len(e.names03); number++ {
+			known = append(known, e.name(number, t.from))
 		}
 		t.fail(field, "must be one of "+strings.Join(known, ", "))
 	}

@@ -69,9 +69,9 @@ func (b *Buffer) resize(size int) error {
 	if data == nil {
 		data = make([]byte, 0, size)
 	}
-	old := b.data
-	b.data = append(data, old...)
-	recycle(old)
+	data = append(data, b.data...)
+	recycle(b.data)
+	b.data = data
 	return nil
 }
 
