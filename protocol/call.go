@@ -15,6 +15,10 @@ const (
 	maxURLLength  = 8192 // bytes in a webhook URL or a page token
 	maxReferences = 1000 // referenceTaskIds
 	maxListed     = 64   // extensions, and distinct media types in a message
+
+	// maxKeyBytes limits the JSON keys that lead to a value, taken together. On a
+	// syntax error the decoder makes many copies of them.
+	maxKeyBytes = 64 << 10
 )
 
 // Header names, as net/http spells them.
@@ -72,6 +76,8 @@ type Call struct {
 	query     url.Values
 	mediaType string
 	id        []byte // JSON-RPC: the request's id as it was written
+	// hasPageSize tells a PageSize of 0 from none.
+	hasPageSize bool
 	// deferredErr is found by Match, but only an authenticated caller is told of it.
 	deferredErr *Error
 }

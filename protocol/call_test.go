@@ -174,6 +174,8 @@ var refused = []example{
 	{"POST", "/rpc", sendWith("", `,"configuration":{"taskPushNotificationConfig":{"url":"U"}},"configuration":{}`), "1.0", "INVALID_PARAMS"},
 	{"POST", "/rpc", sendWith("", `,"configuration":{"taskPushNotificationConfig":{"url":"U","tenant":"acme"}}`), "1.0", "INVALID_PARAMS"},
 	{"POST", "/rpc", sendWith("", `,"metadata":`+strings.Repeat("[", 127)+strings.Repeat("]", 127)), "1.0", "INVALID_REQUEST"},
+	{"POST", "/rpc", `{"` + strings.Repeat("~", 64<<10) + `": x}`, "1.0", "INVALID_REQUEST"},
+	{"POST", "/rpc", sendWith("", `,"metadata":`+strings.Repeat(`{"`+strings.Repeat("/", 4<<10)+`":[`, 16)), "1.0", "INVALID_REQUEST"},
 	{"POST", "/rpc", rpc("GetTask", `{"id":"T"}`), "", "VERSION_NOT_SUPPORTED"},
 	{"POST", "/rpc", rpc("tasks/get", `{"id":"T"}`), "1.0", "VERSION_NOT_SUPPORTED"},
 	{"POST", "/rpc", rpc("Future", `{}`), "1.01", "VERSION_NOT_SUPPORTED"},
@@ -208,6 +210,13 @@ func TestRefused(t *testing.T) {
 		if _, err := classify(e.request(), e.body); err == nil || string(err.Reason) != e.want {
 			t.Errorf("%s %s %.200q: got %#v, want %s", e.method, e.target, e.body, err, e.want)
 		}
+	}
+}
+
+func TestKeysSideBySideDoNotAddUp(t *testing.T) {
+	body := sendWith("", `,"metadata":{`+strings.Repeat(`"`+strings.Repeat("k", 60<<10)+`":[{"a":1}],`, 4)+`"a":1}`)
+	if _, err := classify(request("POST", "/rpc", body), body); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -79,7 +79,8 @@ var codesOf = map[Reason]errorCodes{
 // Error is a refusal, or a failure to get the agent's answer.
 type Error struct {
 	Reason Reason
-	// Message tells the client what is wrong and what to do about it.
+	// Message tells the client what is wrong and what to do about it. Advice to retry
+	// comes last and begins with "; try again", so that it can be taken back.
 	Message string
 	// Field names the request field at fault, if there is one.
 	Field string

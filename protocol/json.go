@@ -52,11 +52,29 @@ func (s *scan) check(err error) bool {
 }
 
 func (s *scan) token() bool {
+	if s.broken {
+		return false
+	}
+	start := s.dec.InputOffset()
 	_, err := s.dec.ReadToken()
-	if s.dec.StackDepth() > s.depth {
+	if depth := s.dec.StackDepth(); depth > s.depth {
 		s.abort(tooDeep())
+	} else if s.isRequest && depth > 0 && err == nil {
+		s.limitKeys(depth, start)
 	}
 	return s.check(err)
+}
+
+// limitKeys follows the read of a token that began at an offset.
+func (s *scan) limitKeys(depth int, start int64) {
+	switch container, tokens := s.dec.StackIndex(depth); {
+	case tokens == 0:
+		s.keyBytes[depth] = s.keyBytes[depth-1]
+	case container == '{' && tokens%2 == 1:
+		if s.keyBytes[depth] = s.keyBytes[depth-1] + len(s.since(start)); s.keyBytes[depth] > maxKeyBytes {
+			s.abort(Errorf(InvalidRequest, "a JSON key, with those around it, is longer than %d bytes", maxKeyBytes))
+		}
+	}
 }
 
 // skip passes over the next value and returns its text.

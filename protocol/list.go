@@ -34,6 +34,18 @@ type ListedTask struct {
 // Size returns the number of bytes that the task keeps.
 func (t ListedTask) Size() int { return len(t.encoded) }
 
+// MaxPageSize is the most tasks that a ListTasks call may ask for.
+const MaxPageSize = 100
+
+// CheckPageSize refuses a ListTasks call that asks for a size outside the range of
+// a2a.proto. It is for a call that the agent does not get as it was written.
+func (c *Call) CheckPageSize() *Error {
+	if c.PageSize < 0 || c.PageSize > MaxPageSize || c.PageSize == 0 && c.hasPageSize {
+		return &Error{Reason: InvalidParams, Field: "pageSize", Message: "pageSize must be between 1 and " + strconv.Itoa(MaxPageSize)}
+	}
+	return nil
+}
+
 // PageQuery says which page of the agent's list to ask for.
 type PageQuery struct {
 	Token     string

@@ -134,6 +134,8 @@ func writeBetween(w io.Writer, before string, content []byte, after string) (err
 func writeBody(w http.ResponseWriter, httpStatus int, mediaType, before string, content []byte, after string) {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	// Without it, a compressing handler would judge the size by the first piece.
+	w.Header().Set("Content-Length", strconv.Itoa(len(before)+len(content)+len(after)))
 	w.WriteHeader(httpStatus)
 	_ = writeBetween(w, before, content, after) // a client that has left needs no answer
 }

@@ -143,7 +143,8 @@ func takePageSize(s *scan, digits string) {
 	if err != nil {
 		s.invalid("must be a whole number")
 	}
-	s.call.PageSize = size
+	// Over gRPC, a2a-go sends 0 for a size that its user has not set.
+	s.call.PageSize, s.call.hasPageSize = size, size != 0 || s.call.Binding != GRPC
 }
 
 func takeWebhook(s *scan, url string) {

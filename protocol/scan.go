@@ -17,6 +17,11 @@ type scan struct {
 	path  []string // field names down to the current one
 	depth int      // the most that JSON may nest
 
+	// keyBytes holds, for each depth of a request, the length of the keys that lead
+	// to the current value. An agent's keys have no limit.
+	keyBytes  [maxDepth + 1]int
+	isRequest bool
+
 	dec    jsontext.Decoder
 	source bytes.Buffer
 	input  []byte
@@ -37,7 +42,7 @@ var scans = sync.Pool{New: func() any { return &scan{path: make([]string, 0, 16)
 
 func newScan(c *Call) *scan {
 	s := scans.Get().(*scan)
-	s.call, s.depth = c, maxDepth
+	s.call, s.depth, s.isRequest = c, maxDepth, true
 	return s
 }
 
@@ -45,7 +50,7 @@ func newScan(c *Call) *scan {
 // Otherwise one caller's message could make a list unreadable for all.
 func newAnswerScan(c *Call) *scan {
 	s := newScan(c)
-	s.depth = 2 * maxDepth
+	s.depth, s.isRequest = 2*maxDepth, false
 	return s
 }
 

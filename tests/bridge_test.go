@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"compress/gzip"
 	"fmt"
 	"io"
 	"net/http"
@@ -266,5 +267,17 @@ func TestBridgeHasBackPressure(t *testing.T) {
 	c.open("/rpc/message:stream", hello)
 	if !<-stalled {
 		t.Error("the gateway took in 250 MiB that the client did not read")
+	}
+}
+
+func TestTranslatedResultIsCompressed(t *testing.T) {
+	t.Parallel()
+	a := goAgent03(t)
+	c := newCaddy(t).start("http://ADDRESS {\nencode gzip\n" + guard("card http://"+a.address+partners+"bridge") + "reverse_proxy " + a.address + "\n}")
+	got := c.rpc("SendMessage", sendParams(strings.Repeat("a", 100_000), "", ""), "Accept-Encoding", "gzip")
+	unpacked, err := gzip.NewReader(strings.NewReader(got.body))
+	must(t, err)
+	if text, err := io.ReadAll(unpacked); err != nil || !strings.Contains(string(text), "TASK_STATE_COMPLETED") {
+		t.Errorf("got %.200s, %v", text, err)
 	}
 }

@@ -66,6 +66,33 @@ func TestErrorOfALaterHandler(t *testing.T) {
 	}
 }
 
+func TestAbortBehindTheGatewayClosesTheConnection(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	c := newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+a.address+partners) + "abort\n" + proxy(a.address) + "}")
+	a.untouched(t, func() { c.send().expect(t, 0, "EOF") })
+}
+
+func TestClientThatLeavesCountsAsAborted(t *testing.T) {
+	t.Parallel()
+	for _, options := range []string{"", "isolate_tasks", "interface JSONRPC 0.3 /rpc03\nbridge"} {
+		a := goAgent(t)
+		c := front(t, a.address, "name a"+partners+options)
+		ctx, hangUp := context.WithCancel(t.Context())
+		a.setScript(func(_ http.ResponseWriter, r *http.Request) {
+			hangUp()
+			<-r.Context().Done()
+		})
+		path := "/rpc"
+		if strings.Contains(options, "bridge") {
+			path = "/rpc03"
+		}
+		do(httpClient, c.request(ctx, "POST", path, rpcBody("SendMessage", hello)))
+		const series = `caddy_a2a_requests_total{agent="a",binding="JSONRPC",operation="SendMessage",outcome="aborted"}`
+		eventually(t, series, func() bool { return c.metric(series) == 1 })
+	}
+}
+
 func TestSendThatMayHaveRunInvitesNoRetry(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
@@ -86,6 +113,13 @@ func TestSendThatMayHaveRunInvitesNoRetry(t *testing.T) {
 		t.Errorf("the agent got %d requests for 3 sends", a.requests())
 	}
 	c.rpc("GetTask", `{"id":"T"}`).expect(t, 200, "try again")
+
+	// The operator's own error for a failed agent comes after the send, too.
+	a.setScript(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
+	c.reload("http://ADDRESS {\n" + guard("card http://"+a.address+partners) + "reverse_proxy " + a.address + " {\nhandle_response {\nerror \"agent failed\" 503\n}\n}\n}")
+	if got := c.send().expect(t, 502, "agent failed", "may have run"); got.header.Get("Retry-After") != "" {
+		t.Errorf("got %v", got.header)
+	}
 
 	// A connection that is refused has carried nothing. A new gateway has no other.
 	c = front(t, a.address, partners)

@@ -1,15 +1,9 @@
 package bridge
 
-import (
-	"strconv"
-
-	"github.com/caddya2a/caddy-a2a/protocol"
-)
+import "github.com/caddya2a/caddy-a2a/protocol"
 
 // tasks/list is no part of 0.3's JSON-RPC, although some clients and agents have
 // it. They differ in its spelling, so 0.3 is given each name in both cases.
-
-const maxPageSize = 100 // of ListTasksRequest in a2a.proto
 
 var listParams = []string{"contextId", "status", "pageSize", "pageToken", "historyLength", "statusTimestampAfter", "lastUpdatedAfter", "includeArtifacts"}
 
@@ -21,6 +15,9 @@ func (t *translator) spelled(name, name03 string, write func(name string)) {
 }
 
 func (x *exchange) listTasks(params value) *protocol.Error {
+	if err := x.call.CheckPageSize(); err != nil {
+		return err
+	}
 	return x.relay(func(t *translator) { x.listFilters(t, params) }, (*translator).taskPage)
 }
 
@@ -33,11 +30,7 @@ func (x *exchange) listFilters(t *translator, params value) {
 	} else if string(o.get("status")) == `"unknown"` {
 		t.fail("status", `cannot be "unknown": in A2A 1.0 that means no filter`)
 	}
-	// Over gRPC, a2a-go sends 0 for a size that its user has not set.
-	if size, ok := t.integer("pageSize", o.get("pageSize")); ok && (size != 0 || x.call.Binding != protocol.GRPC) {
-		if size < 1 || size > maxPageSize {
-			t.fail("pageSize", "must be between 1 and "+strconv.Itoa(maxPageSize))
-		}
+	if size := x.call.PageSize; size != 0 {
 		t.spelled("pageSize", "page_size", func(name string) { t.number(name, size) })
 	}
 	if length, ok := x.readHistoryLength(t, o.get("historyLength")); ok {

@@ -57,7 +57,7 @@ type part struct {
 }
 
 func (t *translator) readPart(v value) part {
-	o := t.object("parts", v, "text", "data", "raw", "url", "file", "mediaType", "filename", "metadata")
+	o := t.object("parts", v, "kind", "text", "data", "raw", "url", "file", "mediaType", "filename", "metadata")
 	file := t.object("file", o.get("file"), "bytes", "uri", "mimeType", "name")
 	p := part{mediaType: file.get("mimeType").or(o.get("mediaType")), filename: file.get("name").or(o.get("filename")), metadata: o.get("metadata")}
 
@@ -75,6 +75,9 @@ func (t *translator) readPart(v value) part {
 		case p.content == nil, !content.blank(), content.given() && !p.content.given():
 			p.holds, p.content = candidate.holds, content
 		}
+	}
+	if data := o.get("data"); p.content.blank() && data != nil && string(o.get("kind")) == `"data"` {
+		p.holds, p.content = "data", data
 	}
 	if p.content == nil {
 		t.fail("parts", "must each hold text, data or a file")

@@ -60,7 +60,8 @@ func TestOtherSpellingsOfAPart(t *testing.T) {
 		`{"raw":"aGVs\r\nbA==\n"}`:  `{"raw":"aGVsbA=="}`,
 		`{"raw":null}`:              `{"raw":""}`,
 		`{"text":"a","data":null,"raw":null,"url":"","media_type":null}`: `{"text":"a"}`,
-		`{"text":"","data":null}`: `{"text":""}`,
+		`{"text":"","data":null}`:                                           `{"text":""}`,
+		`{"kind":"data","text":"","data":null}`:                             `{"data":null}`,
 		`{"kind":"file","file":{"uri":"u","bytes":null,"mime_type":"a/b"}}`: `{"url":"u","mediaType":"a/b"}`,
 	} {
 		agent03(result(message03(part))).call(t, "POST /message:send", send(`{"text":"a"}`)).expect(t, `{"message":`+message1(want)+`}`)

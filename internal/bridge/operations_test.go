@@ -31,7 +31,10 @@ func TestNothingIsStillAResult(t *testing.T) {
 		agent03(nothing).call(t, "GET /tasks/T/pushNotificationConfigs", "").expect(t, `{"configs":[]}`)
 		agent1(nothing).rpc(t, "tasks/pushNotificationConfig/list", `{"id":"T"}`).expect(t, "[]")
 	}
-	agent1("<html>").call(t, "DELETE /tasks/T/pushNotificationConfigs/c", "").expectError(t, p.InvalidAgentResponse, "not valid A2A")
+	for _, other := range []string{"<html>", `{"detail":"Internal failure"}`} {
+		agent1(other).call(t, "DELETE /tasks/T/pushNotificationConfigs/c", "").expectError(t, p.InvalidAgentResponse, "not valid A2A")
+		agent1(other).call(t, "GET /tasks/T/pushNotificationConfigs", "").expectError(t, p.InvalidAgentResponse, "not valid A2A")
+	}
 }
 
 func TestEmptyListsAreLists(t *testing.T) {

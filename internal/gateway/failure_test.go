@@ -77,7 +77,9 @@ func TestRefusalOfALaterHandler(t *testing.T) {
 			404: {protocol.MethodNotFound, "12"}, 429: {protocol.RateLimited, "8"}, 500: {protocol.Internal, "13"}, 503: {protocol.Unavailable, "14"},
 		} {
 			g.agent = func(w http.ResponseWriter, r *http.Request) error {
-				_, _ = io.ReadAll(r.Body)
+				if status < http.StatusInternalServerError { // as a firewall does
+					_, _ = io.ReadAll(r.Body)
+				}
 				w.Header().Set("Retry-After", "9")
 				return upstream.Refusal(status, w.Header(), "not today")
 			}
@@ -172,6 +174,14 @@ func TestAgentsErrorForAList(t *testing.T) {
 			g.agent = replies(http.StatusOK, "application/json", `{"jsonrpc":"2.0","id":"1","error":{"code":-32601,"message":"Method not found"}}`)
 			g.call("GET /rpc/tasks", "").expect(400, "UNSUPPORTED_OPERATION")
 		}
+	})
+}
+
+func TestListThatTheGatewayMakesRefusesAPageSizeOfZero(t *testing.T) {
+	g := newRig(t, native, isolated)
+	g.untouched(func() {
+		g.call("GET /rpc/tasks?pageSize=0", "").expect(400, "between 1 and 100")
+		g.call("POST /rpc", rpc("ListTasks", `{"pageSize":0}`)).expect(200, "-32602", "between 1 and 100")
 	})
 }
 

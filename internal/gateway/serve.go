@@ -195,13 +195,17 @@ func (x *exchange) noteTask(id string) {
 // mayHaveRun rewrites a failure to deliver the response to a call that is not safe
 // to repeat. A refusal stays as it is, since whoever made it has not acted.
 func mayHaveRun(err *protocol.Error) *protocol.Error {
-	if err.FromAgent || err.HTTPStatus != 0 || err == errClientLeft {
+	refusedByHandler := err.HTTPStatus >= http.StatusBadRequest && err.HTTPStatus < http.StatusInternalServerError
+	if err.FromAgent || refusedByHandler || err == errClientLeft {
 		return err
 	}
 	failure := *err
-	what, _, _ := strings.Cut(err.Message, "; ") // advice follows the semicolon
+	what, _, _ := strings.Cut(err.Message, "; try again")
 	failure.Message = what + "; the agent may have run this call, so check before sending it again"
 	failure.MayHaveRun, failure.RetryAfter = true, 0
+	if failure.HTTPStatus == http.StatusServiceUnavailable {
+		failure.HTTPStatus = http.StatusBadGateway
+	}
 	return &failure
 }
 
@@ -213,5 +217,6 @@ func (x *exchange) finish(err *protocol.Error) {
 	if !x.client.end(err) {
 		panic(http.ErrAbortHandler)
 	}
-	x.record.Completed = err != errClientLeft
+	// Caddy's proxy tells of a client that has left only by this status.
+	x.record.Completed = err != errClientLeft && x.client.head.Status != statusClientLeft
 }

@@ -15,10 +15,7 @@ import (
 )
 
 // The page sizes of ListTasksRequest in a2a.proto.
-const (
-	defaultPageSize = 50
-	maxPageSize     = 100
-)
+const defaultPageSize = 50
 
 // maxAgentPages bounds the work of one call.
 const maxAgentPages = 1000
@@ -34,7 +31,7 @@ func (pages Pages) fetch(query *protocol.PageQuery) (protocol.Page, *protocol.Er
 		listed, refusal := pages(*query)
 		switch {
 		case refusal == nil:
-			*query = protocol.PageQuery{Token: listed.NextToken, Size: min(2*query.Size, maxPageSize)}
+			*query = protocol.PageQuery{Token: listed.NextToken, Size: min(2*query.Size, protocol.MaxPageSize)}
 			return listed, nil
 		case query.NoHistory || !errors.Is(refusal, buffer.ErrTooLarge):
 			return listed, refusal
@@ -51,16 +48,16 @@ func (pages Pages) fetch(query *protocol.PageQuery) (protocol.Page, *protocol.Er
 // position of the caller's own last task. The tasks that it keeps are charged to memory.
 func (l *Ledger) List(ctx context.Context, call *protocol.Call, memory *buffer.Reservation, pages Pages) (protocol.Page, *protocol.Error) {
 	page := protocol.Page{Size: cmp.Or(call.PageSize, defaultPageSize)}
-	if page.Size < 1 || page.Size > maxPageSize {
-		return page, invalid("pageSize", "must be between 1 and 100")
+	if refusal := call.CheckPageSize(); refusal != nil {
+		return page, refusal
 	}
 	after, ok := parseToken(call.PageToken)
 	if !ok {
-		return page, invalid("pageToken", "is not from an earlier page")
+		return page, &protocol.Error{Reason: protocol.InvalidParams, Field: "pageToken", Message: "pageToken is not from an earlier page"}
 	}
 
 	seen := map[string]bool{} // a task that changes meanwhile may come twice
-	query := protocol.PageQuery{Size: maxPageSize}
+	query := protocol.PageQuery{Size: protocol.MaxPageSize}
 	for n := 0; n == 0 || query.Token != ""; n++ {
 		if n == maxAgentPages {
 			return page, protocol.Errorf(protocol.UnsupportedOperation, "the list is too long to search; narrow it with contextId, status or statusTimestampAfter")
@@ -141,10 +138,4 @@ func parseToken(token string) (after protocol.ListedTask, ok bool) {
 	updated, after.ID, ok = strings.Cut(string(decoded), " ")
 	after.Updated, err = time.Parse(time.RFC3339Nano, updated)
 	return after, ok && err == nil
-}
-
-func invalid(field, why string) *protocol.Error {
-	err := protocol.Errorf(protocol.InvalidParams, "%s %s", field, why)
-	err.Field = field
-	return err
 }

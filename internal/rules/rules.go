@@ -58,7 +58,8 @@ type Request struct {
 	Snapshot *snapshot.Snapshot
 	// QuotaKey is what limits count by: the caller, or an anonymous caller's address.
 	QuotaKey string
-	// Ledger is the caller's view of task ownership. It is nil without isolation.
+	// Ledger is the caller's view of task ownership. It is nil without isolation,
+	// and at BeforeBody, where the tenant is not known yet.
 	Ledger *ownership.Ledger
 
 	cleanups []func()

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/go-json-experiment/json"
 
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -94,8 +94,10 @@ func (a *asker) meansNothing(body []byte) bool {
 	if op := a.Call.Operation; op != protocol.DeletePushConfig && op != protocol.ListPushConfigs {
 		return false
 	}
-	value := jsontext.Value(body)
-	return len(body) == 0 || value.Kind() == '{' && value.IsValid()
+	var envelope struct {
+		Version string `json:"jsonrpc"`
+	}
+	return len(body) == 0 || json.Unmarshal(body, &envelope) == nil && envelope.Version == "2.0"
 }
 
 // grpcStatus finds a status that may have come as a header or as a trailer.

@@ -75,9 +75,11 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	return w.end()
 }
 
-func (p *Proxy) callNext(w http.ResponseWriter, r *http.Request) (err error) {
+// callNext turns the abort of a response into an error. An abort before any response
+// is not the agent's doing but the operator's, and goes on to close the connection.
+func (p *Proxy) callNext(w *response, r *http.Request) (err error) {
 	defer func() {
-		if panicked := recover(); panicked == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+		if panicked := recover(); panicked == http.ErrAbortHandler && w.head.Status != 0 { //nolint:errorlint // as net/http compares it
 			err = errBrokeOff
 		} else if panicked != nil {
 			panic(panicked)

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	memoryTitle = "Memory, while one caller takes all that it can"
+	memoryTitle = "Memory"
 	// maxBufferedMiB is the default, which these gateways keep.
 	maxBufferedMiB = 256
 	greedLasts     = 15 * time.Second
@@ -38,6 +38,7 @@ type greed struct {
 func greeds() []greed {
 	claim := "POST /rpc HTTP/1.1\r\n%sContent-Length: 16777216\r\n\r\n" + strings.Repeat(" ", 32<<10)
 	data := message(`{"data":[` + strings.Repeat(`{"":0},`, 15<<20/7) + `0]}`)
+	longKey := `{"` + strings.Repeat("~", 15<<20) + `": x}`
 	file := string(wire.Frame(must(proto.Marshal(&a2apb.SendMessageRequest{
 		Message: &a2apb.Message{MessageId: "m", Parts: []*a2apb.Part{{MediaType: "application/pdf", Content: &a2apb.Part_Raw{Raw: make([]byte, 15<<20)}}}},
 	}))))
@@ -46,6 +47,9 @@ func greeds() []greed {
 		{"Bodies that claim 16 MiB and send 32 KiB", 128, func(ctx context.Context, url string) { hold(ctx, url, claim) }},
 		{"Translated sends with 15 MiB of `[{\"\":0},…]`", 4, func(ctx context.Context, url string) {
 			post(ctx, client, url+"/rpc/message:send", "application/json", data)
+		}},
+		{"Malformed bodies with a 15 MiB key", 4, func(ctx context.Context, url string) {
+			post(ctx, client, url+"/rpc/message:send", "application/json", longKey)
 		}},
 		{"Translated gRPC sends with a 15 MiB file", 4, func(ctx context.Context, url string) {
 			post(ctx, h2cClient, url+"/lf.a2a.v1.A2AService/SendMessage", "application/grpc", file)
