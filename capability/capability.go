@@ -70,6 +70,9 @@ func (g *Gate) Check(call *protocol.Call) *protocol.Error {
 // default mode nor a skill accepts.
 func (g *Gate) CheckInputModes(call *protocol.Call) *protocol.Error {
 	for _, text := range call.MediaTypes {
+		if slices.Contains(g.inputModes, text) { // the usual case needs no parsing
+			continue
+		}
 		mediaType, _, err := mime.ParseMediaType(text)
 		major, _, _ := strings.Cut(mediaType, "/")
 		if err != nil || !slices.ContainsFunc(g.inputModes, func(mode string) bool { return mode == mediaType || mode == major+"/*" || mode == "*/*" }) {

@@ -59,13 +59,14 @@ func (s *scan) token() bool {
 	_, err := s.dec.ReadToken()
 	if depth := s.dec.StackDepth(); depth > s.depth {
 		s.abort(tooDeep())
-	} else if s.isRequest && depth > 0 && err == nil {
+	} else if s.isRequest && len(s.input) > maxKeyBytes && depth > 0 && err == nil {
 		s.limitKeys(depth, start)
 	}
 	return s.check(err)
 }
 
-// limitKeys follows the read of a token that began at an offset.
+// limitKeys follows the read of a token that began at an offset. Only an input that
+// is longer than the limit needs it.
 func (s *scan) limitKeys(depth int, start int64) {
 	switch container, tokens := s.dec.StackIndex(depth); {
 	case tokens == 0:

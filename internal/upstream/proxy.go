@@ -32,16 +32,17 @@ type Proxy struct {
 // Reached reports whether the agent may have got a request.
 func (p *Proxy) Reached() bool { return p.reached }
 
-var identity = []string{"identity"}
+// identity is the name of "no compression".
+const identity = "identity"
 
 // Do implements [Upstream].
 func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	r := request.HTTP
 	// The gateway can neither read a compressed stream nor add to one.
 	if request.ReadsResponse || request.Call.Operation.Streams() {
-		r.Header["Accept-Encoding"] = identity
+		r.Header["Accept-Encoding"] = []string{identity}
 		if request.Call.Binding == protocol.GRPC {
-			r.Header["Grpc-Accept-Encoding"] = identity
+			r.Header["Grpc-Accept-Encoding"] = []string{identity}
 		}
 	}
 	var body *buffer.Reader
@@ -55,7 +56,8 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 		}
 	}
 
-	w := &response{to: to, reads: request.ReadsResponse, pending: request.Memory.Buffer(buffer.Response, p.MaxMessage)}
+	w := &response{to: to, header: to.Header(), reads: request.ReadsResponse}
+	w.pending = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	defer w.release()
 	err := p.callNext(w, r)

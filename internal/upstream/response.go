@@ -13,8 +13,9 @@ import (
 // response is the [http.ResponseWriter] that the next handler writes to. It
 // divides what is written into messages for a receiver.
 type response struct {
-	to    Receiver
-	reads bool // the receiver needs whole messages
+	to     Receiver
+	header http.Header // the receiver's
+	reads  bool        // the receiver needs whole messages
 
 	head    Head
 	events  wire.Events
@@ -29,7 +30,7 @@ func (r *response) release() {
 	r.joined.Release()
 }
 
-func (r *response) Header() http.Header { return r.to.Header() }
+func (r *response) Header() http.Header { return r.header }
 
 // WriteHeader drops informational responses, which A2A has no use for.
 func (r *response) WriteHeader(status int) {
@@ -37,13 +38,13 @@ func (r *response) WriteHeader(status int) {
 		return
 	}
 	r.head = Head{Status: status}
-	h := r.Header()
+	h := r.header
 	switch mediaType := h.Get("Content-Type"); {
 	case !r.head.Succeeded():
 	case strings.HasPrefix(mediaType, "application/grpc"):
 		r.head.Framing = GRPCFrames
 	case !strings.HasPrefix(strings.ToLower(mediaType), "text/event-stream"):
-	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == identity[0]:
+	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == identity:
 		r.head.Framing = Events
 	case r.reads:
 		r.err = protocol.Unreadable(errors.New("the stream is compressed, although the agent was asked not to"))
