@@ -57,9 +57,9 @@ func (s *scan) token() bool {
 	}
 	start := s.dec.InputOffset()
 	_, err := s.dec.ReadToken()
-	if depth := s.dec.StackDepth(); depth > s.depth {
+	if depth := s.dec.StackDepth(); depth > s.depthLimit() {
 		s.abort(tooDeep())
-	} else if s.isRequest && len(s.input) > maxKeyBytes && depth > 0 && err == nil {
+	} else if !s.isAnswer && len(s.input) > maxKeyBytes && depth > 0 && err == nil {
 		s.limitKeys(depth, start)
 	}
 	return s.check(err)

@@ -12,15 +12,14 @@ import (
 // scan is the state of one pass over a request or an answer. It keeps the first
 // fault and reads on, so that the error can still carry the request's id.
 type scan struct {
-	call  *Call
-	err   *Error
-	path  []string // field names down to the current one
-	depth int      // the most that JSON may nest
+	call     *Call
+	err      *Error
+	path     []string // field names down to the current one
+	isAnswer bool
 
 	// keyBytes holds, for each depth of a request, the length of the keys that lead
 	// to the current value. An agent's keys have no limit.
-	keyBytes  [maxDepth + 1]int
-	isRequest bool
+	keyBytes [maxDepth + 1]int
 
 	dec    jsontext.Decoder
 	source bytes.Buffer
@@ -42,16 +41,24 @@ var scans = sync.Pool{New: func() any { return &scan{path: make([]string, 0, 16)
 
 func newScan(c *Call) *scan {
 	s := scans.Get().(*scan)
-	s.call, s.depth, s.isRequest = c, maxDepth, true
+	s.call, s.isAnswer = c, false
 	return s
 }
 
-// newAnswerScan leaves room for a task, or a list, around the deepest request.
-// Otherwise one caller's message could make a list unreadable for all.
 func newAnswerScan(c *Call) *scan {
 	s := newScan(c)
-	s.depth, s.isRequest = 2*maxDepth, false
+	s.isAnswer = true
 	return s
+}
+
+// depthLimit is the most that JSON may nest. An answer has room for a task, or a
+// list, around the deepest request. Otherwise one caller's message could make a
+// list unreadable for all.
+func (s *scan) depthLimit() int {
+	if s.isAnswer {
+		return 2 * maxDepth
+	}
+	return maxDepth
 }
 
 func (s *scan) release() {

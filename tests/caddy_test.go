@@ -299,6 +299,18 @@ func takesLong(t *testing.T) {
 	}
 }
 
+// output runs a command, which must succeed, and returns what it printed.
+func output(t *testing.T, dir string, env []string, command ...string) string {
+	t.Helper()
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	printed, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%q: %v\n%s", command, err, printed)
+	}
+	return strings.TrimSpace(string(printed))
+}
+
 func needNode(t *testing.T) {
 	t.Helper()
 	_, noNode := exec.LookPath("node")

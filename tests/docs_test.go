@@ -2,7 +2,6 @@ package tests
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -145,11 +144,7 @@ func TestDocumentedRuleWorks(t *testing.T) {
 
 	a, c := goAgent1(t), newCaddy(t)
 	c.binary = filepath.Join(c.home, "with-rule")
-	build := exec.Command("go", "build", "-overlay", overlay, "-o", c.binary, "../cmd/caddy")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0") // as the install tests compile it
-	if printed, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, printed)
-	}
+	output(t, ".", []string{"CGO_ENABLED=0"}, "go", "build", "-overlay", overlay, "-o", c.binary, "../cmd/caddy") // as the install tests compile it
 	c.start(site(a.address, "card http://"+a.address+partners+"bridge"))
 	eachClient(t, c.url, bridged, func(t *testing.T, sdk client) {
 		request := message("hello")

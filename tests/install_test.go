@@ -21,17 +21,6 @@ import (
 
 const modulePath = "github.com/caddya2a/caddy-a2a"
 
-func output(t *testing.T, dir string, env []string, command ...string) string {
-	t.Helper()
-	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	printed, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%q: %v\n%s", command, err, printed)
-	}
-	return strings.TrimSpace(string(printed))
-}
-
 // snapshot copies the project's files to a new directory.
 func snapshot(t *testing.T) string {
 	dir := t.TempDir()

@@ -14,7 +14,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// The page sizes of ListTasksRequest in a2a.proto.
+// defaultPageSize is that of ListTasksRequest in a2a.proto.
 const defaultPageSize = 50
 
 // maxAgentPages bounds the work of one call.
