@@ -18,8 +18,19 @@ type IDs struct {
 	Tasks, Contexts []string
 }
 
+// Answer is what one message of an agent says about tasks.
+type Answer struct {
+	IDs
+	// Status is that of the task, if the answer is a task or a status update.
+	Status TaskStatus
+	// Failed says that the answer is an error.
+	Failed bool
+}
+
 type answerState struct {
 	ids        IDs
+	status     TaskStatus
+	failed     bool
 	recognised bool // as a task, a message, an update or an error
 	result     []byte
 }
@@ -37,14 +48,15 @@ func answerContext(s *scan, id string) {
 	}
 }
 
-func recognise(s *scan) { s.answer.recognised = true }
+func recognise(s *scan)      { s.answer.recognised = true }
+func recogniseError(s *scan) { s.answer.recognised, s.answer.failed = true, true }
 
 // The answers' ids have the same field numbers in both versions.
 var (
-	taskAnswer    = shape{text("id", 1, answerTask), text("contextId", 2, answerContext)}
+	taskAnswer    = shape{text("id", 1, answerTask), text("contextId", 2, answerContext), statusAnswer}
 	updateAnswer  = shape{text("taskId", 1, answerTask), text("contextId", 2, answerContext)}
 	messageAnswer = shape{text("contextId", 2, answerContext), text("taskId", 3, answerTask)}
-	errorAnswer   = named("error", 0).around(recognise, nil)
+	errorAnswer   = named("error", 0).around(recogniseError, nil)
 
 	// eventAnswer is a StreamResponse, whose fields include SendMessageResponse's.
 	eventAnswer = shape{
@@ -52,16 +64,17 @@ var (
 		// In a 0.3 REST error, "message" is a string.
 		{name: "message", number: 2, fields: &messageAnswer, enter: recognise, lenient: true},
 		nested("msg", 0, messageAnswer).around(recognise, nil),
-		nested("statusUpdate", 3, updateAnswer),
+		nested("statusUpdate", 3, append(slices.Clip(updateAnswer), statusAnswer)),
 		nested("artifactUpdate", 4, updateAnswer),
 		// 0.3 JSON-RPC has the event itself here, as GetTask has everywhere.
 		text("id", 0, answerTask),
 		text("taskId", 0, answerTask),
 		text("contextId", 0, answerContext),
 		named("messageId", 0).around(recognise, nil),
+		{name: "status", fields: statusAnswer.fields, lenient: true},
 	}
 	rpcAnswer  = shape{nested("result", 0, eventAnswer), errorAnswer}
-	restErrors = shape{errorAnswer, named("code", 0).around(recognise, nil)}
+	restErrors = shape{errorAnswer, named("code", 0).around(recogniseError, nil)}
 	rpcResult  = shape{{name: "result", read: func(s *scan) { s.answer.result = s.skip() }}, errorAnswer}
 )
 
@@ -69,6 +82,12 @@ var (
 // message: a JSON body, the data of one event, or one gRPC message. An error
 // answer has none. Anything else is unreadable, and an error.
 func (c *Call) ReadIDs(answer []byte) (IDs, error) {
+	read, err := c.ReadAnswer(answer)
+	return read.IDs, err
+}
+
+// ReadAnswer is [Call.ReadIDs] with the rest of what the answer says about its task.
+func (c *Call) ReadAnswer(answer []byte) (Answer, error) {
 	s := newAnswerScan(c)
 	defer s.release()
 	switch {
@@ -82,12 +101,12 @@ func (c *Call) ReadIDs(answer []byte) (IDs, error) {
 		s.message(answer, eventAnswer)
 	}
 	if s.err != nil {
-		return IDs{}, s.err
+		return Answer{}, s.err
 	}
 	if !s.answer.recognised {
-		return IDs{}, errors.New("the answer holds no task, message, update or error")
+		return Answer{}, errors.New("the answer holds no task, message, update or error")
 	}
-	return s.answer.ids, nil
+	return Answer{IDs: s.answer.ids, Status: s.answer.status, Failed: s.answer.failed}, nil
 }
 
 // Result returns the result inside the body of a 2xx answer to a unary call:

@@ -68,6 +68,8 @@ func (s *scan) protoField(f *field, kind protowire.Type, value []byte) {
 		s.take(f, strconv.Itoa(int(int32(n)))) //nolint:gosec // the field is an int32
 	case f.numeric || kind != protowire.BytesType:
 		s.invalid("has the wrong wire type")
+	case f.decode != nil:
+		f.decode(s, value)
 	case f.take != nil && (len(value) > maxURLLength || !utf8.Valid(value)):
 		s.invalid("is not UTF-8 of at most %d bytes", f.maxLength())
 	case f.take != nil:

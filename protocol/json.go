@@ -170,7 +170,7 @@ func (s *scan) member(f *field) {
 }
 
 func (s *scan) value(f *field) {
-	if f.take == nil {
+	if f.take == nil || f.read != nil {
 		s.inside(f, func() {
 			switch {
 			case f.read != nil:

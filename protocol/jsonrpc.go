@@ -79,7 +79,12 @@ func (s *scan) readParams() {
 			params = taskExtensionRequest
 		}
 	}
-	// Fields are named from the params down, as in the other bindings.
+	s.inParams(params)
+}
+
+// inParams reads the params object. Its fields are named from there down, as in the
+// other bindings.
+func (s *scan) inParams(params shape) {
 	outer := s.path
 	s.path, s.rpc.inParams = s.path[len(s.path):], true
 	s.object(params, nil)

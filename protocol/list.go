@@ -1,17 +1,17 @@
 package protocol
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"net/http"
 	"strconv"
 	"time"
 
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
@@ -26,9 +26,11 @@ type Page struct {
 
 // ListedTask is a task in a page. It keeps the agent's own bytes.
 type ListedTask struct {
-	ID      string
-	Updated time.Time // zero if the agent does not say
-	encoded []byte
+	ID        string
+	ContextID string
+	State     a2apb.TaskState
+	Updated   time.Time // zero if the agent does not say
+	encoded   []byte
 }
 
 // Size returns the number of bytes that the task keeps.
@@ -133,7 +135,7 @@ var errNoTaskID = errors.New("a listed task has no id")
 // ReadPage reads the [Call.Result] of ListTasks.
 func (c *Call) ReadPage(result []byte) (Page, error) {
 	if c.Binding == GRPC {
-		return readProtoPage(result)
+		return c.readProtoPage(result)
 	}
 	var listed pageJSON
 	if err := json.Unmarshal(result, &listed, jsonOptions...); err != nil {
@@ -141,33 +143,23 @@ func (c *Call) ReadPage(result []byte) (Page, error) {
 	}
 	page := Page{NextToken: cmp.Or(listed.NextToken, listed.SnakeNextToken)}
 	for _, encoded := range listed.Tasks {
-		var task struct {
-			ID     string `json:"id"`
-			Status struct {
-				Timestamp string `json:"timestamp"`
-			} `json:"status"`
+		task, err := c.ReadTask(encoded)
+		if err != nil {
+			return Page{}, err
 		}
-		if err := json.Unmarshal(encoded, &task, jsonOptions...); err != nil || task.ID == "" {
-			return Page{}, errors.Join(errNoTaskID, err)
-		}
-		updated, _ := time.Parse(time.RFC3339, task.Status.Timestamp) // it only orders the page
-		page.Tasks = append(page.Tasks, ListedTask{task.ID, updated, encoded})
+		task.encoded = encoded
+		page.Tasks = append(page.Tasks, task)
 	}
 	return page, nil
 }
 
-func readProtoPage(message []byte) (page Page, err error) {
+func (c *Call) readProtoPage(message []byte) (page Page, err error) {
 	wellFormed := eachField(message, func(number protowire.Number, _ protowire.Type, value []byte) bool {
 		switch number {
 		case 1:
-			task := ListedTask{ID: string(lastField(value, 1)), encoded: append([]byte(nil), value...)}
-			var updated timestamppb.Timestamp
-			if encoded := lastField(lastField(value, 3), 3); encoded != nil && proto.Unmarshal(encoded, &updated) == nil {
-				task.Updated = updated.AsTime()
-			}
-			if task.ID == "" {
-				err = errNoTaskID
-			}
+			var task ListedTask
+			task, err = c.ReadTask(value)
+			task.encoded = bytes.Clone(value)
 			page.Tasks = append(page.Tasks, task)
 		case 2:
 			page.NextToken = string(value)
@@ -180,18 +172,8 @@ func readProtoPage(message []byte) (page Page, err error) {
 	return page, err
 }
 
-func lastField(message []byte, wanted protowire.Number) (found []byte) {
-	eachField(message, func(number protowire.Number, _ protowire.Type, value []byte) bool {
-		if number == wanted {
-			found = value
-		}
-		return true
-	})
-	return found
-}
-
-// EncodePage returns a page of tasks from [Call.ReadPage] as a result for
-// [Call.WriteResult].
+// EncodePage returns a page of tasks from [Call.ReadPage] or [Call.KeepTask] as a
+// result for [Call.WriteResult].
 func (c *Call) EncodePage(page Page) ([]byte, error) {
 	if c.Binding == GRPC {
 		message := []byte{}

@@ -14,7 +14,7 @@ import (
 type shape []field
 
 // maxFields bounds a shape, so that readers keep their state on the stack.
-const maxFields = 12
+const maxFields = 13
 
 type field struct {
 	name     string           // in lowerCamelCase
@@ -28,6 +28,7 @@ type field struct {
 	fields       *shape              // of a nested message
 	enter, leave func(*scan)         // run around a value that is not taken
 	read         func(*scan)         // JSON only: reads the value itself
+	decode       func(*scan, []byte) // protobuf only: decodes a message itself
 	lenient      bool                // JSON only: ignore a value that is no object
 }
 

@@ -5,6 +5,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -63,7 +64,7 @@ func (x *exchange) subscribe03() *protocol.Error {
 	var state a2apb.TaskState
 	var firstTask [sha256.Size]byte
 	err := x.fetchTask(func(task value, now a2apb.TaskState) *protocol.Error {
-		if terminal(now) {
+		if wire.Terminal(now) {
 			return protocol.Errorf(protocol.UnsupportedOperation, "the task has ended, so there is nothing to subscribe to")
 		}
 		state, firstTask = now, sha256.Sum256(task)
@@ -95,7 +96,7 @@ func (x *exchange) subscribe03() *protocol.Error {
 		}
 		return nil
 	})
-	if moved || err == nil || interrupted(state) && err.Reason == protocol.TaskNotFound {
+	if moved || err == nil || wire.Interrupted(state) && err.Reason == protocol.TaskNotFound {
 		return failure
 	}
 	return err

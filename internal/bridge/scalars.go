@@ -10,6 +10,7 @@ import (
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -79,7 +80,7 @@ type enum struct {
 
 var (
 	roles  = enum{a2apb.Role_name, []string{"", "user", "agent"}}
-	states = enum{a2apb.TaskState_name, []string{"unknown", "submitted", "working", "completed", "failed", "canceled", "input-required", "rejected", "auth-required"}}
+	states = enum{a2apb.TaskState_name, wire.StateNames03}
 )
 
 // enumValue reads a number, or a name of either version. A value that a client
@@ -121,13 +122,8 @@ func (t *translator) timestamp(name string, v value) {
 	if v.blank() {
 		return
 	}
-	// Python's datetime writes no zone unless it has one, and str() a space for the T.
-	text := strings.Replace(t.scalar(name, v), " ", "T", 1)
-	at, err := time.Parse(time.RFC3339, text)
-	if err != nil {
-		at, err = time.Parse("2006-01-02T15:04:05", text)
-	}
-	if err != nil {
+	at, valid := wire.ParseTime(t.scalar(name, v))
+	if !valid {
 		t.fail(name, "must be a time such as 2030-01-31T10:00:00Z")
 	}
 	t.literal(name, `"`+at.UTC().Format(time.RFC3339Nano)+`"`)

@@ -5,6 +5,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -51,15 +52,6 @@ func (t *translator) stateOf(task value) a2apb.TaskState {
 	o := t.object("task", task, "status")
 	status := t.object("status", o.get("status"), "state")
 	return a2apb.TaskState(t.enumValue("state", status.get("state"), states))
-}
-
-func terminal(state a2apb.TaskState) bool {
-	return state == a2apb.TaskState_TASK_STATE_COMPLETED || state == a2apb.TaskState_TASK_STATE_FAILED ||
-		state == a2apb.TaskState_TASK_STATE_CANCELED || state == a2apb.TaskState_TASK_STATE_REJECTED
-}
-
-func interrupted(state a2apb.TaskState) bool {
-	return state == a2apb.TaskState_TASK_STATE_INPUT_REQUIRED || state == a2apb.TaskState_TASK_STATE_AUTH_REQUIRED
 }
 
 // eventKind is a kind of event, by the member of 1.0's StreamResponse that holds it.
@@ -131,7 +123,7 @@ func (t *translator) statusUpdate(v value) {
 	t.startUpdate("status-update", &o)
 	// A stream may go on after auth-required, when the credential comes another way.
 	if state := t.status(o.get("status")); t.to == protocol.V03 {
-		t.literal("final", strconv.FormatBool(terminal(state) || state == a2apb.TaskState_TASK_STATE_INPUT_REQUIRED))
+		t.literal("final", strconv.FormatBool(wire.Terminal(state) || state == a2apb.TaskState_TASK_STATE_INPUT_REQUIRED))
 	}
 	t.close()
 }

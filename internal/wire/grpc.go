@@ -1,5 +1,5 @@
-// Package wire holds the framing below A2A: gRPC messages, server-sent events
-// and header values.
+// Package wire holds the small formats below A2A: gRPC messages, server-sent
+// events, header values, task states and timestamps.
 package wire
 
 import (
