@@ -16,8 +16,7 @@ func init() {
 	caddy.RegisterModule(adminAPI{})
 }
 
-// adminAPI adds GET /a2a/agents and POST /a2a/refresh to Caddy's admin API. Both
-// take ?agent=<name>.
+// adminAPI adds the routes below /a2a/ to Caddy's admin API. Each takes ?agent=<name>.
 type adminAPI struct{}
 
 // CaddyModule returns the Caddy module information.
@@ -32,25 +31,36 @@ func (adminAPI) Routes() []caddy.AdminRoute {
 		{Pattern: "/a2a/refresh", Handler: agentsRoute(http.MethodPost, func(r *http.Request, h *Handler) error {
 			return h.gateway.RefreshNow(r.Context(), r.URL.Query().Get("accept") == "true")
 		})},
+		{Pattern: "/a2a/tasks", Handler: storeRoute(http.MethodGet, listTasks)},
+		{Pattern: "/a2a/forget", Handler: storeRoute(http.MethodPost, forgetCaller)},
+		{Pattern: "/a2a/backup", Handler: storeRoute(http.MethodGet, backUp)},
 	}
+}
+
+// chooseAgents checks a request's method, and returns the agents that it is for.
+func chooseAgents(method string, r *http.Request) (*app, error) {
+	if r.Method != method {
+		return nil, caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: fmt.Errorf("this path takes %s", method)}
+	}
+	running := new(app)
+	if loaded, err := caddy.ActiveContext().AppIfConfigured(appID); err == nil {
+		running = loaded.(*app)
+	}
+	name := r.URL.Query().Get("agent")
+	chosen := &app{handlers: slices.DeleteFunc(slices.Clone(running.handlers), func(h *Handler) bool { return name != "" && h.gateway.Name != name })}
+	if name != "" && len(chosen.handlers) == 0 {
+		return nil, caddy.APIError{HTTPStatus: http.StatusNotFound, Err: fmt.Errorf("no agent is named %q", name)}
+	}
+	return chosen, nil
 }
 
 // agentsRoute acts on the chosen agents, and answers with their status.
 func agentsRoute(method string, act func(*http.Request, *Handler) error) caddy.AdminHandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		if r.Method != method {
-			return caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: fmt.Errorf("this path takes %s", method)}
+		chosen, err := chooseAgents(method, r)
+		if err != nil {
+			return err
 		}
-		running := new(app)
-		if loaded, err := caddy.ActiveContext().AppIfConfigured(appID); err == nil {
-			running = loaded.(*app)
-		}
-		name := r.URL.Query().Get("agent")
-		chosen := &app{handlers: slices.DeleteFunc(slices.Clone(running.handlers), func(h *Handler) bool { return name != "" && h.gateway.Name != name })}
-		if name != "" && len(chosen.handlers) == 0 {
-			return caddy.APIError{HTTPStatus: http.StatusNotFound, Err: fmt.Errorf("no agent is named %q", name)}
-		}
-
 		var faults []error
 		for _, h := range chosen.handlers {
 			if err := act(r, h); err != nil {

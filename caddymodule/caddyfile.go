@@ -49,7 +49,7 @@ func parseDirective(d *caddyfile.Dispenser, all options) error {
 
 func (c *Config) options() options {
 	return options{
-		"card":          {usage: "<file|URL>", block: c.cardOptions},
+		"card":          {usage: "<file|URL> [<URLs...>]", block: c.cardOptions},
 		"public_url":    word("<URL>", &c.PublicURL),
 		"name":          word("<name>", &c.Name),
 		"interface":     {usage: "<binding> <version> [<path>]", repeats: true, block: c.interfaceOptions},
@@ -78,7 +78,7 @@ func (c *Config) options() options {
 		"max_body":            value("<size>", &c.MaxBody, parseSize),
 		"max_buffered":        value("<size>", &c.MaxBuffered, parseSize),
 		"enforce_input_modes": flag(&c.EnforceInputModes),
-		"isolate_tasks":       {usage: "[<retention>]", set: c.setIsolation},
+		"isolate_tasks":       {usage: "[<retention>]", block: c.isolationOptions},
 		"store":               {usage: "<file|URL>", block: c.storeOptions},
 		"rate_limit":          {usage: "<count> <window> [<operations...>]", repeats: true, set: c.addRateLimit},
 		"max_streams":         value("<count>", &c.MaxStreams, parseCount),
@@ -99,7 +99,7 @@ func argument(args []string, i int) string {
 }
 
 func (c *Config) cardOptions(args []string) (options, func() error) {
-	c.Card = &Card{Source: args[0], Headers: map[string][]string{}}
+	c.Card = &Card{Source: args[0], Alternatives: args[1:], Headers: map[string][]string{}}
 	return options{
 		"refresh": duration(&c.Card.Refresh),
 		"trust":   word("<file|URL>", &c.Card.Trust),
@@ -147,16 +147,29 @@ func (c *Config) operationOptions(args []string) (options, func() error) {
 	return options{"scopes": words("<scopes...>", &c.Operations[len(c.Operations)-1].Scopes)}, done
 }
 
-func (c *Config) setIsolation(args []string) (err error) {
+func (c *Config) isolationOptions(args []string) (options, func() error) {
+	var err error
 	if c.IsolateTasks = new(IsolateTasks); len(args) > 0 {
 		c.IsolateTasks.Retention, err = parseDuration(args[0])
 	}
-	return err
+	return options{"wait_for_ids": duration(&c.IsolateTasks.WaitForIDs)}, func() error { return err }
 }
 
 func (c *Config) storeOptions(args []string) (options, func() error) {
 	c.Store = &Store{Location: args[0]}
-	return options{"ca": word("<file>", &c.Store.CA)}, done
+	return options{
+		"ca": word("<file>", &c.Store.CA),
+		"sentinel": {usage: "<master> [<addresses...>]", set: func(args []string) error {
+			c.Store.Sentinel, c.Store.Addresses = args[0], args[1:]
+			return nil
+		}},
+		"sentinel_user":     word("<name>", &c.Store.SentinelUser),
+		"sentinel_password": word("<password>", &c.Store.SentinelPassword),
+		"cluster": {usage: "[<addresses...>]", set: func(args []string) error {
+			c.Store.Cluster, c.Store.Addresses = true, args
+			return nil
+		}},
+	}, done
 }
 
 func (c *Config) addRateLimit(args []string) error {

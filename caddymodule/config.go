@@ -88,6 +88,9 @@ type Config struct {
 type Card struct {
 	// A file or a URL. An origin alone means its well-known card.
 	Source string `json:"source,omitempty"`
+	// Further URLs of the same card, such as those of the agent's replicas. Any one
+	// of them will do.
+	Alternatives []string `json:"alternatives,omitempty"`
 	// How often a URL is fetched. Default: 1m. Files are read every second.
 	Refresh caddy.Duration `json:"refresh,omitempty"`
 	// Headers that are sent with the fetch.
@@ -223,6 +226,9 @@ type Operation struct {
 type IsolateTasks struct {
 	// How long ownership lasts after its last use. Default: 30d.
 	Retention caddy.Duration `json:"retention,omitempty"`
+	// How long a send waits for the ids of its task after its client has left.
+	// Default: 10m.
+	WaitForIDs caddy.Duration `json:"wait_for_ids,omitempty"`
 }
 
 // Store holds task ownership and, if it is Redis, rate limits.
@@ -231,6 +237,16 @@ type Store struct {
 	Location string `json:"location,omitempty"`
 	// A PEM file of the authorities to trust for rediss://.
 	CA string `json:"ca,omitempty"`
+	// The name under which Redis Sentinel knows the master. The URL's host is then a
+	// Sentinel, and its login is still the master's.
+	Sentinel string `json:"sentinel,omitempty"`
+	// The login at the Sentinels. Default: none.
+	SentinelUser     string `json:"sentinel_user,omitempty"`
+	SentinelPassword string `json:"sentinel_password,omitempty"`
+	// Says that the URL's host is a node of a Redis Cluster.
+	Cluster bool `json:"cluster,omitempty"`
+	// Further Sentinels or nodes, each as host:port.
+	Addresses []string `json:"addresses,omitempty"`
 }
 
 // RateLimit allows each caller a number of calls in a window.

@@ -1,10 +1,9 @@
 // Package caddymodule plugs the A2A gateway into Caddy: the a2a and a2a_catalog
-// handlers with their Caddyfile syntax, metrics, the admin API and the command
-// line. [Config] describes every option.
+// handlers and the a2a selection policy with their Caddyfile syntax, metrics, the
+// admin API and the command line. [Config] describes every option.
 package caddymodule
 
 import (
-	"errors"
 	"net/http"
 	"net/netip"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/store"
 )
 
 func init() {
@@ -30,7 +30,9 @@ type Handler struct {
 	logger    *zap.Logger
 	metrics   *agentMetrics
 	openStore storeOpener
-	held      []string // keys in the shared pool
+	file      *store.File    // the embedded store, if it is open
+	ancestors []caddy.Module // the modules around this one
+	held      *holdings
 }
 
 // CaddyModule returns the Caddy module information.
@@ -42,6 +44,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 // live server, all that makes keys, takes locks or calls out waits for start.
 func (h *Handler) Provision(ctx caddy.Context) error {
 	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	h.ancestors, h.held = ctx.Modules(), newHoldings()
 	config, err := h.gatewayConfig(ctx)
 	if err != nil {
 		return err
@@ -60,19 +63,21 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	return loaded.(*app).add(h)
 }
 
-// Cleanup lets go of the state shared with other configs. Streams go on.
+func (h *Handler) isolates() bool { return h.IsolateTasks != nil }
+
+// Cleanup lets go of the state shared with other configs, once the calls that are
+// under way have ended.
 func (h *Handler) Cleanup() error {
-	var errs []error
-	for _, key := range h.held {
-		_, err := pool.Delete(key)
-		errs = append(errs, err)
+	if h.held != nil {
+		h.held.done()
 	}
-	h.held = nil
-	return errors.Join(errs...)
+	return nil
 }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	h.held.use()
+	defer h.held.done()
 	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
@@ -83,9 +88,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	o.client, _ = netip.ParseAddr(text)
 
 	defer o.finish(ctx) // a response that cannot be completed panics
-	h.gateway.Serve(w, r, o.client, &o.Record, func(w http.ResponseWriter, r *http.Request) error {
-		return explain(next.ServeHTTP(w, r), w.Header())
-	})
+	h.gateway.Serve(w, r, o.client, &o.Record, asUpstream(ctx, next))
 	return nil
 }
 

@@ -1,16 +1,38 @@
 package caddymodule
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 )
+
+// routeGroupsKey is where Caddy notes the groups of routes that a request has used, such
+// as the handle blocks of a site. It skips the rest of such a group.
+const routeGroupsKey = caddy.CtxKey("route_group")
+
+// asUpstream returns the later handlers as a way to the agent. One request may take that
+// several times, and finds the same routes each time.
+func asUpstream(ctx context.Context, next caddyhttp.Handler) upstream.Next {
+	groups, _ := ctx.Value(routeGroupsKey).(map[string]struct{})
+	var usedBefore map[string]struct{}
+	if len(groups) > 0 {
+		usedBefore = maps.Clone(groups)
+	}
+	return func(w http.ResponseWriter, r *http.Request) error {
+		clear(groups)
+		maps.Copy(groups, usedBefore)
+		return explain(next.ServeHTTP(w, r), w.Header())
+	}
+}
 
 // explain turns the error of a later handler into what [upstream.Next] promises.
 // The header is the one that the handler has set.

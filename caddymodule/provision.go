@@ -31,6 +31,8 @@ const (
 	defaultMaxBody = 16 << 20
 	largestMaxBody = 256 << 20
 	maxKeyFileSize = 64 << 10
+
+	maxCardLocations = 32
 )
 
 // gatewayConfig checks the options, and fills in their defaults.
@@ -113,9 +115,17 @@ func (h *Handler) configureCard(s *settings, c *gateway.Config) {
 		return
 	}
 	source := &cardcache.Source{Location: s.text("card", h.Card.Source), Trust: s.text("trust", h.Card.Trust), Header: s.header("card", h.Card.Headers), OwnRequirements: len(h.Require) > 0}
+	source.Alternatives = s.texts("card", h.Card.Alternatives)
 	remote := fetch.IsURL(source.Location)
-	if u, err := url.Parse(source.Location); remote && (err != nil || u.Hostname() == "") {
-		s.fail("card: the URL is malformed")
+	if len(source.Alternatives) >= maxCardLocations {
+		s.fail("card: it takes %d URLs at most", maxCardLocations)
+	}
+	for _, location := range append([]string{source.Location}, source.Alternatives...) {
+		if u, err := url.Parse(location); fetch.IsURL(location) && (err != nil || u.Hostname() == "") {
+			s.fail("card: the URL is malformed")
+		} else if !fetch.IsURL(location) && len(source.Alternatives) > 0 {
+			s.fail("card: expected one file, or URLs that each start with http:// or https://")
+		}
 	}
 	if fetch.IsURL(source.Trust) {
 		s.check("trust", fetch.RequireHTTPS(source.Trust))
@@ -151,6 +161,8 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 
 	if h.IsolateTasks != nil {
 		c.Retention = s.duration("isolate_tasks", h.IsolateTasks.Retention, 30*24*time.Hour)
+		c.Patience = s.duration("wait_for_ids", h.IsolateTasks.WaitForIDs, 10*time.Minute)
+		c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Streams { return new(quota.Streams) })
 	}
 	for _, limit := range h.RateLimits {
 		if limit.Count < 1 || limit.Window == 0 {

@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"sync"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
 )
 
 // pool holds what has to survive a reload: last good cards, providers' keys,
@@ -21,6 +24,35 @@ func (p pooled[T]) Destruct() error {
 		return closer.Close()
 	}
 	return nil
+}
+
+// holdings are what one handler has taken from the pool. Caddy cleans a handler up
+// without waiting for its calls, so those keep the holdings too.
+type holdings struct {
+	keys    []string
+	users   atomic.Int64 // the config, and each call
+	release sync.Once
+}
+
+func newHoldings() *holdings {
+	h := new(holdings)
+	h.use()
+	return h
+}
+
+func (h *holdings) use() { h.users.Add(1) }
+
+func (h *holdings) done() {
+	if h.users.Add(-1) > 0 {
+		return
+	}
+	h.release.Do(func() {
+		for _, key := range h.keys {
+			if _, err := pool.Delete(key); err != nil {
+				storeLogger().Error("a store was not closed", zap.Error(err))
+			}
+		}
+	})
 }
 
 // share returns the T that a running config has made for the same identity, or
@@ -38,7 +70,7 @@ func share[T any](h *Handler, identity any, construct func() (T, error)) (value 
 	if err != nil {
 		return value, err
 	}
-	h.held = append(h.held, key)
+	h.held.keys = append(h.held.keys, key)
 	return found.(pooled[T]).value, nil
 }
 

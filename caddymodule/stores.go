@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/store"
@@ -27,24 +28,37 @@ func init() { redis.SetLogger(redisLog{}) }
 type storeOpener func() (store.Owners, store.Counter, error)
 
 func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
-	location := filepath.Join(caddy.AppDataDir(), "a2a", "tasks.db")
-	var authorities string
+	options, location := Store{}, filepath.Join(caddy.AppDataDir(), "a2a", "tasks.db")
 	if h.Store != nil {
-		location, authorities = s.text("store", h.Store.Location), h.Store.CA
+		options, location = *h.Store, s.text("store", h.Store.Location)
 	}
-	roots, pem := s.authorities("store: ca", authorities)
+	roots, pem := s.authorities("store: ca", options.CA)
 
 	if strings.Contains(location, "://") {
-		options, err := store.RedisOptions(location, roots)
-		s.check("store", err)
+		config := store.RedisConfig{
+			URL: location, Roots: roots, Cluster: options.Cluster, Addresses: s.texts("store", options.Addresses),
+			Master:           s.text("store: sentinel", options.Sentinel),
+			SentinelUser:     s.text("store: sentinel_user", options.SentinelUser),
+			SentinelPassword: s.secret("store: sentinel_password", options.SentinelPassword),
+		}
+		s.check("store", config.Check())
 		return func() (store.Owners, store.Counter, error) {
-			shared := shareNew(h, []any{location, pem}, func() *store.Redis { return store.OpenRedis(options) })
-			return shared, shared, nil
+			shared, err := share(h, []any{config, pem}, func() (*store.Redis, error) { return store.OpenRedis(config, storeLogger) })
+			if err != nil {
+				return nil, nil, err
+			}
+			if c.Retention > 0 {
+				shared.StartSweeping()
+			}
+			return shared.ForAgent(c.Name), shared.ForAgent(c.Name), nil
 		}
 	}
 
 	if location == "" || roots != nil || strings.Contains(location, "@") && strings.Contains(location, ":") {
 		s.fail("store: expected a file or a redis:// URL, and `ca` only with rediss://")
+	}
+	if options.Cluster || options.Addresses != nil || options.Sentinel+options.SentinelUser+options.SentinelPassword != "" {
+		s.fail("store: `sentinel` and `cluster` need a redis:// URL")
 	}
 	file, err := filepath.Abs(location)
 	s.check("store", err)
@@ -53,7 +67,10 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 		if c.Retention == 0 {
 			return nil, counter, nil
 		}
-		owners, err := share(h, file, func() (*store.File, error) { return store.OpenFile(file) })
-		return owners, counter, err
+		h.file, err = share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
+		return h.file, counter, err
 	}
 }
+
+// storeLogger is the log that Caddy has now, as a store outlives the config that opened it.
+func storeLogger() *zap.Logger { return caddy.Log().Named("a2a.store") }

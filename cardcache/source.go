@@ -38,6 +38,9 @@ const (
 type Source struct {
 	// Location is a file or a URL. An origin alone means its well-known card.
 	Location string
+	// Alternatives are further URLs of the same card, such as those of an agent's
+	// replicas. Any one of them will do.
+	Alternatives []string
 	// Header is sent with each fetch.
 	Header http.Header
 	// Trust is the file or URL of a JWKS. If set, one of its keys must have
@@ -55,6 +58,7 @@ type Source struct {
 
 // fetched is the latest 200 answer.
 type fetched struct {
+	location       string // as it is configured
 	address        string
 	body           []byte
 	etag, modified string
@@ -145,18 +149,26 @@ func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err
 }
 
 func (s *Source) fetch(ctx context.Context) ([]byte, error) {
-	u, err := url.Parse(s.Location)
+	card, err := s.fetchAny(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("the card's location is %s", s)
+		return nil, err
 	}
-	addresses := []string{s.Location}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fetched = card
+	return card.body, nil
+}
+
+// fetchFrom asks one location for its card, unless that is still the last one.
+func (s *Source) fetchFrom(ctx context.Context, location string, last fetched) (fetched, error) {
+	u, err := url.Parse(location)
+	if err != nil {
+		return fetched{}, fmt.Errorf("the card's location is %s", fetch.Redact(location))
+	}
+	addresses := []string{location}
 	if strings.Trim(u.Path, "/") == "" {
 		addresses = []string{u.JoinPath(WellKnownPath).String(), u.JoinPath(LegacyPath).String()}
 	}
-	s.mu.Lock()
-	last := s.fetched
-	s.mu.Unlock()
-
 	for _, address := range addresses {
 		header := http.Header{"A2a-Version": {"1.0"}}
 		maps.Copy(header, s.Header)
@@ -168,24 +180,21 @@ func (s *Source) fetch(ctx context.Context) ([]byte, error) {
 		response, err := fetch.Default.Do(ctx, address, header, nil)
 		switch {
 		case err != nil:
-			return nil, err
+			return fetched{}, err
 		case response.Status == http.StatusNotModified && address == last.address:
-			return last.body, nil
+			return last, nil
 		case response.Status == http.StatusOK:
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.fetched = fetched{address, response.Body, response.Header.Get("Etag"), response.Header.Get("Last-Modified")}
-			return response.Body, nil
+			return fetched{location, address, response.Body, response.Header.Get("Etag"), response.Header.Get("Last-Modified")}, nil
 		// An agent that takes POST on every path says 405 for "not here".
 		case response.Status != http.StatusNotFound && response.Status != http.StatusMethodNotAllowed:
-			return nil, fetch.StatusError(address, response.Status)
+			return fetched{}, fetch.StatusError(address, response.Status)
 		}
 	}
 	err = fetch.StatusError(addresses[0], http.StatusNotFound)
 	if !strings.HasSuffix(u.Path, ".json") && len(addresses) == 1 {
 		err = fmt.Errorf("%w; a URL with a path must be the card's own, which usually ends in %s", err, WellKnownPath)
 	}
-	return nil, err
+	return fetched{}, err
 }
 
 func (s *Source) remember(document []byte) {

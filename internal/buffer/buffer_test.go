@@ -22,7 +22,7 @@ func TestBodiesArriveWholeAndReturnTheirMemory(t *testing.T) {
 			_, _ = random.Read(body)
 			b := account.Buffer(Request, mib)
 			err := b.Fill(iotest.HalfReader(bytes.NewReader(body)), claimed)
-			got, _ := io.ReadAll(b.Reader())
+			got, _ := io.ReadAll(b.Reader(nil))
 			if size > mib && !errors.Is(err, ErrTooLarge) || size <= mib && (err != nil || !bytes.Equal(got, body)) || budget.Used() != 0 {
 				t.Errorf("%d bytes, claiming %d: %v, with %d read and %d held", size, claimed, err, len(got), budget.Used())
 			}
@@ -95,7 +95,7 @@ func TestClosedReaderLetsGoOfItsMemory(t *testing.T) {
 	b := account.Buffer(Request, mib)
 	_, err := b.Write(make([]byte, mib))
 	testkit.Must(t, err)
-	reader := b.Reader()
+	reader := b.Reader(nil)
 	testkit.Must(t, reader.Close())
 	if n, err := reader.Read(make([]byte, 1)); n > 0 || err == nil || reader.Started() || budget.Used() != 0 {
 		t.Errorf("read %d bytes that may be another request's by now: %v, with %d held", n, err, budget.Used())

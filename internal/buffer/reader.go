@@ -14,13 +14,15 @@ type Reader struct {
 	mu      sync.Mutex
 	buffer  Buffer
 	rest    []byte
+	onStart func() error
 	started bool
 	cut     bool // it was closed before its end
 }
 
-// Reader hands the content over to a reader. The buffer is empty afterwards.
-func (b *Buffer) Reader() *Reader {
-	r := &Reader{buffer: *b, rest: b.data}
+// Reader hands the content over to a reader. The buffer is empty afterwards. Unless
+// onStart is nil, it is called before the first read, which fails if it does.
+func (b *Buffer) Reader(onStart func() error) *Reader {
+	r := &Reader{buffer: *b, rest: b.data, onStart: onStart}
 	b.data, b.reserved.charged = nil, 0
 	return r
 }
@@ -30,6 +32,11 @@ func (r *Reader) Read(p []byte) (int, error) {
 	defer r.mu.Unlock()
 	if r.cut {
 		return 0, io.ErrClosedPipe
+	}
+	if !r.started && r.onStart != nil {
+		if err := r.onStart(); err != nil {
+			return 0, err
+		}
 	}
 	r.started = true
 	n := copy(p, r.rest)

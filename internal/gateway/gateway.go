@@ -44,7 +44,15 @@ type Config struct {
 	Budget             *buffer.Budget
 	EnforceInputModes  bool
 	// Retention turns task isolation on.
-	Retention  time.Duration
+	Retention time.Duration
+	// Patience is how long a send waits for its ids after its client has left, and
+	// Abandoned counts such sends.
+	Patience  time.Duration
+	Abandoned *quota.Streams
+	// Replicated says that a selection policy behind the gateway follows each call's
+	// route. It may be set until Start.
+	Replicated bool
+
 	Rates      []quota.Rate
 	MaxStreams int
 	Streams    *quota.Streams
@@ -115,7 +123,10 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 // ends. Owners may be nil without isolation. Requests wait until it returns.
 func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.Counter) error {
 	if g.Retention > 0 {
-		g.owners = &ownership.Guard{Store: owners, Agent: g.Name, Retention: g.Retention}
+		g.owners = &ownership.Guard{
+			Store: owners, Agent: g.Name, Retention: g.Retention,
+			Patience: g.Patience, Abandoned: g.Abandoned, Replicated: g.Replicated, Logger: g.Logger,
+		}
 	}
 	g.rules = rules.New(rules.Config{
 		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,

@@ -55,8 +55,10 @@ func native(c *Config) {
 	}
 }
 
-func bridged(c *Config)  { c.Bridge = true }
-func isolated(c *Config) { c.Retention = time.Hour }
+func bridged(c *Config) { c.Bridge = true }
+func isolated(c *Config) {
+	c.Retention, c.Patience, c.Abandoned = time.Hour, time.Hour, new(quota.Streams)
+}
 
 func newRig(t *testing.T, options ...func(*Config)) *rig {
 	t.Parallel()
@@ -75,7 +77,7 @@ func newRig(t *testing.T, options ...func(*Config)) *rig {
 	for _, option := range options {
 		option(&config)
 	}
-	owners, err := store.OpenFile(t.TempDir() + "/owners.db")
+	owners, err := store.OpenFile(t.TempDir()+"/owners.db", zap.NewNop)
 	testkit.Must(t, err)
 	g, err := New(t.Context(), config)
 	testkit.Must(t, err)

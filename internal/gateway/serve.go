@@ -13,7 +13,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/extended"
-	"github.com/caddya2a/caddy-a2a/internal/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -175,7 +174,7 @@ func (x *exchange) upstream() upstream.Upstream {
 	// Ownership sees the agent's own messages, so only the caller's own tasks are
 	// ever translated, and nobody else's can make that fail.
 	if x.subject.Ledger != nil {
-		agent = &ownership.Upstream{Agent: agent, Ledger: x.subject.Ledger, OnTask: x.noteTask}
+		agent = x.isolate(agent)
 	}
 	switch {
 	case call.Operation == protocol.GetExtendedAgentCard:
@@ -184,12 +183,6 @@ func (x *exchange) upstream() upstream.Upstream {
 		agent = &bridge.Upstream{Agent: agent, MaxMessage: g.maxMessage()}
 	}
 	return agent
-}
-
-func (x *exchange) noteTask(id string) {
-	if x.record.TaskID == "" {
-		x.record.TaskID = id
-	}
 }
 
 // mayHaveRun rewrites a failure to deliver the response to a call that is not safe

@@ -3,139 +3,250 @@ package ownership
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// defaultPageSize is that of ListTasksRequest in a2a.proto.
-const defaultPageSize = 50
+const (
+	// defaultPageSize is that of ListTasksRequest in a2a.proto.
+	defaultPageSize = 50
+	// maxListRequest limits a request's body, and maxListHeader its header and query,
+	// which go to the agent again with each task.
+	maxListRequest = 32 << 10
+	maxListHeader  = 64 << 10
+	// maxUnsettled is the most unfinished tasks that one list asks the agent about.
+	maxUnsettled = 1000
+	// maxGone is the most tasks that one list passes over because they are gone.
+	maxGone = 1000
+	// candidateSize is about what a candidate with ids of the usual length takes.
+	candidateSize = 320
+)
 
-// maxAgentPages bounds the work of one call.
-const maxAgentPages = 1000
+// listing is one ListTasks call (§3.1.4). It chooses a page from the caller's index, and
+// then gets each task of that from the agent. Other callers' tasks play no part.
+type listing struct {
+	*Upstream
+	ctx    context.Context
+	call   *protocol.Call
+	memory *buffer.Account
+	filter protocol.ListFilter
+	// after is the last task of the previous page, or nil.
+	after *candidate
+	// template is what each request to the agent is made from, and wholeList the body
+	// with which it asks for the agent's own list.
+	template  *http.Request
+	wholeList []byte
 
-// Pages fetches one page of the agent's own list. If the page is too large to
-// hold, the error's cause is [buffer.ErrTooLarge].
-type Pages func(protocol.PageQuery) (protocol.Page, *protocol.Error)
+	// total counts the tasks that match, and ahead those of them that follow after.
+	total, ahead   int
+	newest, oldest best
+	gone           int
 
-// fetch asks for less until a page fits, so that one caller's large tasks do
-// not take the list from all others.
-func (pages Pages) fetch(query *protocol.PageQuery) (protocol.Page, *protocol.Error) {
-	for {
-		listed, refusal := pages(*query)
-		switch {
-		case refusal == nil:
-			*query = protocol.PageQuery{Token: listed.NextToken, Size: min(2*query.Size, protocol.MaxPageSize)}
-			return listed, nil
-		case query.NoHistory || !errors.Is(refusal, buffer.ErrTooLarge):
-			return listed, refusal
+	// findings holds what the agent has said of tasks, by their id.
+	findings map[string]finding
+	// down holds the addresses of replicas that could not be reached.
+	down []string
+	// answered says that the agent has returned some task, and failure is its first
+	// internal error for one.
+	answered bool
+	failure  *protocol.Error
+}
+
+func (u *Upstream) list(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	l, refusal := u.newListing(request)
+	if refusal != nil {
+		return refusal
+	}
+	if refusal := l.adoptInherited(); refusal != nil {
+		return refusal
+	}
+	defer l.saveFindings()
+	candidates, tasks := l.memory.Reservation(buffer.Response), l.memory.Reservation(buffer.Response)
+	defer candidates.Release()
+	defer tasks.Release()
+	if refusal := l.findCandidates(&candidates); refusal != nil {
+		return refusal
+	}
+	page, refusal := l.fillPage(&tasks)
+	if refusal != nil {
+		return refusal
+	}
+	if l.failure != nil && !l.answered { // the fault is the agent's, and not one task's
+		return l.failure
+	}
+
+	result, err := l.call.EncodePage(page)
+	if err != nil {
+		return protocol.Unreadable(err)
+	}
+	clear(page.Tasks)
+	_ = tasks.Resize(len(result)) // it had room for the tasks and the result together
+	to.Header().Set("Cache-Control", "private, no-store")
+	return to.Result(result)
+}
+
+func (u *Upstream) newListing(request *upstream.Request) (*listing, *protocol.Error) {
+	r, call := request.HTTP, request.Call
+	headerSize := len(r.URL.RawQuery)
+	for name, values := range r.Header {
+		for _, value := range values {
+			headerSize += len(name) + len(value)
 		}
-		query.Size, query.NoHistory = max(1, query.Size/10), query.Size == 1
+	}
+	if request.Body.Len() > maxListRequest || headerSize > maxListHeader {
+		return nil, protocol.Errorf(protocol.TooLarge, "a ListTasks request may have %d bytes of body, and %d of header and query", maxListRequest, maxListHeader)
+	}
+	filter, refusal := call.ReadListFilter(request.Body.Bytes())
+	if refusal != nil {
+		return nil, refusal
+	}
+	after, valid := parseToken(call.PageToken)
+	if !valid {
+		return nil, &protocol.Error{Reason: protocol.InvalidParams, Field: "pageToken", Message: "pageToken is not from an earlier page"}
+	}
+	template, wholeList, err := call.WithoutFilter(r)
+	if err != nil {
+		return nil, protocol.Errorf(protocol.Internal, "the agent could not be asked").Because(err)
+	}
+	return &listing{
+		Upstream: u, ctx: r.Context(), call: call, memory: request.Memory, filter: filter, after: after,
+		template: template, wholeList: wholeList, findings: map[string]finding{},
+		newest: best{order: newestFirst, limit: protocol.MaxPageSize + maxGone},
+		oldest: best{order: func(a, b candidate) int { return newestFirst(b, a) }, limit: maxGone},
+	}, nil
+}
+
+// findCandidates goes through the caller's index. A task that has ended never changes,
+// so the agent is asked only about the others.
+func (l *listing) findCandidates(memory *buffer.Reservation) *protocol.Error {
+	// Past the limit, a task is taken to be as it was last seen.
+	unsettled := best{order: likeliestToChange, limit: maxUnsettled, overflow: func(c candidate) {
+		if !c.missing {
+			l.consider(c)
+		}
+	}}
+	ledger := l.Ledger
+	for _, owner := range ledger.owners {
+		err := store.EachEntry(l.ctx, ledger.guard.Store, ledger.guard.indexKey(owner), func(entries []store.Entry, records []store.Record) error {
+			for i, record := range records {
+				id, inTenant := strings.CutPrefix(entries[i].Name, ledger.tenant+tenantEnd)
+				switch c := candidateOf(id, record); {
+				case !inTenant || record.Owner != owner:
+				case wire.Terminal(c.state) && !c.missing:
+					l.consider(c)
+				case c.contextID == "" || l.inContext(c):
+					unsettled.add(c)
+				}
+			}
+			return memory.Resize(candidateSize * (len(unsettled.kept) + len(l.newest.kept) + len(l.oldest.kept)))
+		})
+		if errors.Is(err, store.ErrFailed) {
+			return storeFailed(err)
+		} else if err != nil {
+			return upstream.ResponseMemoryError(err)
+		}
+	}
+
+	absent := map[replica.Replica]bool{}
+	for _, c := range unsettled.sorted() {
+		if c.missing && absent[c.replica] { // one task is enough to see whether a replica is back
+			continue
+		}
+		found, refusal := l.askAbout(&c)
+		switch {
+		case refusal != nil:
+			return refusal
+		case found == present, found == unreadable && !c.missing:
+			l.consider(c)
+		case found == elsewhere:
+			absent[c.replica] = true
+		}
+	}
+	return nil
+}
+
+func (l *listing) inContext(c candidate) bool {
+	return l.call.ContextID == "" || c.contextID == l.call.ContextID
+}
+
+func (l *listing) matches(c candidate) bool {
+	return l.inContext(c) && (l.filter.State == 0 || c.state == l.filter.State) && !c.updated.Before(l.filter.UpdatedAfter)
+}
+
+// consider counts a task that matches, and keeps it if it may be on the page.
+func (l *listing) consider(c candidate) {
+	if !l.matches(c) {
+		return
+	}
+	if l.total++; l.after == nil || newestFirst(*l.after, c) < 0 {
+		l.ahead++
+		l.newest.add(c)
+		l.oldest.add(c)
 	}
 }
 
-// List returns a page of the caller's tasks, newest first.
-//
-// It reads the agent's whole list each time. Any shortcut would show something
-// of other callers: the agent's tokens name their tasks, its totals count them,
-// and short pages show where they lie. The token that it returns is only the
-// position of the caller's own last task. The tasks that it keeps are charged to memory.
-func (l *Ledger) List(ctx context.Context, call *protocol.Call, memory *buffer.Reservation, pages Pages) (protocol.Page, *protocol.Error) {
-	page := protocol.Page{Size: cmp.Or(call.PageSize, defaultPageSize)}
-	if refusal := call.CheckPageSize(); refusal != nil {
+// strike takes back a task that was considered, and has turned out not to belong.
+func (l *listing) strike() { l.total, l.ahead, l.gone = l.total-1, l.ahead-1, l.gone+1 }
+
+// fillPage gets the newest candidates from the agent, for as long as they fit.
+func (l *listing) fillPage(memory *buffer.Reservation) (protocol.Page, *protocol.Error) {
+	page := protocol.Page{Size: cmp.Or(l.call.PageSize, defaultPageSize)}
+	size := 0
+	var last candidate
+	for _, c := range l.newest.sorted() {
+		if len(page.Tasks) == page.Size || l.gone == maxGone {
+			break
+		}
+		now := c
+		task, refusal := l.get(&now, room{memory, size})
+		if refusal == errPageFull {
+			break
+		} else if refusal != nil {
+			return page, refusal
+		}
+		if last = c; task == nil || !l.matches(now) {
+			l.strike()
+			continue
+		}
+		task.Updated = now.updated
+		page.Tasks, size = append(page.Tasks, *task), size+task.Size()
+		l.ahead--
+	}
+	// A task may have changed since it was chosen.
+	slices.SortStableFunc(page.Tasks, func(a, b protocol.ListedTask) int { return b.Updated.Compare(a.Updated) })
+
+	if refusal := l.trimOldest(); refusal != nil {
 		return page, refusal
 	}
-	after, ok := parseToken(call.PageToken)
-	if !ok {
-		return page, &protocol.Error{Reason: protocol.InvalidParams, Field: "pageToken", Message: "pageToken is not from an earlier page"}
+	if page.Total = l.total; l.ahead > 0 {
+		page.NextToken = tokenAfter(last)
 	}
-
-	seen := map[string]bool{} // a task that changes meanwhile may come twice
-	query := protocol.PageQuery{Size: protocol.MaxPageSize}
-	for n := 0; n == 0 || query.Token != ""; n++ {
-		if n == maxAgentPages {
-			return page, protocol.Errorf(protocol.UnsupportedOperation, "the list is too long to search; narrow it with contextId, status or statusTimestampAfter")
-		}
-		token := query.Token
-		listed, refusal := pages.fetch(&query)
-		if refusal != nil {
-			return page, refusal
-		}
-		if token != "" && listed.NextToken == token {
-			return page, protocol.Errorf(protocol.InvalidAgentResponse, "the agent's list cannot be read").Because(errors.New("the agent repeats its page token"))
-		}
-		own, refusal := l.own(ctx, listed.Tasks)
-		if refusal != nil {
-			return page, refusal
-		}
-		for _, task := range own {
-			if !seen[task.ID] && (call.PageToken == "" || newestFirst(after, task) < 0) {
-				page.Tasks = append(page.Tasks, task)
-			}
-			seen[task.ID] = true
-		}
-		// One more than fits shows whether there is a next page.
-		slices.SortFunc(page.Tasks, newestFirst)
-		page.Tasks = slices.Delete(page.Tasks, min(len(page.Tasks), page.Size+1), len(page.Tasks))
-		if err := memory.Resize(sizeOf(page.Tasks)); err != nil {
-			return page, upstream.ResponseMemoryError(err)
-		}
-	}
-	if page.Total = len(seen); len(page.Tasks) > page.Size {
-		page.Tasks = page.Tasks[:page.Size]
-		page.NextToken = tokenAfter(page.Tasks[page.Size-1])
-	}
-	return page, nil
+	return page, upstream.ResponseMemoryError(memory.Resize(copiesOfPage * size))
 }
 
-func (l *Ledger) own(ctx context.Context, tasks []protocol.ListedTask) (own []protocol.ListedTask, _ *protocol.Error) {
-	if len(tasks) == 0 {
-		return nil, nil
-	}
-	ids := make([]string, len(tasks))
-	for i, task := range tasks {
-		ids[i] = task.ID
-	}
-	records, err := l.guard.Store.Lookup(ctx, l.keys(taskKind, ids...))
-	if err != nil {
-		return nil, storeFailed(err)
-	}
-	for i, record := range records {
-		if l.owns(record) {
-			own = append(own, tasks[i])
+// trimOldest keeps the total true. Agents forget their oldest tasks first, and no page
+// may ever reach those.
+func (l *listing) trimOldest() *protocol.Error {
+	for _, c := range l.oldest.sorted() {
+		if l.ahead == 0 || l.gone == maxGone {
+			break
 		}
+		found, refusal := l.askAbout(&c)
+		if found == present || found == unreadable || causedBy(refusal, buffer.ErrNoRoom) {
+			break
+		} else if refusal != nil {
+			return refusal
+		}
+		l.strike()
 	}
-	return own, nil
-}
-
-func sizeOf(tasks []protocol.ListedTask) (size int) {
-	for _, task := range tasks {
-		size += task.Size()
-	}
-	return size
-}
-
-func newestFirst(a, b protocol.ListedTask) int {
-	return cmp.Or(b.Updated.Compare(a.Updated), strings.Compare(b.ID, a.ID))
-}
-
-func tokenAfter(task protocol.ListedTask) string {
-	return base64.RawURLEncoding.EncodeToString([]byte(task.Updated.UTC().Format(time.RFC3339Nano) + " " + task.ID))
-}
-
-func parseToken(token string) (after protocol.ListedTask, ok bool) {
-	decoded, err := base64.RawURLEncoding.DecodeString(token)
-	if token == "" || err != nil {
-		return after, err == nil
-	}
-	var updated string
-	updated, after.ID, ok = strings.Cut(string(decoded), " ")
-	after.Updated, err = time.Parse(time.RFC3339Nano, updated)
-	return after, ok && err == nil
+	return nil
 }

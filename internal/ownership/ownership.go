@@ -1,13 +1,20 @@
 // Package ownership keeps callers' tasks and contexts apart (§13.1 of the A2A
-// specification), whether or not the agent does.
+// specification), whether or not the agent does. As it knows each caller's tasks, it
+// also lists them, and leads each call to the replica that has its task.
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -18,128 +25,241 @@ type Guard struct {
 	Agent string
 	// Retention is how long ownership lasts after its last use.
 	Retention time.Duration
-}
+	// Patience is how long a send waits for its ids after its client has left.
+	Patience time.Duration
+	// Abandoned counts those sends for each caller.
+	Abandoned *quota.Streams
+	// Replicated says that a selection policy follows each call's route.
+	Replicated bool
+	Logger     *zap.Logger
 
-// maxSettled bounds what one long stream remembers.
-const maxSettled = 64
+	searches sync.Map // the searches for inherited tasks that are under way
+}
 
 // Ledger is one caller's view during one call. It is not for concurrent use.
 type Ledger struct {
-	guard   *Guard
-	tenant  string
-	owner   store.Key
-	aliases []store.Key // further owners that are the same caller
-	settled []store.Key // known to be the caller's, and renewed
+	guard  *Guard
+	tenant string
+	// names are the hashes of the caller's name and its aliases. Each is an owner,
+	// until the caller is forgotten and a successor takes its place.
+	names []store.Key
+	// owners are those in force, once the store has been read. New records get the first.
+	owners []store.Key
+	// recent holds records of the caller's as this call last saw them.
+	recent []recentRecord
+
+	// home is the replica that has what the call names.
+	home replica.Replica
+	// unconfirmed is the context that this send counts in, until the agent answers.
+	unconfirmed *subject
+}
+
+type recentRecord struct {
+	key    store.Key
+	record store.Record
 }
 
 // Ledger returns the view of a caller, named by a text that only it has. What is
 // stored under one of the aliases is the caller's too.
 func (g *Guard) Ledger(caller, tenant string, aliases ...string) *Ledger {
-	l := &Ledger{guard: g, tenant: tenant, owner: store.Hash("owner", caller)}
+	l := &Ledger{guard: g, tenant: tenant, names: []store.Key{store.Hash("owner", caller)}}
 	for _, alias := range aliases {
-		l.aliases = append(l.aliases, store.Hash("owner", alias))
+		l.names = append(l.names, store.Hash("owner", alias))
 	}
 	return l
 }
 
-func (l *Ledger) owns(record store.Record) bool {
-	return record.Owner == l.owner || slices.Contains(l.aliases, record.Owner)
-}
+func (l *Ledger) owns(record store.Record) bool { return slices.Contains(l.owners, record.Owner) }
 
-func (l *Ledger) keys(kind string, ids ...string) (keys []store.Key) {
-	for _, id := range ids {
-		if id != "" {
-			keys = append(keys, store.Hash(kind, l.guard.Agent, l.tenant, id))
-		}
-	}
-	return keys
-}
-
-// The kinds of id. They are part of the stored format.
+// The kinds of record, and the keys below, are part of the stored format.
 const (
 	taskKind    = "task"
 	contextKind = "context"
+	searchKind  = "search"
 )
 
-// Check refuses a call that names a task which is not the caller's, or another
-// caller's context. A context that nobody has becomes the caller's.
-func (l *Ledger) Check(ctx context.Context, call *protocol.Call) *protocol.Error {
-	tasks := append(l.keys(taskKind, call.TaskID), l.keys(taskKind, call.OtherTaskIDs...)...)
-	var contexts []store.Key
-	if call.Operation != protocol.ListTasks { // there it only filters the caller's own
-		contexts = l.keys(contextKind, call.ContextID)
-	}
-	if call.Operation.Sends() && len(tasks)+len(contexts) == 0 {
-		// Without the store, the agent would work on a task that nobody can own.
-		if _, err := l.guard.Store.Lookup(ctx, []store.Key{l.owner}); err != nil {
-			return storeFailed(err)
+// nobody owns what a forgotten caller had.
+var nobody = store.Hash("nobody")
+
+func (g *Guard) successorKey(name store.Key) store.Key {
+	return store.Hash("successor", g.Agent, string(name[:]))
+}
+
+func (g *Guard) indexKey(owner store.Key) store.Key {
+	return store.Hash("index", g.Agent, string(owner[:]))
+}
+
+// tenantEnd separates the tenant from the task's id in the name of an index entry.
+const tenantEnd = "\x00"
+
+// subject is a task or a context, or something else that has a record.
+type subject struct {
+	kind, id string
+	key      store.Key
+}
+
+func (l *Ledger) subject(kind, id string) subject {
+	return subject{kind, id, store.Hash(kind, l.guard.Agent, l.tenant, id)}
+}
+
+// with adds the ids that are not empty, and not among the subjects yet.
+func (l *Ledger) with(subjects []subject, kind string, ids ...string) []subject {
+	for _, id := range ids {
+		if id != "" && !slices.ContainsFunc(subjects, func(s subject) bool { return s.kind == kind && s.id == id }) {
+			subjects = append(subjects, l.subject(kind, id))
 		}
 	}
-	owned, err := l.settle(ctx, append(tasks, contexts...), len(tasks))
-	if err != nil || owned {
-		return err
-	}
-	// The same for another's and for an unknown one, or it would tell them apart.
-	return protocol.Errorf(protocol.TaskNotFound, "task not found").
-		Because(errors.New("the call names a task or context that is not this caller's"))
+	return subjects
 }
 
-// Learn makes the ids in an answer the caller's, durably. The answer must not
-// reach the client unless it succeeds.
-func (l *Ledger) Learn(ctx context.Context, ids protocol.IDs) *protocol.Error {
-	owned, err := l.settle(ctx, append(l.keys(taskKind, ids.Tasks...), l.keys(contextKind, ids.Contexts...)...), 0)
-	if err != nil || owned {
-		return err
+// read looks up records. The first time, it also finds out which owners the caller is.
+func (l *Ledger) read(ctx context.Context, subjects []subject) ([]store.Record, *protocol.Error) {
+	keys := make([]store.Key, len(subjects), len(subjects)+len(l.names))
+	for i, s := range subjects {
+		keys[i] = s.key
 	}
-	return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").
-		Because(errors.New("the agent answered with a task or context of another caller"))
-}
-
-// settle reports whether the keys are, or have now become, the caller's. The
-// first mustExist keys must already belong to the caller. The others are claimed
-// if nobody owns them.
-func (l *Ledger) settle(ctx context.Context, keys []store.Key, mustExist int) (bool, *protocol.Error) {
-	if mustExist == 0 {
-		keys = slices.DeleteFunc(keys, func(key store.Key) bool { return slices.Contains(l.settled, key) })
+	if l.owners == nil {
+		for _, name := range l.names {
+			keys = append(keys, l.guard.successorKey(name))
+		}
 	}
 	if len(keys) == 0 {
-		return true, nil
+		return nil, nil
 	}
 	records, err := l.guard.Store.Lookup(ctx, keys)
 	if err != nil {
-		return false, storeFailed(err)
+		return nil, storeFailed(err)
 	}
-	needed := time.Now().Add(l.guard.Retention)
-	// A record keeps the owner that it has, even if that is an alias.
-	writes := map[store.Key][]store.Key{}
-	for i, record := range records {
-		if i >= mustExist && record == (store.Record{}) {
-			record.Owner = l.owner
-		}
-		if !l.owns(record) {
-			return false, nil
-		}
-		if record.Expires.Before(needed) {
-			writes[record.Owner] = append(writes[record.Owner], keys[i])
+	for i, successor := range records[len(subjects):] {
+		if l.owners = append(l.owners, l.names[i]); successor.Exists() {
+			l.owners[i] = successor.Owner
 		}
 	}
-	for owner, due := range writes {
-		// A record outlasts the retention by a hundredth, so that most uses
-		// need no write.
-		claimed, err := l.guard.Store.Claim(ctx, due, store.Record{Owner: owner, Expires: needed.Add(l.guard.Retention / 100)})
-		if err != nil {
-			return false, storeFailed(err)
-		} else if !claimed {
-			return false, nil
+	return records[:len(subjects)], nil
+}
+
+// need says how much it matters that a changed record is stored.
+type need int
+
+const (
+	unchanged need = iota
+	// useful is for a change that a later call can make as well, such as a renewal. An
+	// owner still reaches its tasks while the store cannot be written.
+	useful
+	// essential is for a claim. The call fails unless that is stored.
+	essential
+)
+
+// edit changes a record as a call requires, or refuses the call. It may run several
+// times, and must change nothing else that would matter then.
+type edit func(subject, *store.Record) (need, *protocol.Error)
+
+// maxAttempts is above the conflicts that maxUnconfirmedSends can cause.
+const maxAttempts = 1000
+
+// update edits the records of some subjects, and stores the changes all at once.
+func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *protocol.Error {
+	// Most events of a stream change nothing, and then cost no lookup.
+	if records, known := l.recall(subjects); known {
+		if _, most, refusal := l.apply(subjects, records, change); most == unchanged && refusal == nil {
+			return nil
 		}
 	}
-	if len(l.settled) > maxSettled {
-		l.settled = nil
+	for range maxAttempts {
+		records, refusal := l.read(ctx, subjects)
+		if refusal != nil {
+			return refusal
+		}
+		changes, most, refusal := l.apply(subjects, records, change)
+		if refusal != nil {
+			return refusal
+		}
+		if most != unchanged {
+			swapped, err := l.guard.Store.Swap(ctx, changes)
+			if err != nil && most == essential {
+				return storeFailed(err)
+			} else if err != nil {
+				l.guard.Logger.Warn("a task's record was not brought up to date", zap.Error(err))
+			} else if !swapped {
+				continue
+			}
+		}
+		l.remember(subjects, records)
+		return nil
 	}
-	l.settled = append(l.settled, keys...)
-	return true, nil
+	return storeFailed(errors.New("other calls keep changing the same records"))
+}
+
+// apply edits records in place, and returns the changes with the greatest need.
+func (l *Ledger) apply(subjects []subject, records []store.Record, change edit) (changes []store.Change, most need, _ *protocol.Error) {
+	for i, s := range subjects {
+		before := records[i].Owner
+		needed, refusal := change(s, &records[i])
+		if refusal != nil {
+			return nil, unchanged, refusal
+		}
+		if needed == unchanged {
+			continue
+		}
+		c := store.Change{Key: s.key, Record: records[i]}
+		if s.kind == taskKind {
+			c.Index, c.Name = l.guard.indexKey(cmp.Or(before, records[i].Owner)), l.tenant+tenantEnd+s.id
+		}
+		changes, most = append(changes, c), max(most, needed)
+	}
+	return changes, most, nil
+}
+
+// maxRecent is enough for the task and the context of one message.
+const maxRecent = 2
+
+func (l *Ledger) remember(subjects []subject, records []store.Record) {
+	l.recent = l.recent[:0]
+	for i := range min(len(subjects), maxRecent) {
+		l.recent = append(l.recent, recentRecord{subjects[i].key, records[i]})
+	}
+}
+
+func (l *Ledger) recall(subjects []subject) (records []store.Record, known bool) {
+	for _, s := range subjects {
+		i := slices.IndexFunc(l.recent, func(r recentRecord) bool { return r.key == s.key })
+		if i < 0 {
+			return nil, false
+		}
+		records = append(records, l.recent[i].record)
+	}
+	return records, true
+}
+
+// use notes that the caller has used a record of its own. That renews it, and lists a
+// task that is not in the index yet.
+func (l *Ledger) use(s subject, record *store.Record) (needed need) {
+	// A record outlasts the retention by a hundredth, so that most uses need no write.
+	if until := time.Now().Add(l.guard.Retention); record.Expires.Before(until) {
+		record.Expires, needed = until.Add(l.guard.Retention/100), useful
+	}
+	if s.kind == taskKind && !record.Listed {
+		record.Listed, needed = true, useful
+	}
+	return needed
+}
+
+// whose tells the operator why a record is not the caller's.
+func whose(s subject, record store.Record) error {
+	switch {
+	case !record.Exists():
+		return errors.New("the " + s.kind + " is unknown: it has expired, or was never made through the gateway")
+	case record.Owner == nobody:
+		return errors.New("the " + s.kind + " was that of a caller who has been forgotten")
+	}
+	return errors.New("the " + s.kind + " belongs to another caller")
 }
 
 func storeFailed(err error) *protocol.Error {
 	return protocol.Errorf(protocol.Unavailable, "task ownership cannot be checked right now; try again shortly").Because(err).Retry(time.Second)
+}
+
+// causedBy is [errors.Is] for a refusal that may be nil.
+func causedBy(refusal *protocol.Error, cause error) bool {
+	return refusal != nil && errors.Is(refusal, cause)
 }

@@ -2,36 +2,47 @@ package ownership
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// maxListRequest limits a ListTasks request, which is sent again for each page.
-const maxListRequest = 32 << 10
-
 // Upstream shows a caller only its own tasks. It records the ids in each message
 // before that goes on, and answers ListTasks itself.
 type Upstream struct {
-	Agent  upstream.Upstream
+	Agent upstream.Upstream
+	// Ledger has checked the call.
 	Ledger *Ledger
+	// Caller is what limits count by.
+	Caller string
+	// MaxPage is the size past which a list takes no further task, and MaxTask that of
+	// the largest task which it holds in full.
+	MaxPage, MaxTask int
 	// OnTask is told of each task that a response is about.
 	OnTask func(id string)
 }
 
 // Do implements [upstream.Upstream].
 func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
-	switch op := request.Call.Operation; {
-	case op == protocol.ListTasks:
+	op := request.Call.Operation
+	if op == protocol.ListTasks {
 		return u.list(request, to)
-	case op.YieldsIDs():
-		request.ReadsResponse = true
-		to = &recorder{Receiver: to, owner: u, ctx: request.HTTP.Context(), call: request.Call}
 	}
-	return u.Agent.Do(request, to)
+	ctx := request.HTTP.Context()
+	request.Route = u.Ledger.route(ctx)
+	if !op.YieldsIDs() {
+		return u.Agent.Do(request, to)
+	}
+
+	request.ReadsResponse = true
+	// Ids that have arrived are stored even if the client leaves meanwhile.
+	r := &recorder{Receiver: to, owner: u, ctx: context.WithoutCancel(ctx), call: request.Call, route: request.Route}
+	if op.Sends() {
+		return r.send(request)
+	}
+	return r.do(request)
 }
 
 // recorder lets a message through once its ids are stored as the caller's.
@@ -40,100 +51,100 @@ type recorder struct {
 	owner *Upstream
 	ctx   context.Context
 	call  *protocol.Call
+	route *replica.Route
 	head  upstream.Head
+
+	// patience is that of a send, until the agent has answered it.
+	patience *patience
+	// learned says that a message has named a task or a context.
+	learned bool
+	// failure is the agent's own error, if it has sent one.
+	failure *protocol.Error
+}
+
+func (r *recorder) do(request *upstream.Request) *protocol.Error {
+	err := r.owner.Agent.Do(request, r)
+	if err == nil && r.head.Framing == upstream.GRPCFrames {
+		r.screenGRPCStatus()
+	}
+	return err
+}
+
+func (r *recorder) send(request *upstream.Request) *protocol.Error {
+	client := request.HTTP.Context()
+	ctx, patience := newPatience(client, r.owner.Ledger.guard, r.owner.Caller)
+	defer patience.end()
+	if r.patience = patience; r.call.TaskID != "" { // the message continues a task that has its owner
+		r.stopWaiting()
+	}
+	detached := *request
+	detached.HTTP, detached.OnSend = request.HTTP.WithContext(ctx), patience.send
+
+	refused := false
+	defer func() { // also if a later handler aborts the response
+		if patience.wasSent() && !refused {
+			r.owner.Ledger.keepContext()
+		}
+	}()
+	err := r.do(&detached)
+	refused = !r.learned && r.wasRefused(err)
+	return err
+}
+
+// statusClientLeft is how a proxy reports a request that was cancelled.
+const statusClientLeft = 499
+
+// wasRefused reports whether a send that ended in this way is sure to have done nothing.
+// After a mere failure, the agent may hold the message.
+func (r *recorder) wasRefused(err *protocol.Error) bool {
+	refusal := func(status int) bool { return status >= http.StatusBadRequest && status < statusClientLeft }
+	switch {
+	case refusal(r.head.Status), err != nil && refusal(err.HTTPStatus), causedBy(err, upstream.ErrNotSent):
+		return true
+	case r.failure == nil || !r.failure.FromAgent:
+		return false
+	}
+	reason := r.failure.Reason
+	return reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
+}
+
+func (r *recorder) stopWaiting() {
+	if r.patience != nil {
+		r.patience.stop()
+		r.patience = nil
+	}
 }
 
 func (r *recorder) Begin(head upstream.Head) {
-	r.head = head
+	if r.head = head; head.Framing == upstream.GRPCFrames {
+		r.screenGRPCStatus() // a response without messages has it in its header
+	}
 	r.Receiver.Begin(head)
 }
 
 func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 	if len(m.Data) == 0 && r.head.Framing == upstream.Events { // a comment says nothing
-		return r.Receiver.Relay(m)
+		if err := r.Receiver.Relay(m); r.patience == nil { // a lost client is no reason to stop waiting
+			return err
+		}
+		return nil
 	}
-	ids, err := r.call.ReadIDs(m.Data)
+	answer, err := r.call.ReadAnswer(m.Data)
 	if err != nil && r.head.Succeeded() { // an HTTP error may be any text
 		return protocol.Unreadable(err)
 	}
-	if err := r.owner.Ledger.Learn(r.ctx, ids); err != nil {
-		return err
-	}
-	if len(ids.Tasks) > 0 {
-		r.owner.OnTask(ids.Tasks[0])
-	}
-	return r.Receiver.Relay(m)
-}
-
-// errRelayed stops a list whose client has been given the agent's own error.
-var errRelayed = protocol.Errorf(protocol.Internal, "the agent's error was passed on")
-
-func (u *Upstream) list(request *upstream.Request, to upstream.Receiver) *protocol.Error {
-	if request.Body.Len() > maxListRequest {
-		return protocol.Errorf(protocol.TooLarge, "a ListTasks request may have %d bytes", maxListRequest)
-	}
-	// kept covers the tasks in the caller's page, and fetched the agent's latest page.
-	kept, fetched := request.Memory.Reservation(buffer.Response), request.Memory.Reservation(buffer.Response)
-	defer kept.Release()
-	defer fetched.Release()
-	page, refusal := u.Ledger.List(request.HTTP.Context(), request.Call, &kept, func(query protocol.PageQuery) (protocol.Page, *protocol.Error) {
-		return u.fetchPage(request, query, &fetched, to)
-	})
-	if refusal == errRelayed {
-		return nil
-	} else if refusal != nil {
+	r.learned = r.learned || len(answer.Tasks)+len(answer.Contexts) > 0
+	if refusal := r.owner.Ledger.learn(r.ctx, r.call, answer, r.route); refusal != nil {
 		return refusal
 	}
-
-	// From here on, fetched covers the encoded page.
-	if err := fetched.Resize(sizeOf(page.Tasks)); err != nil {
-		return upstream.ResponseMemoryError(err)
+	if len(answer.Tasks) > 0 {
+		r.owner.OnTask(answer.Tasks[0])
 	}
-	result, err := request.Call.EncodePage(page)
-	if err != nil {
-		return protocol.Unreadable(err)
+	r.stopWaiting()
+	if answer.Failed || !r.head.Succeeded() {
+		if refusal := r.screenError(m.Data); refusal != nil {
+			return refusal
+		}
 	}
-	kept.Release()
-	to.Header().Set("Cache-Control", "private, no-store")
-	return to.Result(result)
-}
-
-// fetchPage asks for one page of the agent's list, which holds everyone's tasks.
-func (u *Upstream) fetchPage(list *upstream.Request, query protocol.PageQuery, memory *buffer.Reservation, client upstream.Receiver) (protocol.Page, *protocol.Error) {
-	memory.Release()
-	r, content, err := list.Call.PageRequest(list.HTTP, list.Body.Bytes(), query)
-	if err != nil {
-		return protocol.Page{}, protocol.Unreadable(err)
-	}
-	body := list.Memory.Buffer(buffer.Request, len(content))
-	defer body.Release()
-	if _, err := body.Write(content); err != nil {
-		return protocol.Page{}, upstream.RequestMemoryError(err)
-	}
-
-	var page *protocol.Page
-	question := upstream.Question{
-		Request: upstream.Request{Call: list.Call, HTTP: r, Body: &body, Memory: list.Memory},
-		OnResult: func(result []byte, _ http.Header) *protocol.Error {
-			err := memory.Resize(len(result))
-			if err == nil {
-				page = new(protocol.Page)
-				*page, err = list.Call.ReadPage(result)
-			}
-			return upstream.ResponseMemoryError(err)
-		},
-	}
-	// The error for a later page could quote its token, which is not the caller's.
-	if query.Token == "" {
-		question.ErrorsTo = client
-	}
-	switch refusal := upstream.Ask(u.Agent, question); {
-	case refusal != nil && refusal.FromAgent && query.Token != "":
-		return protocol.Page{}, protocol.Unreadable(errors.New("the agent refused its own page token"))
-	case refusal != nil:
-		return protocol.Page{}, refusal
-	case page == nil:
-		return protocol.Page{}, errRelayed
-	}
-	return *page, nil
+	return r.Receiver.Relay(m)
 }

@@ -13,5 +13,6 @@ func (ownsTasks) Check(ctx context.Context, r *Request) *protocol.Error {
 	if r.Ledger == nil {
 		return nil
 	}
+	r.OnClose(func() { r.Ledger.Close(ctx) })
 	return r.Ledger.Check(ctx, r.Call)
 }

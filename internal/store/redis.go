@@ -1,127 +1,205 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"crypto/x509"
 	"encoding/hex"
-	"errors"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
+// The names of Redis keys start with keyPrefix and one of the kinds. Owners and rate
+// windows are exactly those of format version 1, so that releases of both versions
+// agree on them. A detail holds the whole record, as version 2 has it.
 const (
-	ownerPrefix  = "a2a:v" + formatVersion + ":owner:"
-	windowPrefix = "a2a:v" + formatVersion + ":rate:"
-	redisTimeout = 2 * time.Second
+	keyPrefix  = "a2a:"
+	ownerKind  = "v1:owner:"
+	windowKind = "v1:rate:"
+	detailKind = "v2:detail:"
+	indexKind  = "v2:index:"
+	testKind   = "v2:test"
 )
 
-// Redis is the store that replicas share.
+// Redis is the store that replicas of the gateway share.
 type Redis struct {
-	client *redis.Client
+	*connection
+	prefix string
+	health writeHealth
 }
 
-// RedisOptions reads a redis://, rediss:// or unix:// URL. Roots, if not nil,
-// replace the system's certificate authorities.
-func RedisOptions(address string, roots *x509.CertPool) (*redis.Options, error) {
-	options, err := redis.ParseURL(address)
-	if err != nil { // its text may hold the password
-		return nil, errors.New("the Redis URL is malformed; expected redis[s]://[[user]:password@]host[:port][/db], with the password percent-encoded")
-	}
-	if options.TLSConfig != nil {
-		options.TLSConfig.RootCAs = roots
-	} else if roots != nil {
-		return nil, errors.New("`ca` needs a rediss:// URL")
-	}
-	options.DialTimeout = cmp.Or(options.DialTimeout, redisTimeout)
-	options.ReadTimeout = cmp.Or(options.ReadTimeout, redisTimeout)
-	options.MaxRetries = cmp.Or(options.MaxRetries, 1)
-	options.DialerRetries = 1
-	return options, nil
+// connection is what the views of one Redis have in common.
+type connection struct {
+	client redis.UniversalClient
+	views  sync.Map // of *Redis, by prefix
+	logger Logger
+
+	startSweeping sync.Once
+	stopSweeping  func()
+	scanned       chan struct{} // closed after the first whole sweep
 }
 
-// OpenRedis returns a store that connects when it is first used.
-func OpenRedis(options *redis.Options) *Redis { return &Redis{redis.NewClient(options)} }
-
-func names(prefix string, keys ...Key) []string {
-	texts := make([]string, len(keys))
-	for i, key := range keys {
-		texts[i] = prefix + hex.EncodeToString(key[:])
+// OpenRedis returns a store that connects when it is first used. In a cluster, only
+// the views from [Redis.ForAgent] work.
+func OpenRedis(config RedisConfig, logger Logger) (*Redis, error) {
+	connect, err := config.connector()
+	if err != nil {
+		return nil, err
 	}
-	return texts
+	c := &connection{client: connect(), logger: logger, stopSweeping: func() {}, scanned: make(chan struct{})}
+	return c.view(keyPrefix), nil
+}
+
+func (c *connection) view(prefix string) *Redis {
+	view, _ := c.views.LoadOrStore(prefix, &Redis{connection: c, prefix: prefix})
+	return view.(*Redis)
+}
+
+// ForAgent returns the store as an agent uses it. In a cluster, all of an agent's keys
+// are in one slot, because a script can change no others together.
+func (r *Redis) ForAgent(name string) *Redis {
+	if _, clustered := r.client.(*redis.ClusterClient); !clustered {
+		return r
+	}
+	tag := Hash("agent", name)
+	return r.view(keyPrefix + "{" + hex.EncodeToString(tag[:4]) + "}:")
+}
+
+func (r *Redis) name(kind string, key Key) string {
+	return r.prefix + kind + hex.EncodeToString(key[:])
 }
 
 // Lookup implements [Owners].
 func (r *Redis) Lookup(ctx context.Context, keys []Key) ([]Record, error) {
-	values, err := r.client.MGet(ctx, names(ownerPrefix, keys...)...).Result()
-	if err != nil {
-		return nil, failed(err)
+	if len(keys) == 0 {
+		return nil, nil
 	}
+	names := make([]string, 0, 2*len(keys))
+	for _, key := range keys {
+		names = append(names, r.name(ownerKind, key), r.name(detailKind, key))
+	}
+	values, err := r.client.MGet(ctx, names...).Result()
 	records := make([]Record, len(keys))
-	for i, value := range values {
-		if text, ok := value.(string); ok {
-			// Redis expires records by its own clock, the one all replicas share.
-			if records[i], err = decode([]byte(text), time.Time{}); err != nil {
-				return nil, failed(err)
-			}
-		}
+	for i := 0; i < len(keys) && err == nil; i++ {
+		owner, _ := values[2*i].(string)
+		detail, _ := values[2*i+1].(string)
+		records[i], err = join(owner, detail)
 	}
-	return records, nil
+	return records, failed(err)
 }
 
-var claimScript = redis.NewScript(`
-for _, key in ipairs(KEYS) do
-	local current = redis.call('GET', key)
-	if current and current:sub(1, 16) ~= ARGV[1]:sub(1, 16) then return 0 end
+// join makes one record of a key's two values. The owner value decides, as a release
+// of version 1 may have written it alone.
+func join(owner, detail string) (Record, error) {
+	value := owner
+	if len(owner) == version1Length && len(detail) > version1Length && detail[:len(Key{})] == owner[:len(Key{})] {
+		value += detail[version1Length:]
+	}
+	// Redis expires records by its own clock, the one that all replicas share.
+	record, err := decode([]byte(value), time.Time{})
+	if record.Sends > 0 && value != detail { // that release has used the context
+		record.Sends = 0
+	}
+	record.stored = owner + detail
+	return record, err
+}
+
+// swapScript takes three keys for each change: owner, detail and index. Its five
+// arguments are the values as they were, the new record or "", its lifetime, the
+// index entry or "", and whether that is to be listed.
+var swapScript = redis.NewScript(`
+for i = 0, #KEYS/3 - 1 do
+	if (redis.call('GET', KEYS[3*i+1]) or '') .. (redis.call('GET', KEYS[3*i+2]) or '') ~= ARGV[5*i+1] then return 0 end
 end
-for _, key in ipairs(KEYS) do redis.call('SET', key, ARGV[1], 'PX', ARGV[2]) end
-return 1`)
-
-// Claim implements [Owners]. It is as durable as Redis is configured to be.
-func (r *Redis) Claim(ctx context.Context, keys []Key, record Record) (bool, error) {
-	lifetime := max(1, time.Until(record.Expires).Milliseconds())
-	claimed, err := claimScript.Run(ctx, r.client, names(ownerPrefix, keys...), record.encode(), lifetime).Bool()
-	return claimed, failed(err)
-}
-
-const findWait = `
-local wait = 0
-for i, key in ipairs(KEYS) do
-	if tonumber(redis.call('GET', key) or 0) >= tonumber(ARGV[2*i-1]) then
-		wait = math.max(wait, 1, redis.call('PTTL', key))
+for i = 0, #KEYS/3 - 1 do
+	local owner, detail, index = unpack(KEYS, 3*i+1, 3*i+3)
+	local record, lifetime, entry, listed = unpack(ARGV, 5*i+2, 5*i+5)
+	if record == '' then
+		redis.call('DEL', owner, detail)
+	else
+		redis.call('SET', owner, record:sub(1, 24), 'PX', lifetime)
+		redis.call('SET', detail, record, 'PX', lifetime)
+	end
+	if entry ~= '' and listed == '1' then
+		redis.call('ZADD', index, 0, entry)
+		if redis.call('PTTL', index) < tonumber(lifetime) then redis.call('PEXPIRE', index, lifetime) end
+	elseif entry ~= '' then
+		redis.call('ZREM', index, entry)
 	end
 end
-`
+return 1`)
 
-var waitScript = redis.NewScript(findWait + `return wait`)
-
-var countScript = redis.NewScript(findWait + `
-if wait > 0 then return wait end
-for i, key in ipairs(KEYS) do
-	if redis.call('INCR', key) == 1 then redis.call('PEXPIRE', key, ARGV[2*i]) end
-end
-return 0`)
-
-// Count implements [Counter].
-func (r *Redis) Count(ctx context.Context, windows []Window) (time.Duration, error) {
-	return r.runOnWindows(ctx, countScript, windows)
-}
-
-// Wait implements [Counter].
-func (r *Redis) Wait(ctx context.Context, windows []Window) (time.Duration, error) {
-	return r.runOnWindows(ctx, waitScript, windows)
-}
-
-func (r *Redis) runOnWindows(ctx context.Context, script *redis.Script, windows []Window) (time.Duration, error) {
-	var keys []Key
-	var args []any
-	for _, w := range windows {
-		keys, args = append(keys, w.Key), append(args, w.Limit, max(1, w.Length.Milliseconds()))
+// Swap implements [Owners]. It is as durable as Redis is configured to be.
+func (r *Redis) Swap(ctx context.Context, changes []Change) (bool, error) {
+	if len(changes) == 0 {
+		return true, nil
 	}
-	wait, err := script.Run(ctx, r.client, names(windowPrefix, keys...), args...).Int64()
-	return time.Duration(wait) * time.Millisecond, failed(err)
+	names, args := make([]string, 0, 3*len(changes)), make([]any, 0, 5*len(changes))
+	for _, c := range changes {
+		var entry []byte
+		if c.Index != (Key{}) {
+			entry = c.entry()
+		}
+		names = append(names, r.name(ownerKind, c.Key), r.name(detailKind, c.Key), r.name(indexKind, c.Index))
+		args = append(args, c.Record.stored, c.Record.encode(), max(1, time.Until(c.Record.Expires).Milliseconds()), entry, c.Record.Listed)
+	}
+	// A client that leaves is no failure of the store.
+	swapped, err := swapScript.Run(context.WithoutCancel(ctx), runsOnce{r.client}, names, args...).Bool()
+	return swapped, r.health.note(err)
 }
 
-// Close implements [Owners].
-func (r *Redis) Close() error { return r.client.Close() }
+// Entries implements [Owners].
+func (r *Redis) Entries(ctx context.Context, index Key, after Entry, limit int) ([]Entry, error) {
+	from := "-"
+	if after != (Entry{}) {
+		from = "(" + string(after.encode())
+	}
+	//nolint:staticcheck // its successor needs Redis 6.2
+	members, err := r.client.ZRangeByLex(ctx, r.name(indexKind, index), &redis.ZRangeBy{Min: from, Max: "+", Count: int64(limit)}).Result()
+	entries := make([]Entry, len(members))
+	for i := 0; i < len(members) && err == nil; i++ {
+		entries[i], err = decodeEntry([]byte(members[i]))
+	}
+	return entries, failed(err)
+}
+
+// Writable implements [Owners].
+func (r *Redis) Writable(ctx context.Context) error {
+	return r.health.check(func() error {
+		return r.client.Set(context.WithoutCancel(ctx), r.prefix+testKind, "", time.Second).Err()
+	})
+}
+
+// Close implements [Owners]. It closes all views.
+func (r *Redis) Close() error {
+	r.startSweeping.Do(func() {})
+	r.stopSweeping()
+	return r.client.Close()
+}
+
+// runsOnce is a client that never repeats a script. After a timeout go-redis would,
+// although the script may have run.
+type runsOnce struct{ redis.UniversalClient }
+
+type unrepeatable struct{ *redis.Cmd }
+
+func (unrepeatable) NoRetry() bool { return true }
+
+func (c runsOnce) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
+	return c.run(ctx, "eval", script, keys, args)
+}
+
+func (c runsOnce) EvalSha(ctx context.Context, hash string, keys []string, args ...any) *redis.Cmd {
+	return c.run(ctx, "evalsha", hash, keys, args)
+}
+
+func (c runsOnce) run(ctx context.Context, command, script string, keys []string, args []any) *redis.Cmd {
+	words := append(make([]any, 0, 3+len(keys)+len(args)), command, script, len(keys))
+	for _, key := range keys {
+		words = append(words, key)
+	}
+	cmd := redis.NewCmd(ctx, append(words, args...)...)
+	cmd.SetFirstKeyPos(3)
+	_ = c.Process(ctx, unrepeatable{cmd}) // cmd has the error
+	return cmd
+}

@@ -1,19 +1,19 @@
-// Package store keeps the state that outlives a request: who owns which task,
-// and how many calls each caller has made.
+// Package store keeps the state that outlives a request: who owns which task, an
+// index of each caller's tasks, and how many calls each caller has made.
+//
+// docs/architecture.md describes the stored formats. Any change to [Hash], the
+// [Record] or a store's layout needs a new version and a migration.
 package store
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
 )
-
-// formatVersion covers Hash, the record, and each store's layout. Any change to
-// them needs a migration.
-const formatVersion = "1"
 
 // ErrFailed is wrapped by every error of an open store.
 var ErrFailed = errors.New("the store failed")
@@ -25,7 +25,7 @@ func failed(err error) error {
 	return fmt.Errorf("%w: %w", ErrFailed, err)
 }
 
-// Key is a hash. Stores hold no ids and no names.
+// Key is a hash. Stores hold no caller's name.
 type Key [16]byte
 
 // Hash returns the key for a sequence of texts.
@@ -38,40 +38,95 @@ func Hash(parts ...string) Key {
 	return Key(digest[:])
 }
 
-// Record says who owns a key, and until when. The zero Record is "nobody".
-type Record struct {
-	Owner   Key
-	Expires time.Time
-}
-
-const recordLength = len(Key{}) + 8
-
-func (r Record) encode() []byte {
-	return binary.BigEndian.AppendUint64(r.Owner[:], uint64(r.Expires.UnixMilli()))
-}
-
-func decode(value []byte, now time.Time) (Record, error) {
-	if value == nil {
-		return Record{}, nil
-	}
-	if len(value) != recordLength {
-		return Record{}, errors.New("a record is damaged")
-	}
-	r := Record{Key(value), time.UnixMilli(int64(binary.BigEndian.Uint64(value[len(Key{}):])))} //nolint:gosec // written by encode
-	if !r.Expires.After(now) {
-		return Record{}, nil
-	}
-	return r, nil
-}
+// RandomKey returns a key that is nobody's hash.
+func RandomKey() Key { return Hash(rand.Text()) }
 
 // Owners records ownership.
 type Owners interface {
 	// Lookup returns one record for each key.
 	Lookup(ctx context.Context, keys []Key) ([]Record, error)
-	// Claim gives all keys to the record's owner, or none if another owns one
-	// of them. It returns once that is durable.
-	Claim(ctx context.Context, keys []Key, record Record) (bool, error)
+	// Swap makes all changes, or none if one of their records has been changed since
+	// it was looked up. It returns once that is durable. No key may come twice.
+	Swap(ctx context.Context, changes []Change) (swapped bool, _ error)
+	// Entries returns up to limit entries of an index that follow another, which is
+	// zero for the start. An entry may outlast its record.
+	Entries(ctx context.Context, index Key, after Entry, limit int) ([]Entry, error)
+	// Writable returns an error if a write has failed, and a test write fails too.
+	Writable(ctx context.Context) error
+	// Migrated returns an error until each owner of a version 1 record has its
+	// record under [InheritanceKey].
+	Migrated(ctx context.Context) error
 	Close() error
+}
+
+// Change replaces one record.
+type Change struct {
+	Key Key
+	// Record is the one that Lookup returned, with new values. Without an owner it is
+	// deleted.
+	Record Record
+	// Index, unless it is zero, gains an entry with the name and the key if the record
+	// is listed, and loses it if not.
+	Index Key
+	Name  string
+}
+
+func (c Change) entry() []byte { return Entry{c.Name, c.Key}.encode() }
+
+// Entry leads from an index to a record.
+type Entry struct {
+	Name string
+	Key  Key
+}
+
+func (e Entry) encode() []byte { return append([]byte(e.Name), e.Key[:]...) }
+
+func decodeEntry(encoded []byte) (Entry, error) {
+	nameLength := len(encoded) - len(Key{})
+	if nameLength < 0 {
+		return Entry{}, errDamagedRecord
+	}
+	return Entry{string(encoded[:nameLength]), Key(encoded[nameLength:])}, nil
+}
+
+// entryStep is how many entries are read at once.
+const entryStep = 500
+
+// EachEntry visits an index step by step, with the record of each entry.
+func EachEntry(ctx context.Context, s Owners, index Key, visit func([]Entry, []Record) error) error {
+	for after := (Entry{}); ctx.Err() == nil; {
+		entries, err := s.Entries(ctx, index, after, entryStep)
+		if err != nil || len(entries) == 0 {
+			return err
+		}
+		keys := make([]Key, len(entries))
+		for i, entry := range entries {
+			keys[i] = entry.Key
+		}
+		records, err := s.Lookup(ctx, keys)
+		if err == nil {
+			err = visit(entries, records)
+		}
+		if err != nil || len(entries) < entryStep {
+			return err
+		}
+		after = entries[len(entries)-1]
+	}
+	return ctx.Err()
+}
+
+// InheritanceKey is the key of a record which says that an owner has records from
+// format version 1. Those hold no ids, so their tasks are in no index. The record's
+// Owner is a random value, which changes whenever more of them are found.
+func InheritanceKey(owner Key) Key { return Hash("inheritance", string(owner[:])) }
+
+// heirs holds the owners of some version 1 records, each with its latest expiry.
+type heirs map[Key]time.Time
+
+func (h heirs) add(r Record) {
+	if r.fromVersion1 && r.Expires.After(h[r.Owner]) {
+		h[r.Owner] = r.Expires
+	}
 }
 
 // Window is a limit on calls. It opens with the first call that counts.

@@ -33,9 +33,9 @@ func Ask(agent Upstream, question Question) *protocol.Error {
 	if err := agent.Do(&a.Request, a); err != nil || a.answered || a.Call.Operation.Streams() {
 		return err
 	}
-	if status := a.grpcStatus(); status != "" && status != "0" {
+	if refusal := readGRPCError(a.header); refusal != nil {
 		if a.ErrorsTo == nil {
-			return &protocol.Error{Reason: protocol.Internal, Message: "the agent failed with gRPC status " + status, FromAgent: true}
+			return refusal
 		}
 		return a.relayError(Message{})
 	}
@@ -70,11 +70,8 @@ func (a *asker) Relay(m Message) *protocol.Error {
 		return a.Result(m.Data)
 	}
 	result, unreadable := a.Call.Result(m.Data)
-	var rpcError *protocol.Error
 	switch {
-	case a.Call.Binding == protocol.JSONRPC && unreadable == nil && result == nil:
-		rpcError = protocol.ReadRPCError(m.Data)
-	case !a.head.Succeeded():
+	case a.Call.Binding == protocol.JSONRPC && unreadable == nil && result == nil, !a.head.Succeeded():
 	case unreadable == nil && result != nil:
 		return a.Result(result)
 	case a.meansNothing(m.Data):
@@ -85,7 +82,7 @@ func (a *asker) Relay(m Message) *protocol.Error {
 	if a.ErrorsTo != nil {
 		return a.relayError(m)
 	}
-	return agentError(a.head.Status, a.header, rpcError)
+	return AgentError(a.Call, a.head.Status, a.header, m.Data)
 }
 
 // meansNothing reports whether a body without a result is how the agent says
@@ -98,14 +95,6 @@ func (a *asker) meansNothing(body []byte) bool {
 		Version string `json:"jsonrpc"`
 	}
 	return len(body) == 0 || json.Unmarshal(body, &envelope) == nil && envelope.Version == "2.0"
-}
-
-// grpcStatus finds a status that may have come as a header or as a trailer.
-func (a *asker) grpcStatus() string {
-	if trailer := a.header[http.TrailerPrefix+"Grpc-Status"]; len(trailer) > 0 {
-		return trailer[0]
-	}
-	return a.header.Get("Grpc-Status")
 }
 
 // relayError passes on the agent's error response. Its trailers join the header,

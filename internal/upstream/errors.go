@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"time"
@@ -53,25 +52,6 @@ func withHints(e *protocol.Error, header http.Header) *protocol.Error {
 		wait = time.Until(date)
 	}
 	return e.Retry(max(wait, time.Second))
-}
-
-// agentError gives a type to a response in which the agent has no result. The
-// JSON-RPC error is the one in its body, or nil. Agents send those with any status.
-func agentError(status int, header http.Header, rpcError *protocol.Error) *protocol.Error {
-	reason, refused := statusReasons[status]
-	typed := rpcError != nil && rpcError.FromAgent
-	switch {
-	case refused && typed:
-		rpcError.Reason = reason
-		return withHints(rpcError, header)
-	case refused:
-		return withHints(&protocol.Error{Reason: reason, Message: "the agent refused the call: " + http.StatusText(status), FromAgent: true}, header)
-	case rpcError != nil:
-		return rpcError
-	case status == http.StatusBadGateway || status == http.StatusGatewayTimeout:
-		return protocol.Unreachable(fmt.Errorf("HTTP status %d", status))
-	}
-	return protocol.Unreadable(fmt.Errorf("HTTP status %d without a JSON-RPC error", status))
 }
 
 // RequestMemoryError returns the error for a request that a buffer or a

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -50,7 +51,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 		r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, int64(request.Body.Len()), nil
 		delete(r.Header, "Content-Length")
 		if r.ContentLength > 0 {
-			body = request.Body.Reader() // frees a large body once it is sent, not when a stream ends
+			body = request.Body.Reader(request.OnSend) // frees a large body once it is sent, not when a stream ends
 			defer body.Close()
 			r.Body = body
 		}
@@ -60,7 +61,10 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	w.pending = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	defer w.release()
-	err := p.callNext(w, r)
+	err := p.callNext(w, r, request.Route)
+	for errors.Is(err, ErrNotSent) && request.Route.Untried() && (body == nil || !body.Started()) {
+		err = p.callNext(w, r, request.Route)
+	}
 	if w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started()) {
 		p.reached = true
 	}
@@ -79,7 +83,10 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 
 // callNext turns the abort of a response into an error. An abort before any response
 // is not the agent's doing but the operator's, and goes on to close the connection.
-func (p *Proxy) callNext(w *response, r *http.Request) (err error) {
+func (p *Proxy) callNext(w *response, r *http.Request, route *replica.Route) (err error) {
+	if route != nil { // later handlers may change the request, and it may be needed again
+		r = r.Clone(replica.NewContext(r.Context(), route))
+	}
 	defer func() {
 		if panicked := recover(); panicked == http.ErrAbortHandler && w.head.Status != 0 { //nolint:errorlint // as net/http compares it
 			err = errBrokeOff

@@ -14,6 +14,7 @@ import (
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -38,6 +39,11 @@ type Request struct {
 	// ReadsResponse asks for whole, uncompressed messages. Without it, the agent's
 	// bytes are passed on as they arrive.
 	ReadsResponse bool
+	// Route, unless it is nil, chooses among the agent's replicas.
+	Route *replica.Route
+	// OnSend, unless it is nil, is called before any of Body is sent, perhaps from
+	// another goroutine. If it returns an error, nothing is.
+	OnSend func() error
 }
 
 // Receiver takes one response. It gets either Begin and then the agent's

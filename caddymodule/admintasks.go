@@ -1,0 +1,151 @@
+package caddymodule
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/ownership"
+)
+
+// This file holds the routes of the admin API that work on an agent's store.
+
+func badRequest(err error) error { return caddy.APIError{HTTPStatus: http.StatusBadRequest, Err: err} }
+
+func unavailable(err error) error {
+	return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
+}
+
+// storeRoute acts on one agent that isolates tasks, and keeps its store open meanwhile.
+func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Handler) error) caddy.AdminHandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		chosen, err := chooseAgents(method, r)
+		if err != nil {
+			return err
+		}
+		var isolating []*Handler
+		for _, h := range chosen.agents() {
+			if h.isolates() {
+				isolating = append(isolating, h)
+			}
+		}
+		switch len(isolating) {
+		case 0:
+			return badRequest(errors.New("this needs an agent with `isolate_tasks`"))
+		case 1:
+			h := isolating[0]
+			h.held.use()
+			defer h.held.done()
+			return act(w, r, h)
+		}
+		return badRequest(errors.New("several agents isolate tasks; name one with ?agent="))
+	}
+}
+
+// ledgerOf returns what the caller that a request names owns.
+func ledgerOf(r *http.Request, h *Handler) (*ownership.Ledger, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	schemes, names := query["scheme"], query["caller"]
+	if anonymous := query.Get("anonymous") == "true"; err != nil || len(schemes) != len(names) || anonymous == (len(names) > 0) {
+		return nil, badRequest(errors.New("name the caller with ?scheme=<scheme>&caller=<name>, percent-encoded, or with ?anonymous=true"))
+	}
+	var identities []authn.Identity
+	for i, scheme := range schemes {
+		identity := authn.Identity{Scheme: scheme, Name: names[i], ByUsername: query.Get("claim") == "username"}
+		if query.Has("issuer") {
+			identity.Issuer = new(query.Get("issuer"))
+		}
+		identities = append(identities, identity)
+	}
+	ledger, err := h.gateway.LedgerOf(identities...)
+	if errors.Is(err, gateway.ErrNotReady) {
+		return nil, unavailable(err)
+	} else if err != nil {
+		return nil, badRequest(err)
+	}
+	return ledger, nil
+}
+
+// listTasks writes an array as it reads the index, which may be of any size.
+func listTasks(w http.ResponseWriter, r *http.Request, h *Handler) error {
+	ledger, err := ledgerOf(r, h)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	separator := "["
+	err = ledger.EachTask(r.Context(), func(tasks []ownership.Task) error {
+		for _, task := range tasks {
+			_, _ = io.WriteString(w, separator) // the next write fails too
+			separator = ","
+			if err := json.NewEncoder(w).Encode(task); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	switch started := separator != "["; {
+	case err != nil && started:
+		h.logger.Error("a caller's tasks were not listed whole", zap.Error(err))
+		panic(http.ErrAbortHandler)
+	case err != nil:
+		return unavailable(err)
+	case started:
+		separator = ""
+	}
+	_, err = io.WriteString(w, separator+"]\n")
+	return err
+}
+
+func forgetCaller(w http.ResponseWriter, r *http.Request, h *Handler) error {
+	ledger, err := ledgerOf(r, h)
+	if err != nil {
+		return err
+	}
+	tasks, err := ledger.Forget(r.Context())
+	if err != nil {
+		return unavailable(fmt.Errorf("the caller is not wholly forgotten, so call this again: %w", err))
+	}
+	query := r.URL.Query()
+	h.logger.Info("caller forgotten", zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("tasks", tasks))
+	w.Header().Set("Content-Type", "application/json")
+	return json.NewEncoder(w).Encode(map[string]int{"forgotten_tasks": tasks})
+}
+
+// backUp copies the store before it sends it, since a slow download from the store
+// itself would hold up the writes that make it grow.
+func backUp(w http.ResponseWriter, r *http.Request, h *Handler) error {
+	if h.file == nil {
+		return badRequest(errors.New("this agent's store is Redis, which has backups of its own"))
+	}
+	dir, err := os.MkdirTemp("", "caddy-a2a-backup")
+	if err != nil {
+		return unavailable(err)
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, "tasks.db")
+	if err := h.file.Backup(path); err != nil {
+		return unavailable(err)
+	}
+	backup, err := os.Open(path) //nolint:gosec // made above
+	if err != nil {
+		return unavailable(err)
+	}
+	defer backup.Close()
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", `attachment; filename="tasks.db"`)
+	r.Header.Del("Range") // each request has a copy of its own, so parts would not fit together
+	http.ServeContent(w, r, "", time.Time{}, backup)
+	return nil
+}

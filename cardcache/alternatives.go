@@ -1,0 +1,62 @@
+package cardcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+)
+
+// headStart is how long one location may take before the next is asked as well.
+const headStart = 500 * time.Millisecond
+
+// fetchAny returns the first card that one of the locations serves. It begins with the
+// one that did last time, so the card does not flip while replicas differ.
+func (s *Source) fetchAny(ctx context.Context) (fetched, error) {
+	s.mu.Lock()
+	last := s.fetched
+	s.mu.Unlock()
+	if len(s.Alternatives) == 0 {
+		return s.fetchFrom(ctx, s.Location, last)
+	}
+	locations := append([]string{s.Location}, s.Alternatives...)
+	first := max(0, slices.Index(locations, last.location))
+	locations = slices.Concat(locations[first:], locations[:first])
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type outcome struct {
+		card fetched
+		err  error
+	}
+	outcomes := make(chan outcome, len(locations))
+	var failures []error
+	for asked := 0; len(failures) < len(locations); {
+		var impatience <-chan time.Time
+		if asked < len(locations) {
+			go func(location string) {
+				card, err := s.fetchFrom(ctx, location, last)
+				if err == nil { // a replica that is starting may serve anything
+					if _, err = agentcard.Read(card.body); err != nil {
+						err = fmt.Errorf("%s: %w", fetch.Redact(location), err)
+					}
+				}
+				outcomes <- outcome{card, err}
+			}(locations[asked])
+			asked, impatience = asked+1, time.After(headStart)
+		}
+		select {
+		case <-impatience:
+		case o := <-outcomes:
+			if o.err == nil {
+				return o.card, nil
+			}
+			failures = append(failures, o.err)
+		}
+	}
+	return fetched{}, errors.Join(failures...)
+}

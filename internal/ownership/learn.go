@@ -1,0 +1,73 @@
+package ownership
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+
+	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// learn makes the ids in an answer to a call the caller's, durably. The answer must
+// not reach the client unless that succeeds.
+func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol.Answer, route *replica.Route) *protocol.Error {
+	subjects := l.with(l.with(nil, taskKind, answer.Tasks...), contextKind, answer.Contexts...)
+	return l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
+		if !record.Exists() {
+			record.Owner, needed = l.owners[0], essential
+		}
+		if !l.owns(*record) {
+			return unchanged, protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").
+				Because(fmt.Errorf("in the agent's answer, %w", whose(s, *record)))
+		}
+		needed = max(needed, l.use(s, record))
+		if s.kind == taskKind {
+			return max(needed, noteTask(record, cmp.Or(answer.Contexts...), answer.Status, route)), nil
+		}
+		if record.Sends > 0 {
+			record.Sends, needed = 0, max(needed, useful)
+		}
+		// A conversation goes on where its latest message went.
+		return max(needed, noteReplica(record, route, call.Operation.Sends() && call.TaskID == "")), nil
+	})
+}
+
+// noteTask brings a task's record up to date with what the agent has just said of it.
+func noteTask(record *store.Record, contextID string, status protocol.TaskStatus, route *replica.Route) (needed need) {
+	if record.Missing || record.Text == "" && contextID != "" {
+		record.Missing, record.Text, needed = false, cmp.Or(record.Text, contextID), useful
+	}
+	// A task stays with a replica that is only down, as that may still be running it.
+	needed = max(needed, noteReplica(record, route, !route.HomeListed()))
+
+	state := cmp.Or(status.State, record.State)
+	changed := state != record.State || !status.Updated.IsZero() && !status.Updated.Equal(record.Updated)
+	// A list asks about running tasks anyway, so their progress is not worth a write.
+	if record.Updated.IsZero() || changed && (!running(state) || !running(record.State)) {
+		record.State, record.Updated, needed = state, status.Updated, useful
+		if record.Updated.IsZero() { // the agent does not say, so it is when the gateway found out
+			record.Updated = time.Now()
+		}
+	}
+	return needed
+}
+
+// noteReplica records the replica that has answered, if the record has none yet, or
+// may move and has been answered for by another.
+func noteReplica(record *store.Record, route *replica.Route, mayMove bool) need {
+	chosen := route.Chosen()
+	if chosen == (replica.Replica{}) || chosen == record.Replica || record.Replica != (replica.Replica{}) && (!mayMove || !route.Diverted()) {
+		return unchanged
+	}
+	record.Replica = chosen
+	return useful
+}
+
+// running reports whether a task in this state may change without a call.
+func running(state a2apb.TaskState) bool { return !wire.Terminal(state) && !wire.Interrupted(state) }

@@ -1,0 +1,91 @@
+package ownership
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// maxAbandoned is the most sends of one caller that wait on after their clients have left.
+const maxAbandoned = 100
+
+// patience lets a send outlive its client until the agent has named the task. The agent
+// is doing the work either way, and without the id its owner could never reach it.
+type patience struct {
+	guard  *Guard
+	caller string
+	client context.Context
+	// cancel ends the request to the agent.
+	cancel       context.CancelFunc
+	stopWatching func() bool
+
+	mu       sync.Mutex
+	sent     bool
+	answered bool
+	limit    *time.Timer // runs while the call counts as abandoned
+}
+
+// newPatience returns the context for the request to the agent. The patience must be
+// ended.
+func newPatience(client context.Context, guard *Guard, caller string) (context.Context, *patience) {
+	p := &patience{guard: guard, caller: caller, client: client}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(client))
+	p.cancel, p.stopWatching = cancel, context.AfterFunc(client, p.clientLeft)
+	return ctx, p
+}
+
+// send is an [upstream.Request.OnSend]. It keeps back a message whose client has left.
+func (p *patience) send() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err := p.client.Err()
+	p.sent = err == nil
+	return err
+}
+
+func (p *patience) wasSent() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.sent
+}
+
+func (p *patience) clientLeft() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case !p.sent || p.answered:
+		p.cancel()
+	case p.guard.Abandoned.Open(p.caller, maxAbandoned) != nil:
+		p.giveUp("its caller has too many sends that were left waiting")
+	default:
+		p.limit = time.AfterFunc(p.guard.Patience, func() { p.giveUp("the agent did not name it within wait_for_ids") })
+	}
+}
+
+func (p *patience) giveUp(why string) {
+	p.guard.Logger.Warn("a client left a send, and any task that it made has no owner", zap.String("cause", why))
+	p.cancel()
+}
+
+// stop says that there is nothing more to wait for. From then on the request to the
+// agent lasts only as long as its client.
+func (p *patience) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.answered = true; p.limit != nil {
+		p.limit.Stop()
+		p.limit = nil
+		p.guard.Abandoned.Close(p.caller)
+	}
+	if p.client.Err() != nil {
+		p.cancel()
+	}
+}
+
+func (p *patience) end() {
+	p.stopWatching()
+	p.stop()
+	p.cancel()
+}

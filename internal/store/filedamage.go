@@ -1,0 +1,102 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"sync"
+
+	"go.etcd.io/bbolt"
+)
+
+// bbolt trusts its file: it panics on a damaged page, and faults on one that has been
+// cut off. This file turns both into an error.
+
+func damaged(path string, cause any) error {
+	return fmt.Errorf("%s is damaged, or is no task store (%v); stop Caddy and restore a backup, or move the file away to start without its tasks", path, cause)
+}
+
+// damage remembers that a file is damaged. After that, nothing in it is trusted.
+type damage struct {
+	path  string
+	once  *sync.Once
+	found chan struct{} // closed once err is set
+	err   error
+}
+
+func newDamage(path string) damage {
+	return damage{path: path, once: new(sync.Once), found: make(chan struct{})}
+}
+
+// guard runs code that uses the file, unless that is known to be damaged.
+func (d *damage) guard(use func() error) (err error) {
+	select {
+	case <-d.found:
+		return d.err
+	default:
+	}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		cause := recover()
+		if cause == nil && errors.Is(err, errDamagedRecord) {
+			cause = err
+		}
+		if cause != nil {
+			d.once.Do(func() {
+				d.err = damaged(d.path, cause)
+				close(d.found)
+			})
+			err = d.err
+		}
+	}()
+	return use()
+}
+
+// verify reads a whole file, and changes nothing. Opened for writing, bbolt would
+// panic before it can be closed, and so keep the file locked.
+func verify(path string) error {
+	db, err := openBolt(path, true)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	d := newDamage(path)
+	return d.guard(func() error {
+		return db.View(func(tx *bbolt.Tx) (fault error) {
+			if info.Size() < tx.Size() {
+				return damaged(path, fmt.Sprintf("it has %d of its %d bytes", info.Size(), tx.Size()))
+			}
+			// Check has a goroutine of its own, where a fault cannot be caught. So every
+			// page is visited here first.
+			_ = tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { // the visitors do not fail
+				var previous []byte
+				return bucket.ForEach(func(key, _ []byte) error {
+					previous = append(previous[:0], key...)
+					return nil
+				})
+			})
+			for err := range tx.Check() {
+				if fault == nil {
+					fault = damaged(path, err)
+				}
+			}
+			return fault
+		})
+	})
+}
+
+// Backup writes a consistent copy of the store to a new file, and verifies it.
+func (f *File) Backup(path string) error {
+	if err := f.view(func(tx *bbolt.Tx) error { return tx.CopyFile(path, 0o600) }); err != nil {
+		return failed(err)
+	}
+	if err := verify(path); err != nil {
+		return failed(fmt.Errorf("the copy of %s is unusable: %w", f.damage.path, err))
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"go.uber.org/zap"
+)
+
+// fileVersion is the format that this release writes.
+const fileVersion = "2"
+
+// OpenFile opens a store, or creates it and its directory. It migrates a file of an
+// earlier format. A file that it refuses stays as it is.
+func OpenFile(path string, logger Logger) (*File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+		logger().Warn("the store exists but is empty, so it starts anew; if it held tasks, stop Caddy and restore a backup", zap.String("file", path))
+	} else if err == nil {
+		if err := verify(path); err != nil {
+			return nil, err
+		}
+	}
+
+	f := &File{damage: newDamage(path)}
+	err := f.damage.guard(func() (err error) {
+		f.db, err = openBolt(path, false)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := f.update(migrate); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.db.Close())
+	}
+	f.stopSweeping = repeat(soonSweep, func(ctx context.Context) time.Duration {
+		if err := f.sweep(ctx, time.Now()); err != nil {
+			logger().Error("expired tasks not swept", zap.Error(err))
+		}
+		return sweepInterval
+	})
+	return f, nil
+}
+
+func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: readOnly, Timeout: 2 * time.Second, FreelistType: bbolt.FreelistMapType, NoStatistics: true})
+	_, systemRefused := errors.AsType[*os.PathError](err)
+	switch {
+	case err == nil || systemRefused:
+		return db, err
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, fmt.Errorf("%s is in use by another process; give each Caddy its own `store <file>`, or share `store redis://…`", path)
+	case readOnly: // it has read nothing but the file's header
+		return nil, damaged(path, err)
+	}
+	return nil, fmt.Errorf("%s: %w", path, err)
+}
+
+// migrate brings a file to the current format. As that is one transaction, a process
+// that is killed half-way leaves the file as it was.
+func migrate(tx *bbolt.Tx) error {
+	meta, owners := tx.Bucket(metaBucket), tx.Bucket(ownersBucket)
+	if meta == nil || owners == nil {
+		if name, _ := tx.Cursor().First(); name != nil {
+			return errors.New("the file is another program's database")
+		}
+		return setUpCurrentFormat(tx)
+	}
+	switch version := string(meta.Get(versionKey)); version {
+	case fileVersion:
+		return nil
+	case "1":
+		return errors.Join(noteHeirs(owners), setUpCurrentFormat(tx))
+	default:
+		return fmt.Errorf("the file has format version %q, and this release reads up to %q", version, fileVersion)
+	}
+}
+
+func setUpCurrentFormat(tx *bbolt.Tx) error {
+	for _, name := range [][]byte{metaBucket, ownersBucket, indexBucket} {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket(metaBucket).Put(versionKey, []byte(fileVersion))
+}
+
+// noteHeirs gives each owner of a version 1 record its record under [InheritanceKey].
+func noteHeirs(owners *bbolt.Bucket) error {
+	found, now := heirs{}, time.Now()
+	err := owners.ForEach(func(_, value []byte) error {
+		record, err := decode(value, now)
+		found.add(record)
+		return err
+	})
+	for owner, expires := range found {
+		if key := InheritanceKey(owner); err == nil {
+			err = owners.Put(key[:], Record{Owner: RandomKey(), Expires: expires}.encode())
+		}
+	}
+	return err
+}

@@ -1,0 +1,143 @@
+package upstream
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	rpcstatus "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// maxErrorMessage limits what is kept of an agent's own message.
+const maxErrorMessage = 2 << 10
+
+// AgentError gives a type to a response in which the agent has no result. The header
+// includes the trailers.
+func AgentError(call *protocol.Call, status int, header http.Header, body []byte) *protocol.Error {
+	var described *protocol.Error
+	switch call.Binding {
+	case protocol.JSONRPC: // agents send its errors with any status
+		if result, err := call.Result(body); err == nil && result == nil {
+			described = protocol.ReadRPCError(body)
+		}
+	case protocol.REST:
+		described = readRESTError(call, status, body)
+	case protocol.GRPC:
+		described = readGRPCError(header)
+	}
+
+	reason, refused := statusReasons[status]
+	switch {
+	case refused && described != nil && described.FromAgent:
+		described.Reason = reason
+		return withHints(described, header)
+	case refused:
+		return withHints(fromAgent(reason, "the agent refused the call: "+http.StatusText(status)), header)
+	case described != nil:
+		return described
+	case status == http.StatusBadGateway || status == http.StatusGatewayTimeout:
+		return protocol.Unreachable(fmt.Errorf("HTTP status %d", status))
+	}
+	return protocol.Unreadable(fmt.Errorf("HTTP status %d without a %s error", status, call.Binding))
+}
+
+func fromAgent(reason protocol.Reason, message string) *protocol.Error {
+	message = strings.ToValidUTF8(message[:min(len(message), maxErrorMessage)], "")
+	e := protocol.Errorf(reason, "%s", cmp.Or(message, "the agent reported an error without a message"))
+	e.FromAgent = true
+	return e
+}
+
+// readRESTError reads the body of §11.6, or a JSON-RPC error object as 0.3 agents send
+// it. It returns nil for any other, which may not be the agent's at all.
+func readRESTError(call *protocol.Call, status int, body []byte) *protocol.Error {
+	var response struct {
+		Code    int    `json:"code"`
+		Message string `json:"message"`
+		Error   struct {
+			Message string `json:"message"`
+			Details []struct {
+				Reason protocol.Reason `json:"reason"`
+			} `json:"details"`
+		} `json:"error"`
+	}
+	_ = json.Unmarshal(body, &response) // what cannot be read stays empty
+	message := cmp.Or(response.Error.Message, response.Message)
+	for _, detail := range response.Error.Details {
+		if detail.Reason != "" {
+			return fromAgent(detail.Reason, message)
+		}
+	}
+	switch {
+	case response.Code < 0:
+		return protocol.ReadRPCError(slices.Concat([]byte(`{"error":`), body, []byte("}")))
+	case status == http.StatusNotFound && call.TaskID == "", status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented:
+		return fromAgent(protocol.MethodNotFound, message)
+	case message == "":
+		return nil
+	case status == http.StatusNotFound:
+		return fromAgent(protocol.TaskNotFound, message)
+	case status == http.StatusBadRequest || status == http.StatusUnprocessableEntity:
+		return fromAgent(protocol.InvalidParams, message)
+	}
+	return fromAgent(protocol.Internal, message)
+}
+
+// grpcReasons is for a status without an ErrorInfo, as 0.3 agents send it.
+var grpcReasons = map[codes.Code]protocol.Reason{
+	codes.InvalidArgument:    protocol.InvalidParams,
+	codes.NotFound:           protocol.TaskNotFound,
+	codes.PermissionDenied:   protocol.Unauthorized,
+	codes.ResourceExhausted:  protocol.RateLimited,
+	codes.FailedPrecondition: protocol.UnsupportedOperation,
+	codes.Unimplemented:      protocol.UnsupportedOperation,
+	codes.Unavailable:        protocol.Unavailable,
+	codes.Unauthenticated:    protocol.Unauthenticated,
+}
+
+// readGRPCError returns nil if the header has no status, or that of a success.
+func readGRPCError(header http.Header) *protocol.Error {
+	code, err := strconv.ParseUint(GRPCField(header, "Grpc-Status"), 10, 32)
+	if err != nil || code == 0 {
+		return nil
+	}
+	reason := grpcReasons[codes.Code(code)]
+	details, _ := GRPCDetails(header) // the code will do without them
+	for _, detail := range details.GetDetails() {
+		if info := new(errdetails.ErrorInfo); detail.UnmarshalTo(info) == nil {
+			reason = protocol.Reason(info.GetReason())
+		}
+	}
+	message, _ := url.PathUnescape(GRPCField(header, "Grpc-Message"))
+	return fromAgent(reason, message)
+}
+
+// GRPCField returns a part of a gRPC status, which may have come as a header or as a
+// trailer.
+func GRPCField(header http.Header, name string) string {
+	if trailer := header[http.TrailerPrefix+name]; len(trailer) > 0 {
+		return trailer[0]
+	}
+	return header.Get(name)
+}
+
+// GRPCDetails returns the status with its details, which is empty if there are none.
+func GRPCDetails(header http.Header) (*rpcstatus.Status, error) {
+	encoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(GRPCField(header, "Grpc-Status-Details-Bin"), "="))
+	if err != nil {
+		return nil, err
+	}
+	status := new(rpcstatus.Status)
+	return status, proto.Unmarshal(encoded, status)
+}
