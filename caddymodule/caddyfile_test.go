@@ -36,6 +36,20 @@ func TestCaddyfileGivesItsJSON(t *testing.T) {
 	}
 }
 
+func TestOptionsForReplicasGiveTheirJSON(t *testing.T) {
+	for lines, want := range map[string]string{
+		"card http://a http://b":                                                     `{"card":{"source":"http://a","alternatives":["http://b"]}}`,
+		"isolate_tasks {\nwait_for_ids 1s\n}":                                        `{"isolate_tasks":{"wait_for_ids":1000000000}}`,
+		"store redis://a {\ncluster b:1 c:1\n}":                                      `{"store":{"location":"redis://a","cluster":true,"addresses":["b:1","c:1"]}}`,
+		"store redis://a {\nsentinel m b:1\nsentinel_user u\nsentinel_password p\n}": `{"store":{"location":"redis://a","sentinel":"m","sentinel_user":"u","sentinel_password":"p","addresses":["b:1"]}}`,
+	} {
+		got, err := adapt("a2a {\n" + lines + "\n}")
+		if testkit.Must(t, err); strings.Join(strings.Fields(got), "") != want {
+			t.Errorf("%q: got %s", lines, got)
+		}
+	}
+}
+
 func TestReferenceNamesEveryOption(t *testing.T) {
 	reference, all := read(t, "../docs/reference.md"), read(t, "testdata/all.Caddyfile")
 	for name := range new(Config).options() {
@@ -59,10 +73,11 @@ func TestReferenceNamesEveryOption(t *testing.T) {
 
 func TestSyntaxErrorsSayWhatToWrite(t *testing.T) {
 	for lines, want := range map[string]string{
-		"card":                               "expected `card <file|URL>`",
+		"card":                               "expected `card <file|URL> [<URLs...>]`",
 		"bridge\nbridge":                     "given twice",
 		"bridge off":                         "expected `bridge`",
 		"isolate":                            "isolate_tasks",
+		"isolate_tasks 30":                   "with its unit",
 		"max_age 300":                        "with its unit",
 		"max_body 1,5MB":                     "such as 512KiB",
 		"rate_limit 0 1m":                    "above 0",

@@ -130,7 +130,7 @@ func TestRulesHoldForBridgedCalls(t *testing.T) {
 		t.Run(string(version), func(t *testing.T) {
 			gateway := frontBridged(t, a.address, isolated)
 			eachClient(t, gateway.url, bridged, func(t *testing.T, c client) {
-				keptApart(t, a, c, true)
+				keptApart(t, a, c)
 				a.untouched(t, func() {
 					refusesWebhook(c, "https://elsewhere.test")
 					if _, err := c.as(nil).do(p.SendMessage, message("hello")); !unauthenticated(err) {

@@ -75,7 +75,7 @@ func TestAbortBehindTheGatewayClosesTheConnection(t *testing.T) {
 
 func TestClientThatLeavesCountsAsAborted(t *testing.T) {
 	t.Parallel()
-	for _, options := range []string{"", "isolate_tasks", "interface JSONRPC 0.3 /rpc03\nbridge"} {
+	for _, options := range []string{"", "isolate_tasks {\nwait_for_ids 10ms\n}", "interface JSONRPC 0.3 /rpc03\nbridge"} {
 		a := goAgent(t)
 		c := front(t, a.address, "name a"+partners+options)
 		ctx, hangUp := context.WithCancel(t.Context())

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,12 @@ import (
 )
 
 const isolated = partners + allowHook + "isolate_tasks\n"
+
+// eachStore runs a test with the option for each kind of store.
+func eachStore(t *testing.T, test func(t *testing.T, store string)) {
+	t.Run("file", func(t *testing.T) { test(t, "store "+filepath.Join(t.TempDir(), "tasks.db")+"\n") })
+	t.Run("Redis", func(t *testing.T) { test(t, "store redis://"+testkit.StartRedis(t).Address+"\n") })
+}
 
 type attempt struct {
 	op      p.Operation
@@ -47,7 +54,7 @@ func (k kind) naming(task a2a.TaskInfo) []attempt {
 
 // keptApart shows that bob can do nothing with alice's tasks, however she made
 // them, and that she can do everything.
-func keptApart(t *testing.T, a *agent, c client, agentLists bool) {
+func keptApart(t *testing.T, a *agent, c client) {
 	waiting, streamed := startWaiting(c), result[a2a.Event](c, p.SendStreamingMessage, message("wait"))
 	a.untouched(t, func() {
 		for _, at := range slices.Concat(c.naming(waiting.TaskInfo()), c.naming(streamed.TaskInfo())) {
@@ -60,7 +67,7 @@ func keptApart(t *testing.T, a *agent, c client, agentLists bool) {
 	for _, id := range []a2a.TaskID{waiting.ID, streamed.TaskInfo().TaskID} {
 		result[*a2a.Task](c, p.CancelTask, &a2a.CancelTaskRequest{ID: id})
 	}
-	everyOperation(t, c, agentLists)
+	everyOperation(t, c, true)
 }
 
 func TestCallersAreKeptApart(t *testing.T) {
@@ -74,7 +81,7 @@ func TestCallersAreKeptApart(t *testing.T) {
 	gateway.reload(site(a.address, "card http://"+a.address+isolated+bothVersions+"allow_anonymous"))
 	gateway.rpc("GetTask", get).expect(t, 200, "-32001") // from before it was turned on
 	eachClient(t, gateway.url, slices.Concat(clients1, clients03), func(t *testing.T, c client) {
-		keptApart(t, a, c, c.version == p.V1 || c.binding != p.JSONRPC)
+		keptApart(t, a, c)
 	})
 
 	task, context := gateway.send().ids()
@@ -106,7 +113,7 @@ func TestListsHoldOnlyOwnTasks(t *testing.T) {
 		clients []kind
 		others  int
 	}{
-		{goAgent(t), bothVersions, append(kinds("go-compat", p.V03, p.REST, p.GRPC), clients1...), 25}, // more than one of the agent's pages
+		{goAgent(t), bothVersions, append(kinds("go-compat", p.V03, p.REST, p.GRPC), clients1...), 3},
 		{goAgent03(t), "bridge", append(kinds("go", p.V03, p.JSONRPC), clients1...), 2},
 	} {
 		gateway := front(t, test.agent.address, isolated+test.options)
@@ -200,44 +207,39 @@ func TestMadeUpContextGoesToItsFirstUser(t *testing.T) {
 
 func TestNoSeenIDIsLostToKill(t *testing.T) {
 	t.Parallel()
-	for name, store := range map[string]func(*testing.T) string{
-		"file":  func(*testing.T) string { return "" },
-		"Redis": func(t *testing.T) string { return "store redis://" + testkit.StartRedis(t).Address },
-	} {
-		t.Run(name, func(t *testing.T) {
-			a := goAgent(t)
-			sites := site(a.address, "card http://"+a.address+isolated+store(t))
-			c := newCaddy(t).start(sites)
-			var seen sync.Map
-			var count atomic.Int64
-			var load sync.WaitGroup
-			for i := range 8 {
-				load.Go(func() {
-					for range 1000 {
-						// Even an answer that broke off may have shown an id.
-						got := c.rpc([]string{"SendMessage", "SendStreamingMessage"}[i%2], hello)
-						if _, rest, ok := strings.Cut(got.body, `"task":{"id":"`); ok && len(rest) > 36 {
-							seen.Store(rest[:36], true)
-							count.Add(1)
-						}
-						if got.status == 0 {
-							return
-						}
+	eachStore(t, func(t *testing.T, store string) {
+		a := goAgent(t)
+		sites := site(a.address, "card http://"+a.address+isolated+store)
+		c := newCaddy(t).start(sites)
+		var seen sync.Map
+		var count atomic.Int64
+		var load sync.WaitGroup
+		for i := range 8 {
+			load.Go(func() {
+				for range 1000 {
+					// Even an answer that broke off may have shown an id.
+					got := c.rpc([]string{"SendMessage", "SendStreamingMessage"}[i%2], hello)
+					if _, rest, ok := strings.Cut(got.body, `"task":{"id":"`); ok && len(rest) > 36 {
+						seen.Store(rest[:36], true)
+						count.Add(1)
 					}
-				})
-			}
-			eventually(t, "load", func() bool { return count.Load() > 200 })
-			c.Signal(os.Kill)
-			load.Wait()
+					if got.status == 0 {
+						return
+					}
+				}
+			})
+		}
+		eventually(t, "load", func() bool { return count.Load() > 200 })
+		c.Signal(os.Kill)
+		load.Wait()
 
-			c.start(sites).reload(sites)
-			for id := range seen.Range {
-				get := `{"id":"` + id.(string) + `"}`
-				c.rpc("GetTask", get).expect(t, 200, `"result"`)
-				a.untouched(t, func() { c.rpc("GetTask", get, "X-API-Key", bobKey).expect(t, 200, "-32001") })
-			}
-		})
-	}
+		c.start(sites).reload(sites)
+		for id := range seen.Range {
+			get := `{"id":"` + id.(string) + `"}`
+			c.rpc("GetTask", get).expect(t, 200, `"result"`)
+			a.untouched(t, func() { c.rpc("GetTask", get, "X-API-Key", bobKey).expect(t, 200, "-32001") })
+		}
+	})
 }
 
 func TestReplicasShareRedis(t *testing.T) {

@@ -83,8 +83,10 @@ func TestAccessLogAndTraces(t *testing.T) {
 	task, _ := c.send().ids()
 	c.awaitLog(`"a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","caller":"alice","scheme":"partners","task_id":"` + task + `","outcome":"ok"}`)
 	c.rpc("GetTask", `{"id":"one\n\"two"}`, "X-API-Key", bobKey)
-	refusal := regexp.MustCompile(`http.log.access.*"caller":"bob".*"task_id":"one\\n\\"two","outcome":"task_not_found","reason":"task not found","cause":"the call names`)
+	refusal := regexp.MustCompile(`http.log.access.*"caller":"bob".*"task_id":"one\\n\\"two","outcome":"task_not_found","reason":"task not found","cause":"the task is unknown`)
 	eventually(t, "the refusal in the access log", func() bool { return refusal.MatchString(c.Log.String()) })
+	c.rpc("GetTask", `{"id":"`+task+`"}`, "X-API-Key", bobKey)
+	c.awaitLog(`"reason":"task not found","cause":"the task belongs to another caller"`)
 	for _, text := range []string{"a2a.operation", "SendMessage", "a2a.caller", "alice", task, "task_not_found"} {
 		eventually(t, text+" in a span", func() bool { return strings.Contains(spans.String(), text) })
 	}

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )
 
@@ -58,23 +56,26 @@ func namingAgent(t *testing.T) *agent {
 	return a
 }
 
+// version1Stores each restore testdata, and return the store's location.
+var version1Stores = map[string]func(*testing.T) string{"file": version1File, "redis": version1Redis}
+
+func version1File(t *testing.T) string { return writeFile(t, read(t, "testdata/ownership-1.db")) }
+
+func version1Redis(t *testing.T) string {
+	address := testkit.StartRedis(t).Address
+	client := redisClient(t, address)
+	for line := range strings.Lines(read(t, "testdata/ownership-1.redis")) {
+		columns := strings.Fields(line)
+		value, err := hex.DecodeString(columns[1])
+		must(t, err)
+		must(t, client.Set(t.Context(), columns[0], value, 0).Err())
+	}
+	return "redis://" + address
+}
+
 func TestTasksStoredUnderEitherSpellingStayReachable(t *testing.T) {
 	t.Parallel()
-	for name, restore := range map[string]func(*testing.T) string{
-		"file": func(t *testing.T) string { return writeFile(t, read(t, "testdata/ownership-1.db")) },
-		"redis": func(t *testing.T) string {
-			address := testkit.StartRedis(t).Address
-			client := redis.NewClient(&redis.Options{Addr: address})
-			defer client.Close()
-			for line := range strings.Lines(read(t, "testdata/ownership-1.redis")) {
-				columns := strings.Fields(line)
-				value, err := hex.DecodeString(columns[1])
-				must(t, err)
-				must(t, client.Set(t.Context(), columns[0], value, 0).Err())
-			}
-			return "redis://" + address
-		},
-	} {
+	for name, restore := range version1Stores {
 		t.Run(name, func(t *testing.T) {
 			a, issuer := namingAgent(t), testkit.NewIssuer(t)
 			// With a longer retention, the first use renews each record.
@@ -84,7 +85,7 @@ func TestTasksStoredUnderEitherSpellingStayReachable(t *testing.T) {
 			}
 			c.rpc("SendMessage", sendParams("new", `,"referenceTaskIds":["full","bare"],"contextId":"new"`, ""), as("1", googleHost)...).expect(t, 200, "COMPLETED")
 			for _, iss := range []string{googleURL, googleHost} {
-				c.rpc("ListTasks", "{}", as("1", iss)...).expect(t, 200, `"full"`, `"bare"`, `"totalSize":2`)
+				c.rpc("ListTasks", "{}", as("1", iss)...).expect(t, 200, `"full"`, `"bare"`, `"new"`, `"totalSize":3`)
 				c.rpc("GetTask", `{"id":"other"}`, as("2", iss)...).expect(t, 200, "COMPLETED")
 				for _, id := range []string{"full", "bare", "new"} {
 					inContext := sendParams(id, `,"contextId":"`+id+`"`, "")

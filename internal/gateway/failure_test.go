@@ -165,6 +165,7 @@ func TestAgentsRefusalOfTheExtendedCard(t *testing.T) {
 
 func TestAgentsErrorForAList(t *testing.T) {
 	eachWay(t, func(t *testing.T, g *rig) {
+		g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "WORKING")
 		g.agent = replies(http.StatusOK, "application/json", `{"jsonrpc":"2.0","id":7,"error":{"code":-31007,"message":"out of credit"}}`)
 		if got := g.call("POST /rpc", rpc("ListTasks", "{}")).expect(200, "-31007", "out of credit"); got.Err != nil {
 			t.Errorf("the agent's error counts as the gateway's: %v", got.Err)

@@ -109,12 +109,13 @@ func TestSmallestBudgetTranslatesTheLargestBody(t *testing.T) {
 func TestListedTasksCount(t *testing.T) {
 	g := newRig(t, native, isolated)
 	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, `"id":"T"`)
-	g.agent = replies(http.StatusOK, "application/json", `{"tasks":[{"id":"T","metadata":{"a":"`+strings.Repeat("x", mib)+`"}}]}`)
+	g.agent = replies(http.StatusOK, "application/json", `{"id":"T","metadata":{"a":"`+strings.Repeat("x", mib)+`"}}`)
 	if !g.background(func(s stall) { g.serve(s, request("GET /rpc/tasks", nil)) }) || g.Budget.Used() < mib {
 		t.Errorf("a page that nobody reads holds %d bytes", g.Budget.Used())
 	}
 	g.untouched(func() {
 		g.call("POST /rpc", rpc("ListTasks", `{"junk":"`+strings.Repeat("x", 40<<10)+`"}`)).expect(413, "32768 bytes")
+		g.call("GET /rpc/tasks?junk="+strings.Repeat("x", 70<<10), "").expect(413, "65536 of header")
 	})
 }
 

@@ -62,6 +62,25 @@ func isolated(c *Config) {
 
 func newRig(t *testing.T, options ...func(*Config)) *rig {
 	t.Parallel()
+	owners, err := store.OpenFile(t.TempDir()+"/owners.db", zap.NewNop)
+	testkit.Must(t, err)
+	return newRigOn(t, owners, options...)
+}
+
+// eachStore runs a test on a gateway that isolates tasks, with each kind of store.
+func eachStore(t *testing.T, test func(*testing.T, *rig), options ...func(*Config)) {
+	options = append([]func(*Config){native, isolated}, options...)
+	t.Run("file", func(t *testing.T) { test(t, newRig(t, options...)) })
+	t.Run("Redis", func(t *testing.T) {
+		t.Parallel()
+		owners, err := store.OpenRedis(store.RedisConfig{URL: "redis://" + testkit.StartRedis(t, "--appendonly", "no").Address}, zap.NewNop)
+		testkit.Must(t, err)
+		owners.StartSweeping()
+		test(t, newRigOn(t, owners, options...))
+	})
+}
+
+func newRigOn(t *testing.T, owners store.Owners, options ...func(*Config)) *rig {
 	keys, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Key{{Caller: "alice", Secret: aliceKey}, {Caller: "bob", Secret: bobKey}}})
 	testkit.Must(t, err)
 	ring, err := keyring.Fixed([]keyring.Key{{JWK: testkit.Key(0, "k1")}}, time.Now())
@@ -77,8 +96,6 @@ func newRig(t *testing.T, options ...func(*Config)) *rig {
 	for _, option := range options {
 		option(&config)
 	}
-	owners, err := store.OpenFile(t.TempDir()+"/owners.db", zap.NewNop)
-	testkit.Must(t, err)
 	g, err := New(t.Context(), config)
 	testkit.Must(t, err)
 	testkit.Must(t, g.Start(t.Context(), owners, store.NewMemory()))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.etcd.io/bbolt"
+	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
@@ -17,14 +18,16 @@ import (
 var must = testkit.Must
 
 func openFile(t testing.TB, path string) store.Owners {
-	f, err := store.OpenFile(path)
+	f, err := store.OpenFile(path, zap.NewNop)
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Close()) })
 	return f
 }
 
 func openRedis(t testing.TB, address string) store.Owners {
-	r := store.OpenRedis(&redis.Options{Addr: address})
+	r, err := store.OpenRedis(store.RedisConfig{URL: "redis://" + address}, zap.NewNop)
+	must(t, err)
+	r.StartSweeping()
 	t.Cleanup(func() { must(t, r.Close()) })
 	return r
 }
@@ -95,13 +98,13 @@ func TestFormatVersion1Opens(t *testing.T) {
 
 func TestUseRenewsOwnership(t *testing.T) {
 	guard := &Guard{Store: openFile(t, filepath.Join(t.TempDir(), "tasks.db")), Retention: time.Minute}
-	if err := guard.Ledger("alice", "").Learn(t.Context(), protocol.IDs{Tasks: []string{"t"}}); err != nil {
+	if err := guard.Ledger("alice", "").learn(t.Context(), new(protocol.Call), protocol.Answer{IDs: protocol.IDs{Tasks: []string{"t"}}}, nil); err != nil {
 		t.Fatal(err)
 	}
 	guard.Retention = time.Hour // as if most of it had passed
 	ledger := guard.Ledger("alice", "")
 	refusal := ledger.Check(t.Context(), &protocol.Call{TaskID: "t"})
-	records, err := guard.Store.Lookup(t.Context(), ledger.keys(taskKind, "t"))
+	records, err := guard.Store.Lookup(t.Context(), []store.Key{ledger.subject(taskKind, "t").key})
 	if must(t, err); refusal != nil || time.Until(records[0].Expires) < 59*time.Minute {
 		t.Errorf("%v, %v", refusal, records)
 	}

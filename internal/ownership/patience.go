@@ -71,7 +71,7 @@ func (p *patience) giveUp(why string) {
 
 // stop says that there is nothing more to wait for. From then on the request to the
 // agent lasts only as long as its client.
-func (p *patience) stop() {
+func (p *patience) stop() (clientHasLeft bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.answered = true; p.limit != nil {
@@ -79,9 +79,10 @@ func (p *patience) stop() {
 		p.limit = nil
 		p.guard.Abandoned.Close(p.caller)
 	}
-	if p.client.Err() != nil {
+	if clientHasLeft = p.client.Err() != nil; clientHasLeft {
 		p.cancel()
 	}
+	return clientHasLeft
 }
 
 func (p *patience) end() {

@@ -74,8 +74,10 @@ func (r *recorder) send(request *upstream.Request) *protocol.Error {
 	client := request.HTTP.Context()
 	ctx, patience := newPatience(client, r.owner.Ledger.guard, r.owner.Caller)
 	defer patience.end()
-	if r.patience = patience; r.call.TaskID != "" { // the message continues a task that has its owner
-		r.stopWaiting()
+	if r.call.TaskID == "" {
+		r.patience = patience
+	} else { // the message continues a task that has its owner
+		patience.stop()
 	}
 	detached := *request
 	detached.HTTP, detached.OnSend = request.HTTP.WithContext(ctx), patience.send
@@ -108,13 +110,6 @@ func (r *recorder) wasRefused(err *protocol.Error) bool {
 	return reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
 }
 
-func (r *recorder) stopWaiting() {
-	if r.patience != nil {
-		r.patience.stop()
-		r.patience = nil
-	}
-}
-
 func (r *recorder) Begin(head upstream.Head) {
 	if r.head = head; head.Framing == upstream.GRPCFrames {
 		r.screenGRPCStatus() // a response without messages has it in its header
@@ -140,10 +135,14 @@ func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 	if len(answer.Tasks) > 0 {
 		r.owner.OnTask(answer.Tasks[0])
 	}
-	r.stopWaiting()
 	if answer.Failed || !r.head.Succeeded() {
 		if refusal := r.screenError(m.Data); refusal != nil {
 			return refusal
+		}
+	}
+	if waited := r.patience; waited != nil {
+		if r.patience = nil; waited.stop() {
+			return protocol.Unreachable(context.Canceled) // nobody is left to get the answer
 		}
 	}
 	return r.Receiver.Relay(m)

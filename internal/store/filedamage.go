@@ -92,11 +92,12 @@ func verify(path string) error {
 
 // Backup writes a consistent copy of the store to a new file, and verifies it.
 func (f *File) Backup(path string) error {
-	if err := f.view(func(tx *bbolt.Tx) error { return tx.CopyFile(path, 0o600) }); err != nil {
-		return failed(err)
+	err := f.view(func(tx *bbolt.Tx) error { return tx.CopyFile(path, 0o600) })
+	if err == nil {
+		err = verify(path)
 	}
-	if err := verify(path); err != nil {
-		return failed(fmt.Errorf("the copy of %s is unusable: %w", f.damage.path, err))
+	if err != nil {
+		return fmt.Errorf("no usable copy of %s could be made: %w", f.damage.path, err)
 	}
 	return nil
 }

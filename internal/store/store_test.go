@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/hex"
 	"errors"
 	"os"
 	"path/filepath"
@@ -10,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )
 
@@ -19,16 +23,15 @@ var (
 )
 
 func openFile(t *testing.T, path string) *File {
-	f, err := OpenFile(path)
+	f, err := OpenFile(path, zap.NewNop)
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Close()) })
 	return f
 }
 
 func openRedis(t *testing.T, server *testkit.Redis) *Redis {
-	options, err := RedisOptions("redis://"+server.Address, nil)
+	r, err := OpenRedis(RedisConfig{URL: "redis://" + server.Address}, zap.NewNop)
 	must(t, err)
-	r := OpenRedis(options)
 	t.Cleanup(func() { must(t, r.Close()) })
 	return r
 }
@@ -53,12 +56,39 @@ func eachStore(t *testing.T, test func(t *testing.T, s Owners, restart func() Ow
 	})
 }
 
+// claim gives keys that nobody has to an owner, and lists them in an index under the
+// owner's own key.
 func claim(t *testing.T, s Owners, owner Key, lasts time.Duration, keys ...Key) bool {
-	claimed, err := s.Claim(t.Context(), keys, Record{owner, time.Now().Add(lasts)})
+	var changes []Change
+	for i, key := range keys {
+		changes = append(changes, Change{Key: key, Record: Record{Owner: owner, Expires: time.Now().Add(lasts), Listed: true}, Index: owner, Name: strconv.Itoa(i)})
+	}
+	swapped, err := s.Swap(t.Context(), changes)
 	if err != nil {
 		t.Error(err)
 	}
-	return claimed
+	return swapped
+}
+
+func someKeys(n int) (keys []Key) {
+	for range n {
+		keys = append(keys, RandomKey())
+	}
+	return keys
+}
+
+func lookUp(t *testing.T, s Owners, key Key) Record {
+	records, err := s.Lookup(t.Context(), []Key{key})
+	must(t, err)
+	return records[0]
+}
+
+func indexed(t *testing.T, s Owners, index Key) (all []Entry) {
+	must(t, EachEntry(t.Context(), s, index, func(entries []Entry, _ []Record) error {
+		all = append(all, entries...)
+		return nil
+	}))
+	return all
 }
 
 func ownerOf(t *testing.T, s Owners, key Key) Key {
@@ -73,10 +103,10 @@ func ownerOf(t *testing.T, s Owners, key Key) Key {
 func TestClaimsAreWholeAndDurable(t *testing.T) {
 	eachStore(t, func(t *testing.T, s Owners, restart func() Owners) {
 		task, free := Hash("task"), Hash("free")
-		if !claim(t, s, alice, time.Minute, task) || !claim(t, s, alice, time.Hour, task) || claim(t, s, bob, time.Hour, free, task) {
-			t.Error("only the owner may claim a key again")
+		if !claim(t, s, alice, time.Minute, task) || claim(t, s, bob, time.Hour, free, task) {
+			t.Error("a key did not go to its first claim")
 		}
-		if s = restart(); ownerOf(t, s, task) != alice || ownerOf(t, s, free) != (Key{}) {
+		if s = restart(); ownerOf(t, s, task) != alice || ownerOf(t, s, free) != (Key{}) || len(indexed(t, s, alice)) != 1 || indexed(t, s, bob) != nil {
 			t.Error("a claim was lost, or a refused one took part of its keys")
 		}
 	})
@@ -104,10 +134,55 @@ func TestOwnershipExpires(t *testing.T) {
 		task := Hash("task")
 		claim(t, s, alice, 50*time.Millisecond, task)
 		testkit.Eventually(t, "the record to expire", func() bool { return ownerOf(t, s, task) == Key{} })
-		if !claim(t, s, bob, time.Hour, task) {
+		record := lookUp(t, s, task)
+		record.Owner, record.Expires = bob, time.Now().Add(time.Hour)
+		if swapped, _ := s.Swap(t.Context(), []Change{{Key: task, Record: record}}); !swapped {
 			t.Error("an expired key cannot be claimed")
 		}
 	})
+}
+
+func TestIndexFollowsItsRecords(t *testing.T) {
+	eachStore(t, func(t *testing.T, s Owners, _ func() Owners) {
+		keys := someKeys(2*entryStep + 1)
+		claim(t, s, alice, time.Hour, keys...)
+		claim(t, s, bob, time.Hour, Hash("bob's"))
+		record := lookUp(t, s, keys[7])
+		record.Listed = false
+		for _, want := range []bool{true, false} { // the second time, the record is out of date
+			if swapped, err := s.Swap(t.Context(), []Change{{keys[7], record, alice, "7"}}); swapped != want || err != nil {
+				t.Errorf("swapped: %t, %v", swapped, err)
+			}
+		}
+		seen := map[Key]bool{}
+		for _, entry := range indexed(t, s, alice) {
+			if i, _ := strconv.Atoi(entry.Name); keys[i] != entry.Key || seen[entry.Key] || i == 7 {
+				t.Fatalf("unexpected entry %q", entry.Name)
+			}
+			seen[entry.Key] = true
+		}
+		if len(seen) != len(keys)-1 || ownerOf(t, s, keys[7]) != alice {
+			t.Errorf("%d of %d entries", len(seen), len(keys)-1)
+		}
+	})
+}
+
+// Format version 2, spelled out. Every later release has to read these bytes.
+func TestFormatVersion2Record(t *testing.T) {
+	const stored = "5bd09fe7f31b0e1e0c6cc6d2218219dd" + "00000699e991a800" + "06" + "04" + "0c" + "80a4a7da0e" + "0e" + "02" + "06" + "613a31" + "6331"
+	value, _ := hex.DecodeString(stored)
+	want := Record{
+		Owner: Key(value), Expires: time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).Local(), Replica: replica.Replica{Address: "a:1", Position: 1},
+		Sends: 2, Listed: true, Missing: true, State: 6, Updated: time.Unix(1973741824, 7), Text: "c1", stored: string(value),
+	}
+	if got, err := decode(value, time.Now()); err != nil || got != want || hex.EncodeToString(want.encode()) != stored {
+		t.Errorf("got %+v, %v, and wrote %x", got, err, want.encode())
+	}
+	for length := version1Length + 1; length < len(value)-len(want.Text); length++ {
+		if _, err := decode(value[:length], time.Now()); err == nil {
+			t.Errorf("%d bytes are taken for a record", length)
+		}
+	}
 }
 
 func TestFailureIsNeverAnAnswer(t *testing.T) {
@@ -116,8 +191,8 @@ func TestFailureIsNeverAnAnswer(t *testing.T) {
 	must(t, file.Close())
 	for _, s := range []Owners{file, openRedis(t, server)} {
 		_, lookup := s.Lookup(t.Context(), []Key{alice})
-		claimed, err := s.Claim(t.Context(), []Key{alice}, Record{bob, time.Now().Add(time.Hour)})
-		if claimed || !errors.Is(lookup, ErrFailed) || !errors.Is(err, ErrFailed) {
+		claimed, err := s.Swap(t.Context(), []Change{{Key: alice, Record: Record{Owner: bob, Expires: time.Now().Add(time.Hour)}}})
+		if claimed || !errors.Is(lookup, ErrFailed) || !errors.Is(err, ErrFailed) || !errors.Is(s.Writable(t.Context()), ErrFailed) {
 			t.Errorf("%T: %v, %v, %v", s, lookup, claimed, err)
 		}
 	}

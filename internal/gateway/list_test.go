@@ -1,0 +1,250 @@
+package gateway_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	. "github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+// shelf is an HTTP+JSON agent that has no list, and ignores historyLength. A message's
+// text is the id of the task that it answers with.
+type shelf struct {
+	*rig
+	tasks sync.Map
+	// asked holds the URI of each GetTask.
+	asked []string
+}
+
+func newShelf(g *rig) *shelf {
+	s := &shelf{rig: g}
+	g.agent = func(w http.ResponseWriter, r *http.Request) error {
+		body, _ := io.ReadAll(r.Body)
+		id, before, after := path.Base(r.URL.Path), "", ""
+		if _, text, sends := strings.Cut(string(body), `"text":"`); sends {
+			id, before, after = text[:strings.IndexByte(text, '"')], `{"task":`, "}"
+		} else {
+			s.asked = append(s.asked, r.URL.RequestURI())
+		}
+		switch task, known := s.tasks.Load(id); {
+		case !known:
+			return replies(404, "application/json", `{"error":{"message":"gone","details":[{"reason":"TASK_NOT_FOUND"}]}}`)(w, r)
+		case task == "":
+			return replies(500, "application/json", `{"error":{"message":"broken"}}`)(w, r)
+		default:
+			return replies(200, "application/json", before+task.(string)+after)(w, r)
+		}
+	}
+	return s
+}
+
+// set changes a task without the gateway's knowledge. Its context is its id's first letter.
+func (s *shelf) set(id, state, timestamp, more string) {
+	s.tasks.Store(id, fmt.Sprintf(`{"id":%q,"contextId":%q,"status":{"state":"TASK_STATE_%s","timestamp":%q}%s}`, id, id[:1], state, timestamp, more))
+}
+
+func (s *shelf) make(id, state, timestamp, more string, headers ...string) {
+	s.set(id, state, timestamp, more)
+	s.call("POST /rpc/message:send", send(id), headers...).expect(200)
+}
+
+type page struct {
+	Tasks               []map[string]json.RawMessage
+	NextPageToken       string
+	PageSize, TotalSize int
+}
+
+func (s *shelf) page(query string) (p page) {
+	s.t.Helper()
+	s.asked = nil
+	testkit.Must(s.t, json.Unmarshal([]byte(s.call("GET /rpc/tasks?"+query, "").expect(200).body), &p))
+	return p
+}
+
+func (p page) ids() (ids []string) {
+	for _, task := range p.Tasks {
+		ids = append(ids, strings.Trim(string(task["id"]), `"`))
+	}
+	return ids
+}
+
+// expectPages follows the tokens. Pages are separated by "|".
+func (s *shelf) expectPages(query, want string) {
+	s.t.Helper()
+	var pages []string
+	for token := ""; token != "" || pages == nil; {
+		p := s.page(query + "&pageToken=" + token)
+		if total := len(strings.Fields(strings.ReplaceAll(want, "|", ""))); p.TotalSize != total || len(pages) > total {
+			s.t.Fatalf("%s: the total is %d after %q, want %q", query, p.TotalSize, pages, want)
+		}
+		pages, token = append(pages, strings.Join(p.ids(), " ")), p.NextPageToken
+	}
+	if got := strings.Join(pages, " | "); got != want {
+		s.t.Errorf("%s: got %q, want %q", query, got, want)
+	}
+}
+
+func at(second int) string {
+	return fmt.Sprintf("2020-01-01T%02d:%02d:%02dZ", second/3600, second/60%60, second%60)
+}
+
+func TestListOrdersAndFilters(t *testing.T) {
+	eachStore(t, func(t *testing.T, g *rig) {
+		s := newShelf(g)
+		s.make("a3", "COMPLETED", "2020-01-01T00:00:03.5", "") // no zone
+		s.make("b1", "FAILED", "2020-01-01T02:00:01+02:00", "")
+		s.make("a2", "WORKING", at(2), "")
+		s.make("b4", "INPUT_REQUIRED", "2020-01-01 00:00:04", "")
+		s.make("a0", "COMPLETED", at(1), "") // at the same time as b1
+		s.make("z9", "WORKING", at(9), "", "X-API-Key", bobKey)
+		s.expectPages("", "b4 a3 a2 b1 a0")
+		s.expectPages("pageSize=2", "b4 a3 | a2 b1 | a0")
+		s.expectPages("pageSize=1&context_id=b", "b4 | b1")
+		s.expectPages("contextId=z", "")
+		s.expectPages("statusTimestampAfter="+url.QueryEscape("2020-01-01T01:00:02+01:00"), "b4 a3 a2")
+
+		// Only unfinished tasks are asked about, apart from those on the page.
+		s.set("a2", "COMPLETED", at(5), "")
+		s.expectPages("status=TASK_STATE_COMPLETED", "a2 a3 a0")
+		if s.expectPages("status=TASK_STATE_WORKING", ""); !slices.Equal(s.asked, []string{"/rpc/tasks/b4?historyLength=0"}) {
+			t.Errorf("the agent was asked for %q", s.asked)
+		}
+		if p := s.page("status=3&pageSize=100&own=1&id=z9"); p.PageSize != 100 || s.asked[1] != "/rpc/tasks/a2?own=1" {
+			t.Errorf("size %d, after %q", p.PageSize, s.asked)
+		}
+
+		// Without a timestamp, a task counts from when the gateway saw it change.
+		s.make("c1", "WORKING", "", "")
+		s.make("c0", "COMPLETED", "", "")
+		s.expectPages("contextId=c&pageSize=1", "c0 | c1")
+		s.set("c1", "COMPLETED", "", "")
+		s.expectPages("contextId=c&pageSize=1", "c1 | c0")
+	})
+}
+
+func TestListRefusesWrongParameters(t *testing.T) {
+	g := newRig(t, native, isolated)
+	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "WORKING")
+	g.untouched(func() {
+		for _, wrong := range [][2]string{
+			{"pageSize", "0"}, {"pageSize", "101"}, {"pageSize", "-1"}, {"pageToken", `"x"`}, {"status", `"DONE"`}, {"status", "9"}, {"status", "{}"},
+			{"historyLength", "-1"}, {"historyLength", "1.5"}, {"statusTimestampAfter", `"yesterday"`}, {"includeArtifacts", `"yes"`},
+		} {
+			g.call("GET /rpc/tasks?"+wrong[0]+"="+url.QueryEscape(strings.Trim(wrong[1], `"`)), "").expect(400, "INVALID_PARAMS", wrong[0])
+			g.call("POST /rpc", rpc("ListTasks", `{"`+wrong[0]+`":`+wrong[1]+`}`)).expect(200, "-32602", wrong[0])
+		}
+	})
+}
+
+func TestListTrimsHistoryAndArtifacts(t *testing.T) {
+	s := newShelf(newRig(t, native, isolated))
+	s.make("a", "COMPLETED", at(2), `, "history" : [ {"n":1} , {"n":2},{"n":3} ] ,"artifacts":[{"n":12345678901234567891}],"metadata":{"artifacts":1}`)
+	s.make("b", "COMPLETED", at(1), `,"history":[],"artifacts":null`)
+	for query, want := range map[string]string{
+		"":                                      `[{"n":1},{"n":2},{"n":3}]  ; [] `,
+		"historyLength=0&includeArtifacts=true": ` [{"n":12345678901234567891}] ;  []`,
+		"history_length=2":                      `[{"n":2},{"n":3}]  ; [] `,
+		"historyLength=9&includeArtifacts=0":    `[{"n":1},{"n":2},{"n":3}]  ; [] `,
+	} {
+		tasks := s.page(query).Tasks
+		got := fmt.Sprintf("%s %s ; %s %s", tasks[0]["history"], tasks[0]["artifacts"], tasks[1]["history"], tasks[1]["artifacts"])
+		if got != want || string(tasks[0]["metadata"]) != `{"artifacts":1}` {
+			t.Errorf("%s: got %s, want %s", query, got, want)
+		}
+	}
+}
+
+func TestForgottenTasksDropOutOfTheList(t *testing.T) {
+	eachStore(t, func(t *testing.T, g *rig) {
+		s := newShelf(g)
+		for i, state := range []string{"COMPLETED", "COMPLETED", "WORKING", "COMPLETED", "COMPLETED", "COMPLETED"} {
+			s.make(fmt.Sprint("t", i), state, at(i), "")
+		}
+		for _, id := range []string{"t0", "t2", "t5"} {
+			s.tasks.Delete(id)
+		}
+		s.expectPages("pageSize=1", "t4 | t3 | t1")
+		if s.expectPages("", "t4 t3 t1"); len(s.asked) != 3 {
+			t.Errorf("forgotten tasks are still asked for: %q", s.asked)
+		}
+
+		// Such a task stays its owner's, and so does one that the agent is slow to store.
+		s.set("t5", "COMPLETED", at(5), "")
+		s.call("GET /rpc/tasks/t5", "").expect(200)
+		s.make("t6", "SUBMITTED", "", "")
+		s.tasks.Delete("t6")
+		s.expectPages("", "t5 t4 t3 t1")
+		s.set("t6", "WORKING", at(6), "")
+		s.expectPages("", "t6 t5 t4 t3 t1")
+	})
+}
+
+func TestListOfManyTasksIsBounded(t *testing.T) {
+	const count = 2400 // more than twice what a list keeps, or asks about
+	eachStore(t, func(t *testing.T, g *rig) {
+		s := newShelf(g)
+		var senders sync.WaitGroup
+		for sender := range 100 {
+			senders.Go(func() {
+				for i := sender; i < count; i += 100 {
+					s.make(fmt.Sprint("t", i), "INPUT_REQUIRED", at(i), "")
+				}
+			})
+		}
+		senders.Wait()
+		if p := s.page("pageSize=2"); p.TotalSize != count || !slices.Equal(p.ids(), []string{"t2399", "t2398"}) || len(s.asked) != 1000+2+1 {
+			t.Errorf("%q of %d, for %d calls", p.ids(), p.TotalSize, len(s.asked))
+		}
+
+		s.tasks.Clear()
+		s.set("t0", "INPUT_REQUIRED", at(0), "")
+		first := s.page("")
+		if len(s.asked) > 2000 || first.NextPageToken == "" {
+			t.Fatalf("%d calls, and the token %q", len(s.asked), first.NextPageToken)
+		}
+		s.expectPages("", "t0")
+	})
+}
+
+func TestLargeTasksCutAPageShort(t *testing.T) {
+	text := func(member string, size int) string {
+		return `,"` + member + `":[{"parts":[{"text":"` + strings.Repeat("x", size) + `"}]}]`
+	}
+	eachStore(t, func(t *testing.T, g *rig) {
+		s := newShelf(g)
+		for i := range 5 {
+			s.make(fmt.Sprint("t", i), "COMPLETED", at(i), text("artifacts", 400<<10))
+		}
+		s.make("z", "COMPLETED", at(9), "", "X-API-Key", bobKey)
+		s.set("z", "COMPLETED", at(9), text("history", 9*mib))
+		s.expectPages("", "t4 t3 t2 t1 t0")
+		s.expectPages("includeArtifacts=true", "t4 t3 | t2 t1 | t0")
+
+		// A task that cannot be had hides none of those behind it.
+		s.set("t3", "COMPLETED", at(3), text("history", 9*mib))
+		s.tasks.Store("t1", "")
+		s.expectPages("", "t4 | t3 t2 t1 t0")
+		p := s.page("pageToken=" + s.page("").NextPageToken)
+		if got := fmt.Sprintf("%s", p.Tasks); !strings.Contains(got, "too large for a list") || !strings.Contains(got, "could not return") || strings.Count(got, "COMPLETED") != 4 {
+			t.Errorf("got %.900s", got)
+		}
+	})
+}
+
+func TestPageEndsWhereMemoryDoes(t *testing.T) {
+	s := newShelf(newRig(t, native, isolated, func(c *Config) { c.Budget = buffer.NewBudget(2*mib, 256<<10) }))
+	for i := range 3 {
+		s.make(fmt.Sprint("t", i), "COMPLETED", at(i), `,"metadata":{"a":"`+strings.Repeat("x", 200<<10)+`"}`)
+	}
+	s.expectPages("", "t2 t1 | t0")
+}

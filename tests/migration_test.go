@@ -1,0 +1,227 @@
+package tests
+
+import (
+	byteorder "encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+// This file takes ownership from format version 1 to version 2.
+
+// padding yields further version 1 records, so that a migration takes a while.
+func padding(yield func(key, value []byte) bool) {
+	for i := range 30_000 {
+		key, owner := store.Hash("padding", fmt.Sprint(i)), store.Hash("padding", fmt.Sprint(i%5000))
+		if !yield(key[:], byteorder.BigEndian.AppendUint64(owner[:], uint64(time.Now().Add(time.Hour).UnixMilli()))) {
+			return
+		}
+	}
+}
+
+// listsVersion1 shows that the tasks in testdata are their owners' and listed.
+func listsVersion1(t *testing.T, c *caddy, a *agent, issuer *testkit.Issuer) {
+	for account, want := range map[string][]string{"1": {"bare", "full"}, "2": {"other"}, "3": nil} {
+		as := bearer(issuer.Token(t, testkit.Claims{"sub": account, "iss": googleURL}))
+		eventually(t, "the migration", func() bool { return c.rpc("ListTasks", "{}", as...).status != http.StatusServiceUnavailable })
+		before := a.requests()
+		if got := c.listed(as...); !slices.Equal(slices.Sorted(slices.Values(got)), want) || a.requests()-before != len(want) {
+			t.Errorf("account %s: listed %q, with %d calls", account, got, a.requests()-before)
+		}
+		if account != "2" {
+			a.untouched(t, func() { c.rpc("GetTask", byID("other"), as...).expect(t, 200, "-32001") })
+		}
+	}
+}
+
+func TestMigrationOfAFileSurvivesKill(t *testing.T) {
+	t.Parallel()
+	path := version1File(t)
+	db, err := bbolt.Open(path, 0o600, nil)
+	must(t, err)
+	must(t, db.Update(func(tx *bbolt.Tx) error {
+		for key, value := range padding {
+			must(t, tx.Bucket([]byte("owners")).Put(key, value))
+		}
+		return nil
+	}))
+	must(t, db.Close())
+	unchanged, err := os.Stat(path)
+	must(t, err)
+
+	a, issuer, c := namingAgent(t), testkit.NewIssuer(t), newCaddy(t)
+	sites := googleSite(a, issuer, path, "1h")
+	first := c.command("run", "--config", testkit.WriteFile(t, "Caddyfile", c.caddyfile(sites)))
+	must(t, first.Start())
+	// It is killed at its first write to the file, with many more to come.
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
+		if now, err := os.Stat(path); err != nil || !now.ModTime().Equal(unchanged.ModTime()) {
+			break
+		}
+	}
+	must(t, first.Process.Kill())
+	_ = first.Wait() // it was killed
+	listsVersion1(t, c.start(sites), a, issuer)
+}
+
+func TestMigrationOfRedisSurvivesKill(t *testing.T) {
+	t.Parallel()
+	location := version1Redis(t)
+	client := redisClient(t, strings.TrimPrefix(location, "redis://"))
+	pipeline := client.Pipeline()
+	for key, value := range padding {
+		pipeline.Set(t.Context(), "a2a:v1:owner:"+hex.EncodeToString(key), value, time.Hour)
+	}
+	_, err := pipeline.Exec(t.Context())
+	must(t, err)
+	before := client.DBSize(t.Context()).Val()
+
+	a, issuer, c := namingAgent(t), testkit.NewIssuer(t), newCaddy(t)
+	sites := googleSite(a, issuer, location, "1h")
+	c.start(sites)
+	eventually(t, "the migration to begin", func() bool { return client.DBSize(t.Context()).Val() > before })
+	if c.Signal(os.Kill); client.DBSize(t.Context()).Val() >= 2*before {
+		t.Log("the migration had already ended")
+	}
+	listsVersion1(t, c.start(sites), a, issuer)
+}
+
+func TestSearchForOldTasksGoesOnAfterKill(t *testing.T) {
+	t.Parallel()
+	for name, restore := range version1Stores {
+		t.Run(name, func(t *testing.T) {
+			a, issuer, c := namingAgent(t), testkit.NewIssuer(t), newCaddy(t)
+			sites := googleSite(a, issuer, restore(t), "1h")
+			c.start(sites)
+			// The agent's list has one task on each page. Its second page fails once, and then
+			// the gateway is killed while it waits for the third.
+			knowing, firstPages, failed, killed := a.script, 0, false, false
+			a.setScript(func(w http.ResponseWriter, r *http.Request) {
+				page := func(task, next string) {
+					_, _ = io.WriteString(w, toJSON(fields{"jsonrpc": "2.0", "id": "1", "result": fields{"tasks": []fields{{"id": task}}, "nextPageToken": next}}))
+				}
+				switch body := a.last().body; {
+				case !strings.Contains(body, "ListTasks"):
+					knowing(w, r)
+				case strings.Contains(body, "second") && !failed:
+					failed = true
+					http.Error(w, "token second", http.StatusServiceUnavailable)
+				case strings.Contains(body, "second"):
+					page("bare", "third")
+				case strings.Contains(body, "third") && !killed:
+					killed = true
+					c.Signal(os.Kill)
+				case strings.Contains(body, "third"):
+					page("full", "")
+				default:
+					firstPages++
+					page("other", "second")
+				}
+			})
+			as := bearer(issuer.Token(t, testkit.Claims{"sub": "2", "iss": googleURL}))
+			if got := c.rpc("ListTasks", "{}", as...).expect(t, 503); strings.Contains(got.body, "second") {
+				t.Errorf("the agent's page token shows: %v", got)
+			}
+			c.rpc("ListTasks", "{}", as...).expect(t, 0)
+			if got := c.start(sites).listed(as...); !slices.Equal(got, []string{"other"}) || firstPages != 1 {
+				t.Errorf("listed %q, after %d starts", got, firstPages)
+			}
+			listsVersion1(t, c, a, issuer)
+		})
+	}
+}
+
+// releasedBinary builds the commit that released format version 1.
+func releasedBinary(t *testing.T) string {
+	takesLong(t)
+	dir := t.TempDir()
+	output(t, "..", nil, "git", "archive", "--output", filepath.Join(dir, "source.tar"), "16fcd6c")
+	output(t, dir, nil, "tar", "-xf", "source.tar")
+	output(t, dir, []string{"CGO_ENABLED=0"}, "go", "build", "-o", "caddy", "./cmd/caddy")
+	return filepath.Join(dir, "caddy")
+}
+
+func TestUpgradeFromTheRelease(t *testing.T) {
+	t.Parallel()
+	released := releasedBinary(t)
+	startOld := func(t *testing.T, sites string) *caddy {
+		c := newCaddy(t)
+		c.binary = released
+		return c.start(sites)
+	}
+
+	// The release knew no selection policy, so its tasks are on any replica.
+	eachStore(t, func(t *testing.T, store string) {
+		a, b := goAgent(t), goAgent(t)
+		options := isolated + store + "name a\n"
+		oldSites := "http://ADDRESS {\n" + guard("card http://"+a.address+options) + "reverse_proxy " + a.address + " " + b.address + " {\nlb_policy round_robin\n}\n}"
+		old := startOld(t, oldSites)
+		var made []string
+		for range 6 {
+			task, _ := old.send().ids()
+			made = append([]string{task}, made...)
+			for range 42 { // in all, more than a page on each replica
+				old.send("X-API-Key", bobKey)
+			}
+		}
+		old.Signal(os.Kill)
+		c := newCaddy(t).start(replicated(t, a, b, options))
+		if got := c.listed(); !slices.Equal(got, made) {
+			t.Errorf("listed %q, want %q", got, made)
+		}
+		c.rpc("ListTasks", "{}", "X-API-Key", bobKey).expect(t, 200, `"totalSize":252`)
+		for _, task := range slices.Concat(made, made) {
+			c.rpc("GetTask", byID(task)).expect(t, 200, "COMPLETED")
+			c.rpc("GetTask", byID(task), "X-API-Key", bobKey).expect(t, 200, "-32001")
+		}
+
+		if c.Signal(os.Kill); !strings.Contains(store, "redis://") {
+			printed, err := old.command("run", "--config", testkit.WriteFile(t, "Caddyfile", old.caddyfile(oldSites))).CombinedOutput()
+			if err == nil || !strings.Contains(string(printed), "format version") {
+				t.Errorf("the release opens a migrated file: %s", printed)
+			}
+		}
+	})
+
+	t.Run("side by side", func(t *testing.T) {
+		a := goAgent(t)
+		sites := site(a.address, "card http://"+a.address+isolated+"name a\nstore redis://"+testkit.StartRedis(t).Address)
+		old, c := startOld(t, sites), newCaddy(t).start(sites)
+		var made []string
+		for _, pair := range [][2]*caddy{{old, c}, {c, old}} {
+			task, context := pair[0].send().ids()
+			made = append([]string{task}, made...)
+			a.untouched(t, func() {
+				pair[1].rpc("GetTask", byID(task), "X-API-Key", bobKey).expect(t, 200, "-32001")
+				pair[1].rpc("SendMessage", sendParams("a", `,"contextId":"`+context+`"`, ""), "X-API-Key", bobKey).expect(t, 200, "-32001")
+			})
+			pair[1].rpc("GetTask", byID(task)).expect(t, 200, "COMPLETED")
+			if got := pair[1].listed(); !slices.Equal(got, made) {
+				t.Errorf("listed %q, want %q", got, made)
+			}
+		}
+
+		// A task that no new gateway has seen is listed after the next sweep.
+		unseen, _ := old.send().ids()
+		c.Signal(os.Kill)
+		if got := c.start(sites).listed(); !slices.Equal(got, append([]string{unseen}, made...)) {
+			t.Errorf("listed %q", got)
+		}
+		raceForContexts(t, a, old, c)
+
+		c.adminCall("POST", "/a2a/forget?scheme=partners&caller=alice", "").expect(t, 200)
+		a.untouched(t, func() { old.rpc("GetTask", byID(unseen)).expect(t, 200, "-32001") })
+	})
+}
