@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 
 need redis-server redis-server
 need npm npm
+[ "$(uname)" != Linux ] || need prlimit util-linux
 (cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
 
 flags=(-count 1 -timeout 45m -vet off) # .ci/run vets

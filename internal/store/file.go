@@ -21,8 +21,10 @@ var (
 )
 
 const (
-	// gathering is how long a write waits for others to share its transaction.
-	gathering = time.Millisecond
+	// A write waits for others to share its transaction, until none has come for
+	// gatheringPause, and maxGatherings times at most.
+	gatheringPause = time.Millisecond
+	maxGatherings  = 4
 	// sweepStep is the records for each transaction, so that writes are not held up.
 	sweepStep = 10_000
 	// testWriteSize is more than an ordinary transaction needs.
@@ -39,7 +41,7 @@ type File struct {
 
 	mu      sync.Mutex
 	waiting *batch     // the writes for the next transaction
-	writing sync.Mutex // held while a batch is gathered and written
+	writing sync.Mutex // held while a batch is written
 }
 
 // batch holds the swaps that share one transaction.
@@ -92,8 +94,22 @@ func (f *File) Swap(_ context.Context, changes []Change) (bool, error) {
 	}
 }
 
+func (f *File) gather() {
+	before := 1
+	for range maxGatherings {
+		time.Sleep(gatheringPause)
+		f.mu.Lock()
+		now := len(f.waiting.swaps)
+		f.mu.Unlock()
+		if now == before {
+			return
+		}
+		before = now
+	}
+}
+
 func (f *File) writeWaiting() {
-	time.Sleep(gathering)
+	f.gather()
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	f.mu.Lock()
