@@ -226,8 +226,8 @@ type Operation struct {
 type IsolateTasks struct {
 	// How long ownership lasts after its last use. Default: 30d.
 	Retention caddy.Duration `json:"retention,omitempty"`
-	// How long a send waits for the ids of its task after its client has left.
-	// Default: 10m.
+	// How long a send waits for the ids of its task after its client has left, and
+	// for a store that has failed to take them. Default: 10m.
 	WaitForIDs caddy.Duration `json:"wait_for_ids,omitempty"`
 }
 

@@ -119,6 +119,36 @@ func FuzzAnswer(f *testing.F) {
 	})
 }
 
+// FuzzListedTask checks that a task which can be read is still that task once it is trimmed.
+func FuzzListedTask(f *testing.F) {
+	seeds := []string{
+		` { "history" : [ 1 , {"a":[2]} ] , "id":"T","artifacts":[{}],"status":{"state":3,"timestamp":"2030-01-01 00:00:00"} } `,
+		"\x0a\x01T\x2a\x00\x22\x00\x2a\x00\x1a\x06\x08\x03\x1a\x02\x08\x01",
+	}
+	for i, seed := range seeds {
+		f.Add(seed, int8(i), i == 0)
+	}
+	f.Fuzz(func(t *testing.T, encoded string, historyLength int8, artifacts bool) {
+		compared := false
+		for _, binding := range []Binding{GRPC, REST} {
+			call := &Call{Binding: binding, Version: V1, Operation: ListTasks}
+			task, err := call.ReadTask([]byte(encoded))
+			if err != nil {
+				continue
+			}
+			call.KeepTask(&task, []byte(encoded), ListFilter{HistoryLength: int(historyLength), IncludeArtifacts: artifacts})
+			result, err := call.EncodePage(Page{Tasks: []ListedTask{task}})
+			page, _ := call.ReadPage(result)
+			if compared = true; err != nil || len(page.Tasks) != 1 || page.Tasks[0].ID != task.ID || page.Tasks[0].State != task.State || !page.Tasks[0].Updated.Equal(task.Updated) {
+				t.Fatalf("%+v came back as %q, %v", task, result, err)
+			}
+		}
+		if !compared && slices.Contains(seeds, encoded) {
+			t.Fatal("a seed was not compared")
+		}
+	})
+}
+
 func among(checked []string, seen ...string) bool {
 	return !slices.ContainsFunc(seen, func(value string) bool { return value != "" && !slices.Contains(checked, value) })
 }

@@ -3,6 +3,7 @@ package tests
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -116,6 +117,7 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 			task, _ := c.rpc("SendMessage", sendParams("ask", "", "")).ids()
 			setFault(c, true)
 			eventually(t, "a write to fail", func() bool { return strings.Contains(c.send().body, "may have run") })
+			total := fmt.Sprintf(`"totalSize":%d`, a.requests())
 			a.untouched(t, func() {
 				for _, method := range []string{"SendMessage", "SendStreamingMessage", "SendMessage"} {
 					c.rpc(method, hello, "X-API-Key", bobKey).expect(t, 503, "try again")
@@ -126,6 +128,7 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 			c.rpc("ListTasks", `{"status":"TASK_STATE_CANCELED"}`).expect(t, 200, task)
 
 			setFault(c, false)
+			eventually(t, "the task of the failed write to be listed", func() bool { return strings.Contains(c.rpc("ListTasks", `{"pageSize":1}`).body, total) })
 			c.send().expect(t, 200, "COMPLETED")
 		})
 	}

@@ -181,7 +181,7 @@ func TestPolicyNeedsIsolation(t *testing.T) {
 	block := func(start, content string) string { return start + " {\n" + content + "}\n" }
 	for sites, loads := range map[string]bool{
 		block("http://a.test", on+proxied):                                                  true,
-		block(":8080", block("route", on)+proxied):                         true,
+		block(":8080", block("route", on)+proxied):                                          true,
 		block("&(agents)", proxied) + block("http://a.test", on+"invoke agents\n"):          true,
 		block("http://a.test", off) + block("http://b.test", on+proxied):                    true,
 		block("http://a.test", proxied):                                                     false,

@@ -68,15 +68,14 @@ func newRig(t *testing.T, options ...func(*Config)) *rig {
 }
 
 // eachStore runs a test on a gateway that isolates tasks, with each kind of store.
-func eachStore(t *testing.T, test func(*testing.T, *rig), options ...func(*Config)) {
-	options = append([]func(*Config){native, isolated}, options...)
-	t.Run("file", func(t *testing.T) { test(t, newRig(t, options...)) })
+func eachStore(t *testing.T, test func(*testing.T, *rig)) {
+	t.Run("file", func(t *testing.T) { test(t, newRig(t, native, isolated)) })
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
 		owners, err := store.OpenRedis(store.RedisConfig{URL: "redis://" + testkit.StartRedis(t, "--appendonly", "no").Address}, zap.NewNop)
 		testkit.Must(t, err)
 		owners.StartSweeping()
-		test(t, newRigOn(t, owners, options...))
+		test(t, newRigOn(t, owners, native, isolated))
 	})
 }
 

@@ -25,7 +25,7 @@ type Guard struct {
 	Agent string
 	// Retention is how long ownership lasts after its last use.
 	Retention time.Duration
-	// Patience is how long a send waits for its ids after its client has left.
+	// Patience is how long a send without a client waits for its ids, or for the store.
 	Patience time.Duration
 	// Abandoned counts those sends for each caller.
 	Abandoned *quota.Streams
@@ -175,12 +175,12 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 			return refusal
 		}
 		if most != unchanged {
-			swapped, err := l.guard.Store.Swap(ctx, changes)
-			if err != nil && most == essential {
+			switch swapped, err := l.guard.Store.Swap(ctx, changes); {
+			case err != nil && most == essential:
 				return storeFailed(err)
-			} else if err != nil {
+			case err != nil:
 				l.guard.Logger.Warn("a task's record was not brought up to date", zap.Error(err))
-			} else if !swapped {
+			case !swapped:
 				continue
 			}
 		}

@@ -6,10 +6,21 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// maxAbandoned is the most sends of one caller that wait on after their clients have left.
-const maxAbandoned = 100
+// This file keeps a task for its owner when the send that made it has no client any more.
+
+const (
+	// maxAbandoned is the most sends of one caller that wait on for the agent's answer.
+	maxAbandoned = 100
+	// maxUnsaved is the most of them together with those that wait for the store.
+	maxUnsaved = 1000
+	// savePause is the time between two attempts to store an answer's ids.
+	savePause = time.Second
+)
 
 // patience lets a send outlive its client until the agent has named the task. The agent
 // is doing the work either way, and without the id its owner could never reach it.
@@ -89,4 +100,30 @@ func (p *patience) end() {
 	p.stopWatching()
 	p.stop()
 	p.cancel()
+}
+
+// learnLater goes on trying to store the ids in an answer that the store has failed to
+// take. The client has been told that its send may have run, and can then find out.
+func (r *recorder) learnLater(answer protocol.Answer) {
+	guard, caller := r.owner.Ledger.guard, r.owner.Caller
+	giveUp := func(why string) {
+		guard.Logger.Error("a task has no owner, as the store could not record it", zap.Strings("task_id", answer.Tasks), zap.String("cause", why))
+	}
+	if guard.Abandoned.Open(caller, maxUnsaved) != nil {
+		giveUp("its caller has too many sends that are waiting")
+		return
+	}
+	ledger := &Ledger{guard: guard, tenant: r.owner.Ledger.tenant, names: r.owner.Ledger.names, owners: r.owner.Ledger.owners}
+	call, route := r.call, r.route
+	go func() {
+		defer guard.Abandoned.Close(caller)
+		ctx := context.Background()
+		for deadline := time.Now().Add(guard.Patience); time.Now().Before(deadline); {
+			time.Sleep(savePause)
+			if guard.Store.Writable(ctx) == nil && !causedBy(ledger.learn(ctx, call, answer, route), store.ErrFailed) {
+				return
+			}
+		}
+		giveUp("the store did not recover within wait_for_ids")
+	}()
 }

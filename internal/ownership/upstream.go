@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -130,6 +131,9 @@ func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 	}
 	r.learned = r.learned || len(answer.Tasks)+len(answer.Contexts) > 0
 	if refusal := r.owner.Ledger.learn(r.ctx, r.call, answer, r.route); refusal != nil {
+		if r.call.Operation.Sends() && causedBy(refusal, store.ErrFailed) {
+			r.learnLater(answer)
+		}
 		return refusal
 	}
 	if len(answer.Tasks) > 0 {

@@ -65,7 +65,7 @@ func (r Record) encode() []byte {
 		flags |= missingFlag
 	}
 	value := make([]byte, 0, 64+len(r.Replica.Address)+len(r.Text))
-	value = binary.BigEndian.AppendUint64(append(value, r.Owner[:]...), uint64(r.Expires.UnixMilli())) //nolint:gosec // after 1970
+	value = binary.BigEndian.AppendUint64(append(value, r.Owner[:]...), uint64(r.Expires.UnixMilli()))
 	for _, number := range [...]int64{
 		flags, int64(r.Sends), int64(r.State), r.Updated.Unix(), int64(r.Updated.Nanosecond()),
 		int64(r.Replica.Position), int64(len(r.Replica.Address)),

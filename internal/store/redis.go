@@ -154,7 +154,7 @@ func (r *Redis) Entries(ctx context.Context, index Key, after Entry, limit int) 
 	if after != (Entry{}) {
 		from = "(" + string(after.encode())
 	}
-	//nolint:staticcheck // its successor needs Redis 6.2
+	// ZRANGE can do this only from Redis 6.2 on.
 	members, err := r.client.ZRangeByLex(ctx, r.name(indexKind, index), &redis.ZRangeBy{Min: from, Max: "+", Count: int64(limit)}).Result()
 	entries := make([]Entry, len(members))
 	for i := 0; i < len(members) && err == nil; i++ {

@@ -14,7 +14,7 @@ import (
 var StateNames03 = []string{"unknown", "submitted", "working", "completed", "failed", "canceled", "input-required", "rejected", "auth-required"}
 
 // CanceledIn03Proto is the one state that 0.3's proto file spells differently.
-const CanceledIn03Proto = "TASK_STATE_CANCELLED" //nolint:misspell // as that file has it
+const CanceledIn03Proto = "TASK_STATE_CANCELLED"
 
 // ParseState reads a task state by its number, or its name in either version.
 func ParseState(text string) (a2apb.TaskState, bool) {
