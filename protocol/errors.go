@@ -137,6 +137,12 @@ func (e *Error) Because(cause error) *Error {
 	return e
 }
 
+// WithoutDetails removes the data that an agent has sent with the error, and returns it.
+func (e *Error) WithoutDetails() *Error {
+	e.agentData = nil
+	return e
+}
+
 // Retry sets the error's RetryAfter and returns it.
 func (e *Error) Retry(after time.Duration) *Error {
 	e.RetryAfter = after

@@ -103,8 +103,9 @@ func TestAgentsRestartEmptiesTheList(t *testing.T) {
 	eachClient(t, gateway.url, clients, func(t *testing.T, c client) {
 		gateway.send().expect(t, 200, "COMPLETED")
 		a.setScript(idleGoAgent(t).handler.ServeHTTP)
-		if page := result[*a2a.ListTasksResponse](c, p.ListTasks, new(a2a.ListTasksRequest)); len(page.Tasks)+page.TotalSize+len(gateway.tasksOf("scheme=partners&caller=alice")) != 0 {
+		if page := result[*a2a.ListTasksResponse](c, p.ListTasks, new(a2a.ListTasksRequest)); len(page.Tasks)+page.TotalSize != 0 {
 			t.Errorf("got %s", toJSON(page))
 		}
 	})
+	gateway.adminCall("GET", "/a2a/tasks?scheme=partners&caller=alice", "").expect(t, 200, `"missing":true`)
 }

@@ -11,10 +11,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/a2aproject/a2a-go/v2/a2aclient"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	p "github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // This file shows that no task is lost to its owner.
@@ -81,6 +84,23 @@ func TestTaskOutlivesTheClientThatLeft(t *testing.T) {
 	})
 }
 
+func TestTaskOutlivesAGRPCDeadline(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	c := front(t, a.address, isolated)
+	arrived, release := a.hold()
+	ctx, cancel := context.WithTimeout(a2aclient.AttachServiceParams(t.Context(), a2aclient.ServiceParams{"X-API-Key": {aliceKey}}), time.Hour)
+	go func() {
+		<-arrived
+		cancel() // as the client does at its deadline
+	}()
+	if _, err := goClient(t, c.url, kind{"go", p.V1, p.GRPC}).SendMessage(ctx, message("hello")); err == nil || a.last().Header["Grpc-Timeout"] != nil {
+		t.Errorf("got %v, and the agent would give up after %q", err, a.last().Header["Grpc-Timeout"])
+	}
+	release()
+	eventually(t, "the task to be listed", func() bool { return len(c.listed()) == 1 })
+}
+
 func redisClient(t *testing.T, address string) *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: address, MaxRetries: -1, DialerRetries: 1})
 	t.Cleanup(func() { _ = client.Close() })
@@ -99,8 +119,9 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 		}
 	}
 	for name, fault := range map[string]func(*testing.T) (string, func(*caddy, bool)){
-		"read-only": inRedis([]any{"replicaof", "127.0.0.1", port(testkit.FreeAddress(t))}, []any{"replicaof", "no", "one"}),
-		"maxmemory": inRedis([]any{"config", "set", "maxmemory", "1"}, []any{"config", "set", "maxmemory", "0"}),
+		"read-only":      inRedis([]any{"replicaof", "127.0.0.1", port(testkit.FreeAddress(t))}, []any{"replicaof", "no", "one"}),
+		"maxmemory":      inRedis([]any{"config", "set", "maxmemory", "1"}, []any{"config", "set", "maxmemory", "0"}),
+		"denied command": inRedis([]any{"acl", "setuser", "default", "-zadd"}, []any{"acl", "setuser", "default", "+zadd"}),
 		"full disk": func(t *testing.T) (string, func(*caddy, bool)) {
 			if _, err := exec.LookPath("prlimit"); err != nil {
 				testkit.Skip(t, "prlimit")

@@ -3,12 +3,14 @@ package tests
 import (
 	byteorder "encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -87,14 +89,21 @@ func TestMigrationOfRedisSurvivesKill(t *testing.T) {
 	_, err := pipeline.Exec(t.Context())
 	must(t, err)
 	before := client.DBSize(t.Context()).Val()
+	// Too little memory holds the migration up half-way.
+	used, err := strconv.Atoi(client.InfoMap(t.Context(), "memory").Item("Memory", "used_memory"))
+	must(t, errors.Join(err, client.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(used+3<<20)).Err()))
 
 	a, issuer, c := namingAgent(t), testkit.NewIssuer(t), newCaddy(t)
 	sites := googleSite(a, issuer, location, "1h")
-	c.start(sites)
-	eventually(t, "the migration to begin", func() bool { return client.DBSize(t.Context()).Val() > before })
-	if c.Signal(os.Kill); client.DBSize(t.Context()).Val() >= 2*before {
-		t.Log("the migration had already ended")
+	c.start(sites).awaitLog("the store was not swept")
+	as := bearer(issuer.Token(t, testkit.Claims{"sub": "2", "iss": googleURL}))
+	c.rpc("ListTasks", "{}", as...).expect(t, 503)
+	c.rpc("GetTask", byID("full"), as...).expect(t, 200, "-32001")
+	c.Signal(os.Kill)
+	if now := client.DBSize(t.Context()).Val(); now <= before || now >= 2*before || a.requests() > 0 {
+		t.Errorf("%d keys have become %d, and the agent has had %d calls", before, now, a.requests())
 	}
+	must(t, client.ConfigSet(t.Context(), "maxmemory", "0").Err())
 	listsVersion1(t, c.start(sites), a, issuer)
 }
 
@@ -143,6 +152,21 @@ func TestSearchForOldTasksGoesOnAfterKill(t *testing.T) {
 	}
 }
 
+func TestSearchForOldTasksOutlastsAHugeTask(t *testing.T) {
+	t.Parallel()
+	a, issuer := namingAgent(t), testkit.NewIssuer(t)
+	sites := strings.Replace(googleSite(a, issuer, version1File(t), "1h"), "name agent", "name agent\nmax_body 1MiB", 1)
+	c, knowing := newCaddy(t).start(sites), a.script
+	as := bearer(issuer.Token(t, testkit.Claims{"sub": "2", "iss": googleURL}))
+	a.answers(200, "application/json", strings.Repeat(" ", 5<<20))
+	c.listed(as...)
+	c.awaitLog("may be missing from a list")
+	a.untouched(t, func() { c.listed(as...) })
+	a.setScript(knowing)
+	c.reload(sites)
+	listsVersion1(t, c, a, issuer)
+}
+
 // releasedBinary builds the commit that released format version 1.
 func releasedBinary(t *testing.T) string {
 	takesLong(t)
@@ -177,7 +201,10 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 			}
 		}
 		old.Signal(os.Kill)
-		c := newCaddy(t).start(replicated(t, a, b, options))
+		// A list before the policy is turned on misses tasks, but loses none.
+		c := newCaddy(t).start(oldSites)
+		c.listed()
+		c.reload(replicated(t, a, b, options))
 		if got := c.listed(); !slices.Equal(got, made) {
 			t.Errorf("listed %q, want %q", got, made)
 		}

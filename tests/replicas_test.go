@@ -137,8 +137,14 @@ func TestReplicaThatIsGone(t *testing.T) {
 			}
 		}
 
-		// Its task comes back with it, and the conversation stays where it went on.
+		a.setScript(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "draining", http.StatusServiceUnavailable) })
 		a.listen(t)
+		if got := c.listed(); !slices.Equal(got, all[1:]) {
+			t.Errorf("listed %q of %q", got, all)
+		}
+
+		// Its task comes back with it, and the conversation stays where it went on.
+		a.setScript(nil)
 		if got := c.listed(); !slices.Equal(got, all) {
 			t.Errorf("listed %q of %q", got, all)
 		}

@@ -18,15 +18,22 @@ import (
 // survivesFailover makes tasks, has the master die, and shows that nothing has changed.
 func survivesFailover(t *testing.T, store string, master func() *testkit.Redis) {
 	a := goAgent(t)
-	c := front(t, a.address, isolated+"rate_limit 100000 1h\nrate_limit 2 1h CancelTask\n"+store)
+	c := front(t, a.address, isolated+"allow_anonymous\nrate_limit 100000 1h\nrate_limit 2 1h CancelTask\n"+store)
 	works := func() bool { return strings.Contains(c.send("X-API-Key", bobKey).body, "COMPLETED") }
 	eventually(t, "the store to work", works)
 	task, context := c.send().ids()
 	c.rpc("CancelTask", byID(task)).expect(t, 200)
 
+	arrived, release := a.hold()
+	answered := make(chan answer)
+	go func() { answered <- c.send("X-API-Key", "") }()
+	<-arrived
 	master().Signal(os.Kill)
+	release()
+	(<-answered).expect(t, 200, "may have run")
 	a.untouched(t, func() { c.send().expect(t, 503) })
 	eventually(t, "a replica to take over", works)
+	eventually(t, "the send that was under way to be recorded", func() bool { return len(c.listed("X-API-Key", "")) == 1 })
 	c.rpc("GetTask", byID(task)).expect(t, 200, "COMPLETED")
 	c.rpc("CancelTask", byID(task)).expect(t, 200)
 	a.untouched(t, func() {

@@ -125,7 +125,7 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 	if g.Retention > 0 {
 		g.owners = &ownership.Guard{
 			Store: owners, Agent: g.Name, Retention: g.Retention,
-			Patience: g.Patience, Abandoned: g.Abandoned, Replicated: g.Replicated, Logger: g.Logger,
+			Patience: g.Patience, Abandoned: g.Abandoned, Replicated: g.Replicated, Started: time.Now(), Logger: g.Logger,
 		}
 	}
 	g.rules = rules.New(rules.Config{

@@ -12,9 +12,13 @@ import (
 	"sync"
 	"testing"
 
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
 // shelf is an HTTP+JSON agent that has no list, and ignores historyLength. A message's
@@ -39,8 +43,8 @@ func newShelf(g *rig) *shelf {
 		switch task, known := s.tasks.Load(id); {
 		case !known:
 			return replies(404, "application/json", `{"error":{"message":"gone","details":[{"reason":"TASK_NOT_FOUND"}]}}`)(w, r)
-		case task == "":
-			return replies(500, "application/json", `{"error":{"message":"broken"}}`)(w, r)
+		case task == http.StatusInternalServerError, task == http.StatusForbidden, task == http.StatusTooManyRequests:
+			return replies(task.(int), "application/json", `{"error":{"message":"no"}}`)(w, r)
 		default:
 			return replies(200, "application/json", before+task.(string)+after)(w, r)
 		}
@@ -174,18 +178,11 @@ func TestForgottenTasksDropOutOfTheList(t *testing.T) {
 			s.tasks.Delete(id)
 		}
 		s.expectPages("pageSize=1", "t4 | t3 | t1")
-		if s.expectPages("", "t4 t3 t1"); len(s.asked) != 3 {
-			t.Errorf("forgotten tasks are still asked for: %q", s.asked)
-		}
 
-		// Such a task stays its owner's, and so does one that the agent is slow to store.
-		s.set("t5", "COMPLETED", at(5), "")
-		s.call("GET /rpc/tasks/t5", "").expect(200)
-		s.make("t6", "SUBMITTED", "", "")
-		s.tasks.Delete("t6")
-		s.expectPages("", "t5 t4 t3 t1")
-		s.set("t6", "WORKING", at(6), "")
-		s.expectPages("", "t6 t5 t4 t3 t1")
+		// "Not found" is not final, and one task that stays away hides no other.
+		s.set("t0", "COMPLETED", at(0), "")
+		s.set("t2", "COMPLETED", at(6), "")
+		s.expectPages("pageSize=3", "t2 t4 t3 | t1 t0")
 	})
 }
 
@@ -212,7 +209,12 @@ func TestListOfManyTasksIsBounded(t *testing.T) {
 		if len(s.asked) > 2000 || first.NextPageToken == "" {
 			t.Fatalf("%d calls, and the token %q", len(s.asked), first.NextPageToken)
 		}
-		s.expectPages("", "t0")
+		if s.expectPages("", "t0"); len(s.asked) > 2000 {
+			t.Errorf("%d calls", len(s.asked))
+		}
+		if s.expectPages("", "t0"); len(s.asked) != 100+2 {
+			t.Errorf("%d calls for tasks that are known to be gone", len(s.asked))
+		}
 	})
 }
 
@@ -232,7 +234,7 @@ func TestLargeTasksCutAPageShort(t *testing.T) {
 
 		// A task that cannot be had hides none of those behind it.
 		s.set("t3", "COMPLETED", at(3), text("history", 9*mib))
-		s.tasks.Store("t1", "")
+		s.tasks.Store("t1", http.StatusInternalServerError)
 		s.expectPages("", "t4 | t3 t2 t1 t0")
 		p := s.page("pageToken=" + s.page("").NextPageToken)
 		if got := fmt.Sprintf("%s", p.Tasks); !strings.Contains(got, "too large for a list") || !strings.Contains(got, "could not return") || strings.Count(got, "COMPLETED") != 4 {
@@ -247,4 +249,62 @@ func TestPageEndsWhereMemoryDoes(t *testing.T) {
 		s.make(fmt.Sprint("t", i), "COMPLETED", at(i), `,"metadata":{"a":"`+strings.Repeat("x", 200<<10)+`"}`)
 	}
 	s.expectPages("", "t2 t1 | t0")
+}
+
+func TestTaskThatTheAgentRefusesBreaksNoPage(t *testing.T) {
+	s := newShelf(newRig(t, native, isolated))
+	for i := range 3 {
+		s.make(fmt.Sprint("t", i), "COMPLETED", at(i), "")
+	}
+	s.tasks.Store("t0", http.StatusForbidden)
+	s.expectPages("pageSize=1", "t2 | t1 | t0")
+
+	s.tasks.Store("t1", http.StatusTooManyRequests)
+	first := s.page("")
+	if s.call("GET /rpc/tasks?pageToken="+first.NextPageToken, "").expect(429); len(first.Tasks) != 1 {
+		t.Errorf("before a rate limit: %q", first.ids())
+	}
+}
+
+func TestTaskThatIsOlderThanItSeemedIsListedOnce(t *testing.T) {
+	s := newShelf(newRig(t, native, isolated))
+	for i, second := range []int{1, 0, 3, 2} {
+		s.make(fmt.Sprint("t", i), "COMPLETED", "", "")
+		s.set(fmt.Sprint("t", i), "COMPLETED", at(second), "")
+	}
+	s.expectPages("pageSize=2", "t2 t3 | t0 t1")
+}
+
+func TestAnswerThatIsTooLargeLosesNoTask(t *testing.T) {
+	huge := `"artifacts":[{"parts":[{"text":"]\"` + strings.Repeat("x", 5*mib) + `"}]}],"metadata":{"a":"` + strings.Repeat(`\\`, mib) + `"},`
+	eachStore(t, func(t *testing.T, g *rig) {
+		pieces := func(text string) (all []string) {
+			for piece := range slices.Chunk([]byte(text), 30_001) {
+				all = append(all, string(piece))
+			}
+			return all
+		}
+		// As Python writes it, the ids come after the artifacts.
+		for id, mediaType := range map[string]string{"a": "application/json", "b": "text/event-stream"} {
+			status, answer := 500, `{"task":{`+huge+`"id":"`+id+`","status":{"state":"TASK_STATE_WORKING"}}}`
+			if id == "b" {
+				status, answer = 200, event(answer)
+			}
+			g.agent = replies(200, mediaType, pieces(answer)...)
+			g.call("POST /rpc/message:stream", send("hello")).expect(status, "too large", "may have run")
+		}
+		encoded, _ := proto.Marshal(&a2apb.SendMessageResponse{Payload: &a2apb.SendMessageResponse_Task{
+			Task: &a2apb.Task{Id: "c", Artifacts: []*a2apb.Artifact{{Name: huge}}},
+		}})
+		g.agent = replies(200, "application/grpc", pieces(string(wire.Frame(encoded)))...)
+		if got := g.call(grpcService+"SendMessage", grpcSend); got.header.Get("Grpc-Status") != "13" || got.TaskID != "c" {
+			t.Errorf("got %v", got)
+		}
+
+		s := newShelf(g)
+		for i, id := range []string{"a", "b", "c"} {
+			s.set(id, "COMPLETED", at(i), ","+strings.TrimSuffix(huge, ","))
+		}
+		s.expectPages("status=TASK_STATE_COMPLETED", "c | b | a")
+	})
 }

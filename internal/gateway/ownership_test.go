@@ -121,6 +121,8 @@ func TestMadeUpContextStaysOnlyIfTheAgentMayHaveIt(t *testing.T) {
 			"invalid":           {replies(200, "application/json", rpcError(-32602, "")), false},
 			"invalid in stream": {replies(200, "text/event-stream", event(rpcError(-32005, ""))), false},
 			"HTTP 429":          {replies(429, "text/plain", "later"), false},
+			"error with an id":  {replies(400, "application/json", `{"jsonrpc":"2.0","result":{"id":"request-1"}}`), false},
+			"HTTP 500":          {replies(500, "application/json", rpcError(-32602, "")), true},
 			"unreachable":       {func(http.ResponseWriter, *http.Request) error { return upstream.ErrNotSent }, false},
 			"later handler": {func(w http.ResponseWriter, r *http.Request) error {
 				_, _ = io.ReadAll(r.Body)
@@ -204,6 +206,9 @@ func TestErrorsCarryNoTaskOfAnother(t *testing.T) {
 		got := g.call("POST /rpc", rpc("SendStreamingMessage", send("hello"))).expect(200, "withheld")
 		if strings.Contains(got.body, "WORKING") || got.header["Content-Encoding"] != nil {
 			t.Errorf("%s: %v", name, got)
+		}
+		if listed := g.call("POST /rpc", rpc("ListTasks", "{}")); strings.Contains(listed.body, "WORKING") {
+			t.Errorf("%s, in a list: %v", name, listed)
 		}
 		if strings.Contains(got.body, "-32002") { // the client cannot tell an unknown task from another's
 			causes = append(causes, got.body, got.Err.Cause.Error())

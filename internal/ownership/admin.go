@@ -21,6 +21,8 @@ type Task struct {
 	Expires   time.Time `json:"expires"`
 	// Upstream is the address of the replica that has the task.
 	Upstream string `json:"upstream,omitempty"`
+	// Missing says that the agent did not find the task when a list last asked for it.
+	Missing bool `json:"missing,omitempty"`
 }
 
 // EachTask visits the caller's tasks, some at a time.
@@ -33,7 +35,7 @@ func (l *Ledger) EachTask(ctx context.Context, visit func([]Task) error) error {
 			var tasks []Task
 			for i, r := range records {
 				if tenant, id, _ := strings.Cut(entries[i].Name, tenantEnd); r.Owner == owner {
-					tasks = append(tasks, Task{id, r.Text, tenant, r.State.String(), r.Updated.UTC(), r.Expires.UTC(), r.Replica.Address})
+					tasks = append(tasks, Task{id, r.Text, tenant, r.State.String(), r.Updated.UTC(), r.Expires.UTC(), r.Replica.Address, r.Missing != store.Absence{}})
 				}
 			}
 			return visit(tasks)

@@ -19,7 +19,7 @@ type candidate struct {
 	state         a2apb.TaskState
 	updated       time.Time
 	replica       replica.Replica
-	missing       bool
+	missing       store.Absence
 }
 
 func candidateOf(id string, record store.Record) candidate {
@@ -34,19 +34,30 @@ func newestFirst(a, b candidate) int {
 	return strings.Compare(b.id, a.id)
 }
 
-// likeliestToChange puts running tasks first, then those that wait for their client, and
-// then those that were missing.
+// likeliestToChange puts running tasks before those that wait for their client.
 func likeliestToChange(a, b candidate) int {
-	rank := func(c candidate) int {
-		switch {
-		case c.missing:
-			return 2
-		case running(c.state):
-			return 0
-		}
-		return 1
+	switch {
+	case running(a.state) == running(b.state):
+		return newestFirst(a, b)
+	case running(a.state):
+		return -1
 	}
-	return cmp.Or(rank(a)-rank(b), newestFirst(a, b))
+	return 1
+}
+
+func longestUnasked(a, b candidate) int {
+	return cmp.Or(cmp.Compare(a.missing.Last, b.missing.Last), newestFirst(a, b))
+}
+
+// eagerSearch is how long each list asks again for a task that has gone missing.
+const eagerSearch = time.Minute
+
+// mayBeBack reports whether to ask again for a missing task. "Not found" is never final:
+// it may come from a replica that stands in, or from an agent that has yet to store the
+// task. The pause between two questions doubles, and a new config ends it.
+func (c candidate) mayBeBack(configStarted time.Time) bool {
+	first, last := time.UnixMilli(c.missing.First), time.UnixMilli(c.missing.Last)
+	return time.Since(first) < eagerSearch || last.Before(configStarted) || time.Since(last) >= last.Sub(first)
 }
 
 // best keeps the first so many candidates in an order, however many it is given.

@@ -25,12 +25,18 @@ const (
 	pagesPerCall = 1000
 	// maxSearchPages ends the search of a list that has no end.
 	maxSearchPages = 100_000
+	// searchPause is how long a search rests before it tries a task that was too large again.
+	searchPause = time.Minute
 )
 
 // search is how far a search has got. It is stored as JSON, in a record whose owner is
 // the value that the caller's inheritance had when the search began.
 type search struct {
 	Complete bool `json:"complete,omitzero"`
+	// PausedAt is when the search met a task that was too large to get past.
+	PausedAt time.Time `json:"paused_at,omitzero"`
+	// Routed says that the search could choose among the replicas.
+	Routed bool `json:"routed,omitzero"`
 	// Finished holds the addresses of the replicas whose lists have been read.
 	Finished []string `json:"finished,omitempty"`
 	// The rest says which page of which replica is next.
@@ -67,7 +73,10 @@ func (l *listing) adoptFor(owner store.Key) *protocol.Error {
 		}
 		inheritance := records[0]
 		var s search
-		if records[1].Owner == inheritance.Owner && json.Unmarshal([]byte(records[1].Text), &s) == nil && s.Complete {
+		if records[1].Owner != inheritance.Owner || json.Unmarshal([]byte(records[1].Text), &s) != nil || ledger.guard.Replicated && !s.Routed {
+			s = search{}
+		}
+		if s.Complete || time.Since(s.PausedAt) < searchPause && s.PausedAt.After(ledger.guard.Started) {
 			return nil
 		}
 
@@ -91,6 +100,7 @@ func (l *listing) adoptFor(owner store.Key) *protocol.Error {
 }
 
 func (l *listing) saveSearch(progress subject, inheritance store.Record, s *search) {
+	s.Routed = l.Ledger.guard.Replicated
 	encoded, _ := json.Marshal(s) // a token that is no UTF-8 makes the search begin anew
 	// If the store fails, the next list repeats this part of the search.
 	_ = l.Ledger.update(context.WithoutCancel(l.ctx), []subject{progress}, func(_ subject, record *store.Record) (need, *protocol.Error) {
@@ -131,12 +141,15 @@ func (l *listing) search(s *search) *protocol.Error {
 			size = min(10*size, protocol.MaxPageSize)
 			continue
 		case refusal == nil && next == "", refusal != nil && (refusal.Reason == protocol.MethodNotFound || refusal.Reason == protocol.UnsupportedOperation):
-		case refusal == nil || tooLarge:
-			l.Ledger.guard.Logger.Error("the agent's list has no end, or a task too large to read, so some tasks from format version 1 are listed only after their next use")
+		case refusal == nil:
+			l.Ledger.guard.Logger.Error("the agent's list has no end, so some tasks from format version 1 are listed only after their next use")
 		case refusal.Reason == protocol.AgentUnavailable || refusal.Reason == protocol.Unavailable || refusal.Reason == protocol.RateLimited:
 			// The agent's own error could quote its page token, which is not the caller's.
 			return protocol.Errorf(refusal.Reason, "the list cannot be made right now; try again shortly").Because(errors.Join(refusal, refusal.Cause)).Retry(refusal.RetryAfter)
 		default:
+			if tooLarge {
+				s.PausedAt = time.Now()
+			}
 			l.Ledger.guard.Logger.Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.Error(errors.Join(refusal, refusal.Cause)))
 			return nil
 		}
@@ -158,7 +171,7 @@ func (l *listing) searchPage(query protocol.PageQuery, route *replica.Route) (ne
 	memory := l.memory.Reservation(buffer.Response)
 	defer memory.Release()
 	var page protocol.Page
-	refusal := l.ask(l.call, r, body, route, func(result []byte) *protocol.Error {
+	refusal := l.ask(upstream.Request{Call: l.call, HTTP: r, Route: route}, body, func(result []byte) *protocol.Error {
 		err := memory.Resize(len(result))
 		if err == nil {
 			page, err = l.call.ReadPage(result)

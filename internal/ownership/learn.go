@@ -40,8 +40,8 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 
 // noteTask brings a task's record up to date with what the agent has just said of it.
 func noteTask(record *store.Record, contextID string, status protocol.TaskStatus, route *replica.Route) (needed need) {
-	if record.Missing || record.Text == "" && contextID != "" {
-		record.Missing, record.Text, needed = false, cmp.Or(record.Text, contextID), useful
+	if record.Missing != (store.Absence{}) || record.Text == "" && contextID != "" {
+		record.Missing, record.Text, needed = store.Absence{}, cmp.Or(record.Text, contextID), useful
 	}
 	// A task stays with a replica that is only down, as that may still be running it.
 	needed = max(needed, noteReplica(record, route, !route.HomeListed()))

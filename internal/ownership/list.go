@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/wire"
@@ -25,8 +24,10 @@ const (
 	maxListHeader  = 64 << 10
 	// maxUnsettled is the most unfinished tasks that one list asks the agent about.
 	maxUnsettled = 1000
-	// maxGone is the most tasks that one list passes over because they are gone.
-	maxGone = 1000
+	// maxPassed is the most tasks that one list passes over, as they are gone or have moved.
+	maxPassed = 1000
+	// maxStillMissing is the most missing tasks that one list asks for again in vain.
+	maxStillMissing = 100
 	// candidateSize is about what a candidate with ids of the usual length takes.
 	candidateSize = 320
 )
@@ -49,14 +50,14 @@ type listing struct {
 	// total counts the tasks that match, and ahead those of them that follow after.
 	total, ahead   int
 	newest, oldest best
-	gone           int
+	passed         int
 
 	// findings holds what the agent has said of tasks, by their id.
 	findings map[string]finding
 	// down holds the addresses of replicas that could not be reached.
 	down []string
 	// answered says that the agent has returned some task, and failure is its first
-	// internal error for one.
+	// error for one.
 	answered bool
 	failure  *protocol.Error
 }
@@ -80,7 +81,7 @@ func (u *Upstream) list(request *upstream.Request, to upstream.Receiver) *protoc
 	if refusal != nil {
 		return refusal
 	}
-	if l.failure != nil && !l.answered { // the fault is the agent's, and not one task's
+	if l.failure != nil && !l.answered && l.after == nil { // the fault is the agent's, and not one task's
 		return l.failure
 	}
 
@@ -120,8 +121,8 @@ func (u *Upstream) newListing(request *upstream.Request) (*listing, *protocol.Er
 	return &listing{
 		Upstream: u, ctx: r.Context(), call: call, memory: request.Memory, filter: filter, after: after,
 		template: template, wholeList: wholeList, findings: map[string]finding{},
-		newest: best{order: newestFirst, limit: protocol.MaxPageSize + maxGone},
-		oldest: best{order: func(a, b candidate) int { return newestFirst(b, a) }, limit: maxGone},
+		newest: best{order: newestFirst, limit: protocol.MaxPageSize + maxPassed},
+		oldest: best{order: func(a, b candidate) int { return newestFirst(b, a) }, limit: maxPassed},
 	}, nil
 }
 
@@ -129,25 +130,26 @@ func (u *Upstream) newListing(request *upstream.Request) (*listing, *protocol.Er
 // so the agent is asked only about the others.
 func (l *listing) findCandidates(memory *buffer.Reservation) *protocol.Error {
 	// Past the limit, a task is taken to be as it was last seen.
-	unsettled := best{order: likeliestToChange, limit: maxUnsettled, overflow: func(c candidate) {
-		if !c.missing {
-			l.consider(c)
-		}
-	}}
+	unsettled := best{order: likeliestToChange, limit: maxUnsettled, overflow: l.consider}
+	missing := best{order: longestUnasked, limit: maxUnsettled}
 	ledger := l.Ledger
 	for _, owner := range ledger.owners {
 		err := store.EachEntry(l.ctx, ledger.guard.Store, ledger.guard.indexKey(owner), func(entries []store.Entry, records []store.Record) error {
 			for i, record := range records {
 				id, inTenant := strings.CutPrefix(entries[i].Name, ledger.tenant+tenantEnd)
 				switch c := candidateOf(id, record); {
-				case !inTenant || record.Owner != owner:
-				case wire.Terminal(c.state) && !c.missing:
+				case !inTenant || record.Owner != owner || c.contextID != "" && !l.inContext(c):
+				case c.missing != store.Absence{}:
+					if c.mayBeBack(ledger.guard.Started) {
+						missing.add(c)
+					}
+				case wire.Terminal(c.state):
 					l.consider(c)
-				case c.contextID == "" || l.inContext(c):
+				default:
 					unsettled.add(c)
 				}
 			}
-			return memory.Resize(candidateSize * (len(unsettled.kept) + len(l.newest.kept) + len(l.oldest.kept)))
+			return memory.Resize(candidateSize * (len(unsettled.kept) + len(missing.kept) + len(l.newest.kept) + len(l.oldest.kept)))
 		})
 		if errors.Is(err, store.ErrFailed) {
 			return storeFailed(err)
@@ -156,19 +158,20 @@ func (l *listing) findCandidates(memory *buffer.Reservation) *protocol.Error {
 		}
 	}
 
-	absent := map[replica.Replica]bool{}
 	for _, c := range unsettled.sorted() {
-		if c.missing && absent[c.replica] { // one task is enough to see whether a replica is back
-			continue
-		}
 		found, refusal := l.askAbout(&c)
-		switch {
-		case refusal != nil:
+		if refusal != nil {
 			return refusal
-		case found == present, found == unreadable && !c.missing:
+		} else if found != gone {
 			l.consider(c)
-		case found == elsewhere:
-			absent[c.replica] = true
+		}
+	}
+	inVain := 0
+	for _, c := range missing.sorted() {
+		if found, refusal := l.askAbout(&c); found == present {
+			l.consider(c)
+		} else if inVain++; refusal != nil || inVain == maxStillMissing {
+			break
 		}
 	}
 	return nil
@@ -195,27 +198,32 @@ func (l *listing) consider(c candidate) {
 }
 
 // strike takes back a task that was considered, and has turned out not to belong.
-func (l *listing) strike() { l.total, l.ahead, l.gone = l.total-1, l.ahead-1, l.gone+1 }
+func (l *listing) strike() { l.total, l.ahead, l.passed = l.total-1, l.ahead-1, l.passed+1 }
 
 // fillPage gets the newest candidates from the agent, for as long as they fit.
 func (l *listing) fillPage(memory *buffer.Reservation) (protocol.Page, *protocol.Error) {
 	page := protocol.Page{Size: cmp.Or(l.call.PageSize, defaultPageSize)}
 	size := 0
 	var last candidate
-	for _, c := range l.newest.sorted() {
-		if len(page.Tasks) == page.Size || l.gone == maxGone {
-			break
-		}
-		now := c
+	for queue := l.newest.sorted(); len(queue) > 0 && len(page.Tasks) < page.Size && l.passed < maxPassed; {
+		now := queue[0]
 		task, refusal := l.get(&now, room{memory, size})
 		if refusal == errPageFull {
 			break
 		} else if refusal != nil {
 			return page, refusal
 		}
-		if last = c; task == nil || !l.matches(now) {
+		if last, queue = queue[0], queue[1:]; task == nil || !l.matches(now) {
 			l.strike()
 			continue
+		}
+		// The task may be older than the index said, and must come only once all the same.
+		if place, _ := slices.BinarySearchFunc(queue, now, newestFirst); place > 0 {
+			queue = slices.Insert(queue, place, now)
+			l.passed++
+			continue
+		} else if newestFirst(last, now) < 0 {
+			last = now
 		}
 		task.Updated = now.updated
 		page.Tasks, size = append(page.Tasks, *task), size+task.Size()
@@ -224,9 +232,7 @@ func (l *listing) fillPage(memory *buffer.Reservation) (protocol.Page, *protocol
 	// A task may have changed since it was chosen.
 	slices.SortStableFunc(page.Tasks, func(a, b protocol.ListedTask) int { return b.Updated.Compare(a.Updated) })
 
-	if refusal := l.trimOldest(); refusal != nil {
-		return page, refusal
-	}
+	l.trimOldest()
 	if page.Total = l.total; l.ahead > 0 {
 		page.NextToken = tokenAfter(last)
 	}
@@ -235,18 +241,14 @@ func (l *listing) fillPage(memory *buffer.Reservation) (protocol.Page, *protocol
 
 // trimOldest keeps the total true. Agents forget their oldest tasks first, and no page
 // may ever reach those.
-func (l *listing) trimOldest() *protocol.Error {
+func (l *listing) trimOldest() {
 	for _, c := range l.oldest.sorted() {
-		if l.ahead == 0 || l.gone == maxGone {
-			break
+		if l.ahead == 0 || l.passed == maxPassed || l.findings[c.id].presence != 0 {
+			return
 		}
-		found, refusal := l.askAbout(&c)
-		if found == present || found == unreadable || causedBy(refusal, buffer.ErrNoRoom) {
-			break
-		} else if refusal != nil {
-			return refusal
+		if found, _ := l.askAbout(&c); found != gone { // the page does not depend on it
+			return
 		}
 		l.strike()
 	}
-	return nil
 }

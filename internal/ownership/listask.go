@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -25,10 +26,9 @@ const (
 	present presence = iota + 1
 	// unreadable is a task that the agent cannot return, or the gateway not hold.
 	unreadable
-	// forgotten is a task that the replica which made it no longer has.
-	forgotten
-	// elsewhere is a task that no replica has, but its own could not be asked.
-	elsewhere
+	// gone is a task that its replica does not have, or that no other has while its own
+	// cannot be asked.
+	gone
 )
 
 // finding is what the agent has said of a task.
@@ -39,20 +39,22 @@ type finding struct {
 	route *replica.Route
 }
 
-// savingTime is how long an agent may take to store a task that it has announced.
-const savingTime = time.Minute
-
-// ask makes one call to the agent.
-func (l *listing) ask(call *protocol.Call, r *http.Request, content []byte, route *replica.Route, onResult func([]byte) *protocol.Error) *protocol.Error {
+// ask makes one call to the agent. The details of its errors are not checked for other
+// callers' tasks, and so are dropped.
+func (l *listing) ask(request upstream.Request, content []byte, onResult func([]byte) *protocol.Error) *protocol.Error {
 	body := l.memory.Buffer(buffer.Request, len(content))
 	defer body.Release()
 	if _, err := body.Write(content); err != nil {
 		return upstream.RequestMemoryError(err)
 	}
-	return upstream.Ask(l.Agent, upstream.Question{
-		Request:  upstream.Request{Call: call, HTTP: r, Body: &body, Memory: l.memory, Route: route},
-		OnResult: func(result []byte, _ http.Header) *protocol.Error { return onResult(result) },
+	request.Body, request.Memory = &body, l.memory
+	refusal := upstream.Ask(l.Agent, upstream.Question{
+		Request: request, OnResult: func(result []byte, _ http.Header) *protocol.Error { return onResult(result) },
 	})
+	if refusal != nil && refusal.FromAgent {
+		return refusal.WithoutDetails()
+	}
+	return refusal
 }
 
 // routeTo returns nil if no selection policy would follow a route.
@@ -72,50 +74,63 @@ type keeper func(task *protocol.ListedTask, encoded []byte) *protocol.Error
 // candidate up to date. The error of an unreadable task says why it is.
 func (l *listing) find(c *candidate, historyLength int, keep keeper) (presence, *protocol.Error) {
 	route := l.routeTo(c.replica)
-	for first := true; ; first = false {
-		r, body, call, err := l.call.TaskRequest(l.template, c.id, historyLength)
-		if err != nil {
-			return unreadable, protocol.Unreadable(err)
+	for someLackIt := false; ; {
+		refusal := l.askReplica(c, route, historyLength, keep)
+		if refusal == nil {
+			return present, nil
 		}
-		refusal := l.ask(call, r, body, route, func(encoded []byte) *protocol.Error {
-			task, err := call.ReadTask(encoded)
-			if err == nil && task.ID != c.id {
-				err = errors.New("the agent returned another task than it was asked for")
-			}
-			if err != nil {
-				return protocol.Unreadable(err)
-			}
-			l.found(c, task, route)
-			return keep(&task, encoded)
-		})
-		if first && route.Diverted() && route.HomeListed() && !slices.Contains(l.down, c.replica.Address) {
+		isDown := refusal.Reason == protocol.AgentUnavailable || refusal.FromAgent && refusal.Reason == protocol.Unavailable
+		if (isDown || route.Diverted()) && route.HomeListed() && !slices.Contains(l.down, c.replica.Address) {
 			l.down = append(l.down, c.replica.Address)
 		}
+		lacksIt := refusal.FromAgent && refusal.Reason == protocol.TaskNotFound
+		someLackIt = someLackIt || lacksIt
 
-		switch notFound := refusal != nil && refusal.FromAgent && refusal.Reason == protocol.TaskNotFound; {
-		case refusal == nil:
-			return present, nil
-		case notFound && route.Chosen().Address == c.replica.Address, notFound && route.Chosen() == replica.Replica{}:
-			l.findings[c.id] = finding{presence: forgotten}
-			return forgotten, nil
-		case notFound && route.Untried():
-		case notFound, !first && causedBy(refusal, upstream.ErrNotSent):
-			l.findings[c.id] = finding{presence: elsewhere}
-			return elsewhere, nil
-		case refusal.Reason == protocol.Internal && refusal.FromAgent:
-			if l.failure == nil {
-				l.failure = refusal
-			}
-			return unreadable, refusal
-		case refusal.Reason == protocol.InvalidAgentResponse:
+		switch atHome := route.Chosen().Address == c.replica.Address; {
+		case (isDown || lacksIt && !atHome) && route.Untried():
+		case lacksIt, isDown && someLackIt:
+			l.findings[c.id] = finding{presence: gone}
+			return gone, nil
+		case isDown, refusal.Reason == protocol.RateLimited, !refusal.FromAgent && refusal.Reason != protocol.InvalidAgentResponse:
+			return 0, refusal
+		default:
 			if l.failure == nil && !causedBy(refusal, buffer.ErrTooLarge) {
 				l.failure = refusal
 			}
 			return unreadable, refusal
-		default:
-			return 0, refusal
 		}
 	}
+}
+
+// askReplica is one attempt of find.
+func (l *listing) askReplica(c *candidate, route *replica.Route, historyLength int, keep keeper) *protocol.Error {
+	r, body, call, err := l.call.TaskRequest(l.template, c.id, historyLength)
+	if err != nil {
+		return protocol.Unreadable(err)
+	}
+	read := func(encoded []byte) (protocol.ListedTask, error) {
+		task, err := call.ReadTask(encoded)
+		if err == nil && task.ID != c.id {
+			err = errors.New("the agent returned another task than it was asked for")
+		} else if err == nil {
+			l.found(c, task, route)
+		}
+		return task, err
+	}
+	// Even a task that is too large tells how it stands.
+	onOutline := func(outline []byte) {
+		if call.Binding == protocol.JSONRPC {
+			outline, _ = call.Result(outline)
+		}
+		_, _ = read(outline)
+	}
+	return l.ask(upstream.Request{Call: call, HTTP: r, Route: route, OnOutline: onOutline}, body, func(encoded []byte) *protocol.Error {
+		task, err := read(encoded)
+		if err != nil {
+			return protocol.Unreadable(err)
+		}
+		return keep(&task, encoded)
+	})
 }
 
 // found takes note of a task that the agent has returned.
@@ -127,14 +142,16 @@ func (l *listing) found(c *candidate, task protocol.ListedTask, route *replica.R
 	default:
 		task.Updated = c.updated
 	}
-	c.contextID, c.state, c.updated, c.missing = task.ContextID, task.State, task.Updated, false
+	c.contextID, c.state, c.updated = task.ContextID, task.State, task.Updated
 	l.findings[c.id], l.answered = finding{present, task, route}, true
 }
 
 // askAbout is find for a task whose bytes are not needed.
 func (l *listing) askAbout(c *candidate) (presence, *protocol.Error) {
 	found, refusal := l.find(c, 0, func(*protocol.ListedTask, []byte) *protocol.Error { return nil })
-	if found == unreadable {
+	if l.findings[c.id].presence == present { // perhaps by its outline
+		return present, nil
+	} else if found == unreadable {
 		return found, nil
 	}
 	return found, refusal
@@ -178,7 +195,7 @@ func (l *listing) get(c *candidate, page room) (*protocol.ListedTask, *protocol.
 		_ = page.memory.Resize(page.used) // shrinking cannot fail
 
 		switch tooLarge, noRoom := causedBy(refusal, buffer.ErrTooLarge), causedBy(refusal, buffer.ErrNoRoom); {
-		case page.used > 0 && (tooLarge || noRoom):
+		case page.used > 0 && (tooLarge || noRoom || refusal.Reason == protocol.RateLimited):
 			return nil, errPageFull
 		case tooLarge && filter.HistoryLength != 0:
 		case tooLarge || found == unreadable:
@@ -199,17 +216,13 @@ func (l *listing) saveFindings() {
 	refusal := l.Ledger.update(context.WithoutCancel(l.ctx), subjects, func(s subject, record *store.Record) (need, *protocol.Error) {
 		switch f := l.findings[s.id]; {
 		case !l.Ledger.owns(*record):
+			return unchanged, nil
 		case f.presence == present:
 			return adopt(record, f.task, f.route), nil
-		case f.presence == forgotten && (!running(record.State) || time.Since(record.Updated) > savingTime):
-			// It stays the caller's, and is listed again if the agent returns it after all.
-			record.Listed = false
-			return useful, nil
-		case !record.Missing:
-			record.Missing = true
-			return useful, nil
 		}
-		return unchanged, nil
+		now := time.Now().UnixMilli()
+		record.Missing = store.Absence{First: cmp.Or(record.Missing.First, now), Last: now}
+		return useful, nil
 	})
 	if refusal != nil {
 		l.Ledger.guard.Logger.Warn("what a list found out was not stored", zap.Error(refusal.Cause))

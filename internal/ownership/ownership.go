@@ -31,7 +31,9 @@ type Guard struct {
 	Abandoned *quota.Streams
 	// Replicated says that a selection policy follows each call's route.
 	Replicated bool
-	Logger     *zap.Logger
+	// Started is when the config began to run, which may have changed the way to the agent.
+	Started time.Time
+	Logger  *zap.Logger
 
 	searches sync.Map // the searches for inherited tasks that are under way
 }

@@ -109,3 +109,21 @@ func TestUseRenewsOwnership(t *testing.T) {
 		t.Errorf("%v, %v", refusal, records)
 	}
 }
+
+func TestMissingTaskIsAskedForLessAndLessOften(t *testing.T) {
+	ago := func(d time.Duration) time.Time { return time.Now().Add(-d) }
+	for _, test := range []struct {
+		first, last, config time.Duration
+		want                bool
+	}{
+		{30 * time.Second, 0, time.Hour, true},
+		{10 * time.Minute, 4 * time.Minute, time.Hour, false},
+		{10 * time.Minute, 6 * time.Minute, time.Hour, true},
+		{10 * time.Minute, 4 * time.Minute, time.Minute, true},
+	} {
+		c := candidate{missing: store.Absence{First: ago(test.first).UnixMilli(), Last: ago(test.last).UnixMilli()}}
+		if c.mayBeBack(ago(test.config)) != test.want {
+			t.Errorf("%+v", test)
+		}
+	}
+}

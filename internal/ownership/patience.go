@@ -16,7 +16,7 @@ import (
 const (
 	// maxAbandoned is the most sends of one caller that wait on for the agent's answer.
 	maxAbandoned = 100
-	// maxUnsaved is the most of them together with those that wait for the store.
+	// maxUnsaved is the most that wait for the store.
 	maxUnsaved = 1000
 	// savePause is the time between two attempts to store an answer's ids.
 	savePause = time.Second
@@ -105,7 +105,7 @@ func (p *patience) end() {
 // learnLater goes on trying to store the ids in an answer that the store has failed to
 // take. The client has been told that its send may have run, and can then find out.
 func (r *recorder) learnLater(answer protocol.Answer) {
-	guard, caller := r.owner.Ledger.guard, r.owner.Caller
+	guard, caller := r.owner.Ledger.guard, "unsaved "+r.owner.Caller // counted apart from its other sends
 	giveUp := func(why string) {
 		guard.Logger.Error("a task has no owner, as the store could not record it", zap.Strings("task_id", answer.Tasks), zap.String("cause", why))
 	}

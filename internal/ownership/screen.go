@@ -129,7 +129,7 @@ func (m *mentions) search(text []byte) {
 		case err != nil:
 			return
 		case kind == '{' || kind == '[':
-			open = append(open, object{})
+			open = append(open, object{isTask: len(open) > 0 && open[len(open)-1].member == "task"})
 		case kind == '}' || kind == ']':
 			open = open[:len(open)-1]
 		case container == '{' && kind == '"':

@@ -41,6 +41,7 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	// Ids that have arrived are stored even if the client leaves meanwhile.
 	r := &recorder{Receiver: to, owner: u, ctx: context.WithoutCancel(ctx), call: request.Call, route: request.Route}
 	if op.Sends() {
+		request.OnOutline = r.learnFromOutline
 		return r.send(request)
 	}
 	return r.do(request)
@@ -77,6 +78,8 @@ func (r *recorder) send(request *upstream.Request) *protocol.Error {
 	defer patience.end()
 	if r.call.TaskID == "" {
 		r.patience = patience
+		// The agent would stop at the client's deadline. The client keeps to that by itself.
+		delete(request.HTTP.Header, "Grpc-Timeout")
 	} else { // the message continues a task that has its owner
 		patience.stop()
 	}
@@ -104,7 +107,7 @@ func (r *recorder) wasRefused(err *protocol.Error) bool {
 	switch {
 	case refusal(r.head.Status), err != nil && refusal(err.HTTPStatus), causedBy(err, upstream.ErrNotSent):
 		return true
-	case r.failure == nil || !r.failure.FromAgent:
+	case r.failure == nil || !r.failure.FromAgent || !r.head.Succeeded():
 		return false
 	}
 	reason := r.failure.Reason
@@ -129,17 +132,13 @@ func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 	if err != nil && r.head.Succeeded() { // an HTTP error may be any text
 		return protocol.Unreadable(err)
 	}
-	r.learned = r.learned || len(answer.Tasks)+len(answer.Contexts) > 0
-	if refusal := r.owner.Ledger.learn(r.ctx, r.call, answer, r.route); refusal != nil {
-		if r.call.Operation.Sends() && causedBy(refusal, store.ErrFailed) {
-			r.learnLater(answer)
+	failed := answer.Failed || !r.head.Succeeded()
+	if !failed || answer.Status.State != 0 { // the id in an error may be that of anything
+		if refusal := r.learn(answer); refusal != nil {
+			return refusal
 		}
-		return refusal
 	}
-	if len(answer.Tasks) > 0 {
-		r.owner.OnTask(answer.Tasks[0])
-	}
-	if answer.Failed || !r.head.Succeeded() {
+	if failed {
 		if refusal := r.screenError(m.Data); refusal != nil {
 			return refusal
 		}
@@ -150,4 +149,23 @@ func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 		}
 	}
 	return r.Receiver.Relay(m)
+}
+
+func (r *recorder) learn(answer protocol.Answer) *protocol.Error {
+	r.learned = r.learned || len(answer.Tasks)+len(answer.Contexts) > 0
+	refusal := r.owner.Ledger.learn(r.ctx, r.call, answer, r.route)
+	switch {
+	case refusal == nil && len(answer.Tasks) > 0:
+		r.owner.OnTask(answer.Tasks[0])
+	case r.call.Operation.Sends() && causedBy(refusal, store.ErrFailed):
+		r.learnLater(answer)
+	}
+	return refusal
+}
+
+// learnFromOutline keeps a task for its owner although its answer cannot be delivered.
+func (r *recorder) learnFromOutline(outline []byte) {
+	if answer, err := r.call.ReadAnswer(outline); err == nil && !answer.Failed {
+		_ = r.learn(answer) // the call fails either way
+	}
 }

@@ -107,6 +107,31 @@ func TestDamagedFileIsRefusedOrWhole(t *testing.T) {
 	}
 }
 
+func TestFlippedBitIsNeverACrash(t *testing.T) {
+	t.Parallel()
+	content, _ := filled(t)
+	path, refused := filepath.Join(t.TempDir(), "tasks.db"), 0
+	must(t, os.WriteFile(path, content, 0o600))
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	must(t, err)
+	defer file.Close()
+	for start := 0; start < len(content); start += pageSize {
+		for at := start + 8; at < start+pageHeaderSize+elementSize; at++ {
+			_, flipErr := file.WriteAt([]byte{content[at] ^ 0x40}, int64(at))
+			if err := verify(path); namesTheWayBack(err, path) {
+				refused++
+			} else if err != nil {
+				t.Errorf("byte %d: %v", at, err)
+			}
+			_, err := file.WriteAt(content[at:at+1], int64(at))
+			must(t, errors.Join(flipErr, err))
+		}
+	}
+	if must(t, verify(path)); refused < 300 {
+		t.Errorf("only %d files were refused", refused)
+	}
+}
+
 func TestDamageToAnOpenFileIsAnError(t *testing.T) {
 	t.Parallel()
 	content, keys := filled(t)

@@ -61,7 +61,12 @@ func verify(path string) error {
 		return err
 	}
 	defer db.Close()
-	info, err := os.Stat(path)
+	file, err := os.Open(path) //nolint:gosec // the operator's own store
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
@@ -71,18 +76,12 @@ func verify(path string) error {
 			if info.Size() < tx.Size() {
 				return damaged(path, fmt.Sprintf("it has %d of its %d bytes", info.Size(), tx.Size()))
 			}
-			// Check has a goroutine of its own, where a fault cannot be caught. So every
-			// page is visited here first.
-			_ = tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error { // the visitors do not fail
-				var previous []byte
-				return bucket.ForEach(func(key, _ []byte) error {
-					previous = append(previous[:0], key...)
-					return nil
-				})
-			})
+			pageSize := db.Info().PageSize
+			pages := pageWalk{file: file, pageSize: uint64(pageSize), visited: make([]bool, tx.Size()/int64(pageSize))} //nolint:gosec // positive
+			pages.walk(uint64(tx.ID()))                                                                                 //nolint:gosec // positive
 			for err := range tx.Check() {
 				if fault == nil {
-					fault = damaged(path, err)
+					fault = damaged(path, fmt.Sprintf("%.200s", err))
 				}
 			}
 			return fault

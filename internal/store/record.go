@@ -23,8 +23,8 @@ type Record struct {
 
 	// Listed says that the task is in its owner's index.
 	Listed bool
-	// Missing says that the task was not found while its replica could not be asked.
-	Missing bool
+	// Missing is zero unless the agent has stopped finding the task.
+	Missing Absence
 	State   a2apb.TaskState
 	Updated time.Time
 	// Text is the id of a task's context. Records of the gateway's own use it freely.
@@ -33,6 +33,9 @@ type Record struct {
 	stored       string // as it was looked up
 	fromVersion1 bool
 }
+
+// Absence says when a task was first not found, and when last, in Unix milliseconds.
+type Absence struct{ First, Last int64 }
 
 // Exists reports whether the key has an owner.
 func (r Record) Exists() bool { return r.Owner != Key{} }
@@ -44,11 +47,8 @@ func (r Record) Deleted() Record { return Record{stored: r.stored} }
 // expiry. A version 2 record begins with the same bytes.
 const version1Length = len(Key{}) + 8
 
-// The bits of a record's flags.
-const (
-	listedFlag = 1 << iota
-	missingFlag
-)
+// listedFlag is a bit of a record's flags.
+const listedFlag = 1
 
 var errDamagedRecord = errors.New("a record is damaged")
 
@@ -61,14 +61,11 @@ func (r Record) encode() []byte {
 	if r.Listed {
 		flags |= listedFlag
 	}
-	if r.Missing {
-		flags |= missingFlag
-	}
 	value := make([]byte, 0, 64+len(r.Replica.Address)+len(r.Text))
 	value = binary.BigEndian.AppendUint64(append(value, r.Owner[:]...), uint64(r.Expires.UnixMilli()))
 	for _, number := range [...]int64{
 		flags, int64(r.Sends), int64(r.State), r.Updated.Unix(), int64(r.Updated.Nanosecond()),
-		int64(r.Replica.Position), int64(len(r.Replica.Address)),
+		r.Missing.First, r.Missing.Last, int64(r.Replica.Position), int64(len(r.Replica.Address)),
 	} {
 		value = binary.AppendVarint(value, number)
 	}
@@ -95,7 +92,7 @@ func decode(value []byte, now time.Time) (Record, error) {
 
 	var flags, sends, state, seconds, nanoseconds, position, addressLength int64
 	offset := version1Length
-	for _, number := range [...]*int64{&flags, &sends, &state, &seconds, &nanoseconds, &position, &addressLength} {
+	for _, number := range [...]*int64{&flags, &sends, &state, &seconds, &nanoseconds, &r.Missing.First, &r.Missing.Last, &position, &addressLength} {
 		var n int
 		if *number, n = binary.Varint(value[offset:]); n <= 0 {
 			return Record{}, errDamagedRecord
@@ -106,7 +103,7 @@ func decode(value []byte, now time.Time) (Record, error) {
 	if position < 0 || addressLength < 0 || addressLength > int64(len(texts)) {
 		return Record{}, errDamagedRecord
 	}
-	r.Listed, r.Missing = flags&listedFlag != 0, flags&missingFlag != 0
+	r.Listed = flags&listedFlag != 0
 	r.Sends, r.State, r.Updated = uint8(sends), a2apb.TaskState(state), time.Unix(seconds, nanoseconds) //nolint:gosec // written by encode
 	r.Replica, r.Text = replica.Replica{Address: texts[:addressLength], Position: int(position)}, texts[addressLength:]
 	return r, nil

@@ -18,7 +18,6 @@ const (
 	windowKind = "v1:rate:"
 	detailKind = "v2:detail:"
 	indexKind  = "v2:index:"
-	testKind   = "v2:test"
 )
 
 // Redis is the store that replicas of the gateway share.
@@ -106,7 +105,8 @@ func join(owner, detail string) (Record, error) {
 
 // swapScript takes three keys for each change: owner, detail and index. Its five
 // arguments are the values as they were, the new record or "", its lifetime, the
-// index entry or "", and whether that is to be listed.
+// index entry or "", and whether that is to be listed. The owner is written last, as
+// Redis keeps what a script has done before a command that it refuses.
 var swapScript = redis.NewScript(`
 for i = 0, #KEYS/3 - 1 do
 	if (redis.call('GET', KEYS[3*i+1]) or '') .. (redis.call('GET', KEYS[3*i+2]) or '') ~= ARGV[5*i+1] then return 0 end
@@ -114,17 +114,17 @@ end
 for i = 0, #KEYS/3 - 1 do
 	local owner, detail, index = unpack(KEYS, 3*i+1, 3*i+3)
 	local record, lifetime, entry, listed = unpack(ARGV, 5*i+2, 5*i+5)
-	if record == '' then
-		redis.call('DEL', owner, detail)
-	else
-		redis.call('SET', owner, record:sub(1, 24), 'PX', lifetime)
-		redis.call('SET', detail, record, 'PX', lifetime)
-	end
 	if entry ~= '' and listed == '1' then
 		redis.call('ZADD', index, 0, entry)
 		if redis.call('PTTL', index) < tonumber(lifetime) then redis.call('PEXPIRE', index, lifetime) end
 	elseif entry ~= '' then
 		redis.call('ZREM', index, entry)
+	end
+	if record == '' then
+		redis.call('DEL', owner, detail)
+	else
+		redis.call('SET', detail, record, 'PX', lifetime)
+		redis.call('SET', owner, record:sub(1, 24), 'PX', lifetime)
 	end
 end
 return 1`)
@@ -134,6 +134,11 @@ func (r *Redis) Swap(ctx context.Context, changes []Change) (bool, error) {
 	if len(changes) == 0 {
 		return true, nil
 	}
+	swapped, err := r.swap(ctx, changes)
+	return swapped, r.health.note(err)
+}
+
+func (r *Redis) swap(ctx context.Context, changes []Change) (bool, error) {
 	names, args := make([]string, 0, 3*len(changes)), make([]any, 0, 5*len(changes))
 	for _, c := range changes {
 		var entry []byte
@@ -144,8 +149,7 @@ func (r *Redis) Swap(ctx context.Context, changes []Change) (bool, error) {
 		args = append(args, c.Record.stored, c.Record.encode(), max(1, time.Until(c.Record.Expires).Milliseconds()), entry, c.Record.Listed)
 	}
 	// A client that leaves is no failure of the store.
-	swapped, err := swapScript.Run(context.WithoutCancel(ctx), runsOnce{r.client}, names, args...).Bool()
-	return swapped, r.health.note(err)
+	return swapScript.Run(context.WithoutCancel(ctx), runsOnce{r.client}, names, args...).Bool()
 }
 
 // Entries implements [Owners].
@@ -166,7 +170,9 @@ func (r *Redis) Entries(ctx context.Context, index Key, after Entry, limit int) 
 // Writable implements [Owners].
 func (r *Redis) Writable(ctx context.Context) error {
 	return r.health.check(func() error {
-		return r.client.Set(context.WithoutCancel(ctx), r.prefix+testKind, "", time.Second).Err()
+		record := Record{Owner: RandomKey(), Expires: time.Now().Add(time.Second), Listed: true}
+		_, err := r.swap(ctx, []Change{{Key: RandomKey(), Record: record, Index: RandomKey()}})
+		return err
 	})
 }
 

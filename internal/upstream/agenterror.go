@@ -86,8 +86,10 @@ func readRESTError(call *protocol.Call, status int, body []byte) *protocol.Error
 		return fromAgent(protocol.MethodNotFound, message)
 	case message == "":
 		return nil
+	case status == http.StatusNotFound && strings.Contains(strings.ToLower(message), "task"):
+		return fromAgent(protocol.TaskNotFound, message) // the Python SDK's 0.3 agents say no more
 	case status == http.StatusNotFound:
-		return fromAgent(protocol.TaskNotFound, message)
+		return nil
 	case status == http.StatusBadRequest || status == http.StatusUnprocessableEntity:
 		return fromAgent(protocol.InvalidParams, message)
 	}

@@ -16,6 +16,7 @@ func TestOnlyTheAgentSaysThatATaskIsGone(t *testing.T) {
 		`{"code":-32001,"message":"a"}`:                                                   protocol.TaskNotFound, // JavaScript 0.3
 		`{"message":"Task not found"}`:                                                    protocol.TaskNotFound, // Python 0.3
 		`{"detail":"Not Found"}`:                                                          protocol.InvalidAgentResponse,
+		`{"message":"no Route matched"}`:                                                  protocol.InvalidAgentResponse,
 		`404 page not found`:                                                              protocol.InvalidAgentResponse,
 	} {
 		if got := AgentError(call, http.StatusNotFound, http.Header{}, []byte(body)); got.Reason != want {

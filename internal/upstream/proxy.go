@@ -33,6 +33,9 @@ type Proxy struct {
 // Reached reports whether the agent may have got a request.
 func (p *Proxy) Reached() bool { return p.reached }
 
+// outlinedSizes is how many times MaxMessage is read at most, for the sake of an outline.
+const outlinedSizes = 8
+
 // identity is the name of "no compression".
 const identity = "identity"
 
@@ -58,6 +61,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	}
 
 	w := &response{to: to, header: to.Header(), reads: request.ReadsResponse}
+	w.onOutline, w.outlineLimit = request.OnOutline, outlinedSizes*p.MaxMessage
 	w.pending = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	defer w.release()
@@ -73,6 +77,8 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	switch {
 	case w.err != nil: // which is why the handler gave up
 		return w.err
+	case w.oversized != nil && err != nil:
+		return w.oversized.err
 	case refused:
 		return refusal
 	case err != nil:

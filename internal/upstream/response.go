@@ -23,6 +23,20 @@ type response struct {
 	pending buffer.Buffer   // the start of a message whose end has not arrived
 	joined  buffer.Buffer   // the data of an event that has several lines of it
 	err     *protocol.Error // why no more is accepted
+
+	onOutline    func([]byte)
+	outlineLimit int
+	oversized    *oversized // the current message, if it is not being kept
+}
+
+// oversized is a message of which only an outline is kept.
+type oversized struct {
+	err     *protocol.Error // why
+	size    int
+	outline interface {
+		Add([]byte)
+		Bytes() []byte
+	}
 }
 
 func (r *response) release() {
@@ -104,9 +118,14 @@ func (r *response) collect(p []byte) *protocol.Error {
 	for len(p) > 0 {
 		n, ended := r.next(p)
 		message := p[:n]
+		if r.oversized != nil {
+			return r.addToOutline(message, ended)
+		}
 		if p = p[n:]; !ended || r.pending.Len() > 0 {
-			if _, err := r.pending.Write(message); err != nil || !ended {
-				return ResponseMemoryError(err)
+			if _, err := r.pending.Write(message); err != nil {
+				return r.startOutline(ResponseMemoryError(err), message, ended)
+			} else if !ended {
+				return nil
 			}
 			message = r.pending.Bytes()
 		}
@@ -115,6 +134,33 @@ func (r *response) collect(p []byte) *protocol.Error {
 		}
 	}
 	return nil
+}
+
+// startOutline gives up keeping the current message, of which a piece has not fitted.
+func (r *response) startOutline(cause *protocol.Error, piece []byte, ended bool) *protocol.Error {
+	if r.onOutline == nil || !r.head.Succeeded() {
+		return cause
+	}
+	r.oversized = &oversized{err: cause, outline: new(wire.JSONOutline)}
+	if r.head.Framing == GRPCFrames {
+		r.oversized.outline = new(wire.FrameOutline)
+	}
+	r.oversized.outline.Add(r.pending.Bytes())
+	r.pending.Release()
+	return r.addToOutline(piece, ended)
+}
+
+// addToOutline returns the message's error once that has ended.
+func (r *response) addToOutline(piece []byte, ended bool) *protocol.Error {
+	o := r.oversized
+	o.outline.Add(piece)
+	if o.size += len(piece); !ended && o.size < r.outlineLimit {
+		return nil
+	}
+	if data, err := r.unframe(o.outline.Bytes()); err == nil {
+		r.onOutline(data)
+	}
+	return o.err
 }
 
 // relay hands over one whole message, and frees its memory.
@@ -162,6 +208,9 @@ func (r *response) eventData(event []byte) (data []byte, _ error) {
 // end relays what is still pending when the response is complete.
 func (r *response) end() *protocol.Error {
 	r.WriteHeader(http.StatusOK)
+	if r.err == nil && r.oversized != nil {
+		return r.addToOutline(nil, true)
+	}
 	// Some agents leave the last event open, and some clients accept that.
 	if r.err == nil && r.reads && (r.head.Framing == OneBody || r.pending.Len() > 0) {
 		return r.relay(r.pending.Bytes())

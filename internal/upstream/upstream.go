@@ -44,6 +44,9 @@ type Request struct {
 	// OnSend, unless it is nil, is called before any of Body is sent, perhaps from
 	// another goroutine. If it returns an error, nothing is.
 	OnSend func() error
+	// OnOutline, unless it is nil, is given the outline of a successful message that there
+	// is no memory for, before the call fails. That has a task's ids and status.
+	OnOutline func(data []byte)
 }
 
 // Receiver takes one response. It gets either Begin and then the agent's
