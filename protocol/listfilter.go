@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"math"
 	"strconv"
 	"time"
 
@@ -64,8 +65,8 @@ func (f *ListFilter) shape(v Version) shape {
 			}
 		}),
 		scalar("historyLength", number(6), func(s *scan, digits string) {
-			length, err := strconv.ParseUint(digits, 10, 31)
-			if f.HistoryLength = int(length); err != nil {
+			length, err := strconv.ParseFloat(digits, 64) // ProtoJSON allows 1.0
+			if f.HistoryLength = int(length); err != nil || length != math.Trunc(length) || length < 0 || length > math.MaxInt32 {
 				s.invalid("must be a whole number, 0 or more")
 			}
 		}),

@@ -162,7 +162,15 @@ func TestSearchForOldTasksOutlastsAHugeTask(t *testing.T) {
 	c.listed(as...)
 	c.awaitLog("may be missing from a list")
 	a.untouched(t, func() { c.listed(as...) })
-	a.setScript(knowing)
+
+	a.setScript(func(w http.ResponseWriter, r *http.Request) {
+		if body := a.last().body; strings.Contains(body, "ListTasks") && !strings.Contains(body, "rest") {
+			huge := fields{"id": "huge", "metadata": fields{"a": strings.Repeat("x", 5<<20)}}
+			_, _ = io.WriteString(w, toJSON(fields{"jsonrpc": "2.0", "id": "1", "result": fields{"tasks": []fields{huge}, "nextPageToken": "rest"}}))
+			return
+		}
+		knowing(w, r)
+	})
 	c.reload(sites)
 	listsVersion1(t, c, a, issuer)
 }

@@ -157,7 +157,7 @@ func TestListTrimsHistoryAndArtifacts(t *testing.T) {
 	for query, want := range map[string]string{
 		"":                                      `[{"n":1},{"n":2},{"n":3}]  ; [] `,
 		"historyLength=0&includeArtifacts=true": ` [{"n":12345678901234567891}] ;  []`,
-		"history_length=2":                      `[{"n":2},{"n":3}]  ; [] `,
+		"history_length=2.0":                    `[{"n":2},{"n":3}]  ; [] `,
 		"historyLength=9&includeArtifacts=0":    `[{"n":1},{"n":2},{"n":3}]  ; [] `,
 	} {
 		tasks := s.page(query).Tasks
@@ -169,7 +169,7 @@ func TestListTrimsHistoryAndArtifacts(t *testing.T) {
 }
 
 func TestForgottenTasksDropOutOfTheList(t *testing.T) {
-	eachStore(t, func(t *testing.T, g *rig) {
+	eachStore(t, func(_ *testing.T, g *rig) {
 		s := newShelf(g)
 		for i, state := range []string{"COMPLETED", "COMPLETED", "WORKING", "COMPLETED", "COMPLETED", "COMPLETED"} {
 			s.make(fmt.Sprint("t", i), state, at(i), "")

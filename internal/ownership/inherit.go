@@ -171,14 +171,25 @@ func (l *listing) searchPage(query protocol.PageQuery, route *replica.Route) (ne
 	memory := l.memory.Reservation(buffer.Response)
 	defer memory.Release()
 	var page protocol.Page
-	refusal := l.ask(upstream.Request{Call: l.call, HTTP: r, Route: route}, body, func(result []byte) *protocol.Error {
+	request, skipped := upstream.Request{Call: l.call, HTTP: r, Route: route}, false
+	// One huge task must not hide all that follow it. In JSON, the outline of its page has
+	// the next token.
+	if query.Size == 1 && l.call.Binding != protocol.GRPC {
+		request.OnOutline = func(outline []byte) {
+			if result, err := l.call.Result(outline); err == nil {
+				page, err = l.call.ReadPage(result)
+				skipped = err == nil
+			}
+		}
+	}
+	refusal := l.ask(request, body, func(result []byte) *protocol.Error {
 		err := memory.Resize(len(result))
 		if err == nil {
 			page, err = l.call.ReadPage(result)
 		}
 		return upstream.ResponseMemoryError(err)
 	})
-	if refusal != nil {
+	if refusal != nil && (!skipped || !causedBy(refusal, buffer.ErrTooLarge)) {
 		return "", refusal
 	}
 

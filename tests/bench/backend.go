@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"io"
 	"net"
 	"net/http"
@@ -55,6 +56,19 @@ var (
 	largeEvent = sync.OnceValue(func() string { return "data: " + padded(8<<20) + "\n\n" })
 )
 
+var hugeText = sync.OnceValue(func() string { return strings.Repeat("x", 15<<20) })
+
+// getHuge answers GetTask with an artifact of 15 MiB.
+func getHuge(w http.ResponseWriter, r *http.Request) {
+	var get struct{ Params struct{ ID string } }
+	_ = json.NewDecoder(r.Body).Decode(&get) // a request that was cancelled needs no answer
+	before, after, _ := strings.Cut(answer(task(get.Params.ID)), "on time")
+	w.Header().Set("Content-Type", "application/json")
+	for _, piece := range []string{before, hugeText(), after} {
+		_, _ = io.WriteString(w, piece)
+	}
+}
+
 // flood sends large events for as long as they are taken.
 func flood(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "text/event-stream")
@@ -68,6 +82,11 @@ func flood(w http.ResponseWriter) {
 func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == "/keys" {
 		_, _ = w.Write(b.keys)
+		return
+	}
+	if r.URL.RawQuery == "huge" {
+		b.calls.Add(1)
+		getHuge(w, r)
 		return
 	}
 	_, _ = io.Copy(io.Discard, r.Body)

@@ -33,6 +33,8 @@ type greed struct {
 	connections int
 	// use makes one call, and returns when that has ended or ctx has.
 	use func(ctx context.Context, url string)
+	// tasks is how many the caller makes first. With any, the gateway isolates tasks.
+	tasks int
 }
 
 func greeds() []greed {
@@ -44,17 +46,20 @@ func greeds() []greed {
 	}))))
 	unread := fmt.Sprintf("POST /rpc/message:stream?flood HTTP/1.1\r\n%%sContent-Length: %d\r\n\r\n%s", len(prose(900)), prose(900))
 	return []greed{
-		{"Bodies that claim 16 MiB and send 32 KiB", 128, func(ctx context.Context, url string) { hold(ctx, url, claim) }},
-		{"Translated sends with 15 MiB of `[{\"\":0},…]`", 4, func(ctx context.Context, url string) {
+		{name: "Bodies that claim 16 MiB and send 32 KiB", connections: 128, use: func(ctx context.Context, url string) { hold(ctx, url, claim) }},
+		{name: "Translated sends with 15 MiB of `[{\"\":0},…]`", connections: 4, use: func(ctx context.Context, url string) {
 			post(ctx, client, url+"/rpc/message:send", "application/json", data)
 		}},
-		{"Malformed bodies with a 15 MiB key", 4, func(ctx context.Context, url string) {
+		{name: "Malformed bodies with a 15 MiB key", connections: 4, use: func(ctx context.Context, url string) {
 			post(ctx, client, url+"/rpc/message:send", "application/json", longKey)
 		}},
-		{"Translated gRPC sends with a 15 MiB file", 4, func(ctx context.Context, url string) {
+		{name: "Translated gRPC sends with a 15 MiB file", connections: 4, use: func(ctx context.Context, url string) {
 			post(ctx, h2cClient, url+"/lf.a2a.v1.A2AService/SendMessage", "application/grpc", file)
 		}},
-		{"Translated streams with 8 MiB events that nobody reads", 30, func(ctx context.Context, url string) { hold(ctx, url, unread) }},
+		{name: "Translated streams with 8 MiB events that nobody reads", connections: 30, use: func(ctx context.Context, url string) { hold(ctx, url, unread) }},
+		{name: "Lists of sixty tasks of 15 MiB, with `isolate_tasks`", connections: 4, tasks: 60, use: func(ctx context.Context, url string) {
+			post(ctx, client, url+"/rpc?huge", "application/json", rpc("ListTasks", `{"pageSize":60,"includeArtifacts":true}`))
+		}},
 	}
 }
 
@@ -92,7 +97,14 @@ func (r *rig) measureMemory() {
 	keys := "api_key callers {\nkey greedy " + greedyKey + " use\nkey other " + apiKey + " use\n}"
 	for _, g := range greeds() {
 		for _, connections := range []int{g.connections, 10 * g.connections} {
-			p := r.start(row{name: g.name, caddy: r.gateway(keys, "bridge"), h2c: true})
+			options := "bridge"
+			if g.tasks > 0 {
+				options += "\nisolate_tasks"
+			}
+			p := r.start(row{name: g.name, caddy: r.gateway(keys, options), h2c: true})
+			for range g.tasks {
+				post(context.Background(), client, p.url+"/rpc?new", "application/json", rpc("SendMessage", prose(900)))
+			}
 			ctx, cancel := context.WithTimeout(context.Background(), greedLasts)
 			before := r.backend.calls.Load()
 			var all sync.WaitGroup
