@@ -175,8 +175,14 @@ func (c *Call) readProtoPage(message []byte) (page Page, err error) {
 // EncodePage returns a page of tasks from [Call.ReadPage] or [Call.KeepTask] as a
 // result for [Call.WriteResult].
 func (c *Call) EncodePage(page Page) ([]byte, error) {
+	// Tasks may be large, so the result is given its whole room at once.
+	const roomForTask, roomForRest = 8, 256
+	size := 2*len(page.NextToken) + roomForRest
+	for _, task := range page.Tasks {
+		size += task.Size() + roomForTask
+	}
+	message := make([]byte, 0, size)
 	if c.Binding == GRPC {
-		message := []byte{}
 		for _, task := range page.Tasks {
 			message = appendBytes(message, 1, task.encoded)
 		}
@@ -187,13 +193,22 @@ func (c *Call) EncodePage(page Page) ([]byte, error) {
 		return appendNumber(appendNumber(message, 3, page.Size), 4, page.Total), nil
 	}
 	listed := pageJSON{NextToken: page.NextToken, Size: page.Size, Total: page.Total}
-	for _, task := range page.Tasks {
-		listed.Tasks = append(listed.Tasks, task.encoded)
-	}
 	if c.Version == V03 && c.Binding == JSONRPC {
 		listed.SnakeNextToken, listed.SnakeSize, listed.SnakeTotal = page.NextToken, page.Size, page.Total
 	}
-	return json.Marshal(listed, jsonOptions...)
+	envelope, err := json.Marshal(listed, jsonOptions...)
+	if err != nil {
+		return nil, err
+	}
+	const start = `{"tasks":[`
+	message = append(message, start...)
+	for i, task := range page.Tasks {
+		if i > 0 {
+			message = append(message, ',')
+		}
+		message = append(message, task.encoded...)
+	}
+	return append(message, envelope[len(start):]...), nil
 }
 
 func appendBytes(message []byte, number protowire.Number, value []byte) []byte {

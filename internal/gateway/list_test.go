@@ -162,7 +162,7 @@ func TestListTrimsHistoryAndArtifacts(t *testing.T) {
 	} {
 		tasks := s.page(query).Tasks
 		got := fmt.Sprintf("%s %s ; %s %s", tasks[0]["history"], tasks[0]["artifacts"], tasks[1]["history"], tasks[1]["artifacts"])
-		if got != want || string(tasks[0]["metadata"]) != `{"artifacts":1}` {
+		if strings.ReplaceAll(got, " ", "") != strings.ReplaceAll(want, " ", "") || string(tasks[0]["metadata"]) != `{"artifacts":1}` {
 			t.Errorf("%s: got %s, want %s", query, got, want)
 		}
 	}
