@@ -87,7 +87,7 @@ func (l *listing) find(c *candidate, historyLength int, keep keeper) (presence, 
 		someLackIt = someLackIt || lacksIt
 
 		switch atHome := route.Chosen().Address == c.replica.Address; {
-		case (isDown || lacksIt && !atHome) && route.Untried():
+		case (isDown || lacksIt && !atHome) && route.Retry():
 		case lacksIt, isDown && someLackIt:
 			l.findings[c.id] = finding{presence: gone}
 			return gone, nil

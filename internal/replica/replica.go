@@ -137,8 +137,15 @@ func (r *Route) Chosen() Replica {
 	return r.chosen
 }
 
-// Untried reports whether a further attempt would go to a further replica.
-func (r *Route) Untried() bool { return r != nil && r.untried }
+// Retry reports whether a further attempt would go to a further replica. It says so once
+// for each choice, so retrying ends even if an attempt never gets as far as the proxy.
+func (r *Route) Retry() bool {
+	if r == nil || !r.untried {
+		return false
+	}
+	r.untried = false
+	return true
+}
 
 // Diverted reports whether the call went to a replica that is not its home.
 func (r *Route) Diverted() bool { return r != nil && r.diverted }

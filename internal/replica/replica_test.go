@@ -19,7 +19,7 @@ func pool(addresses string) (upstreams []Upstream) {
 // fallback takes the first that it may.
 func attempts(route *Route, upstreams []Upstream) string {
 	var chosen []string
-	for more := true; more; more = route.Untried() {
+	for more := true; more; more = route.Retry() {
 		i := route.Choose(upstreams, func(excluded []int) int {
 			for i, upstream := range upstreams {
 				if upstream.Healthy && !slices.Contains(excluded, i) {
@@ -56,5 +56,13 @@ func TestRouteTakesTheHomeThatAnotherCallHasSettled(t *testing.T) {
 	route := &Route{Settle: func(Replica) Replica { return Replica{"b:1", 1} }}
 	if got := attempts(route, pool("a:1 b:1")); got != "b:1 a:1" || !route.Diverted() {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestRetryingEndsWhenNoProxyChooses(t *testing.T) {
+	route := new(Route)
+	route.Choose(pool("a:1 b:1 c:1"), func([]int) int { return 0 })
+	if first, second := route.Retry(), route.Retry(); !first || second {
+		t.Errorf("after one choice, Retry said %v and then %v", first, second)
 	}
 }

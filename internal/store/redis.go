@@ -36,6 +36,7 @@ type connection struct {
 	startSweeping sync.Once
 	stopSweeping  func()
 	scanned       chan struct{} // closed after the first whole sweep
+	waited        chan struct{} // closed when lists no longer wait for that
 }
 
 // OpenRedis returns a store that connects when it is first used. In a cluster, only
@@ -45,7 +46,7 @@ func OpenRedis(config RedisConfig, logger Logger) (*Redis, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{client: connect(), logger: logger, stopSweeping: func() {}, scanned: make(chan struct{})}
+	c := &connection{client: connect(), logger: logger, stopSweeping: func() {}, scanned: make(chan struct{}), waited: make(chan struct{})}
 	return c.view(keyPrefix), nil
 }
 

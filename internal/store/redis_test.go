@@ -49,6 +49,7 @@ func writeVersion1(t *testing.T, r *Redis, key, owner Key, lasts time.Duration) 
 func TestSweepFindsWhatOldGatewaysWrite(t *testing.T) {
 	r := openRedis(t, testkit.StartRedis(t))
 	s := &sweeper{connection: r.connection, needed: true}
+	close(r.waited)
 	claim(t, r, bob, time.Hour, Hash("new"))
 	if r.Migrated(t.Context()) == nil {
 		t.Error("a store that was never swept counts as migrated")

@@ -25,7 +25,10 @@ const (
 	sweptKey = keyPrefix + "v2:swept"
 
 	redisSweepStep = 500
-	// migrationWait is how long a list waits for a gateway's first sweep.
+	// restFactor is how many times as long as a step a sweep rests after it, so that it
+	// leaves Redis to the calls. Only the migration, which lists wait for, does not rest.
+	restFactor = 9
+	// migrationWait is how long after its start lists wait for a gateway's first sweep.
 	migrationWait = time.Second
 )
 
@@ -34,6 +37,7 @@ var errMigrating = errors.New("the records of format version 1 are still being m
 // StartSweeping begins the upkeep that ownership needs. It lasts until Close.
 func (r *Redis) StartSweeping() {
 	r.startSweeping.Do(func() {
+		time.AfterFunc(migrationWait, func() { close(r.waited) })
 		s := &sweeper{connection: r.connection, retry: time.Second, needed: true}
 		r.stopSweeping = repeat(0, s.run)
 	})
@@ -45,7 +49,7 @@ func (r *Redis) Migrated(ctx context.Context) error {
 	case <-r.scanned:
 		return nil
 	case <-ctx.Done():
-	case <-time.After(migrationWait):
+	case <-r.waited:
 	}
 	found, err := r.client.Exists(ctx, migratedKey).Result()
 	if err == nil && found == 0 {
@@ -93,14 +97,32 @@ func (s *sweeper) run(ctx context.Context) time.Duration {
 }
 
 func (s *sweeper) sweep(ctx context.Context) error {
+	migrated := s.client.Exists(ctx, migratedKey).Val() > 0
 	if cluster, ok := s.client.(*redis.ClusterClient); ok {
-		return cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return s.sweepNode(ctx, node) })
+		return cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return s.sweepNode(ctx, node, migrated) })
 	}
-	return s.sweepNode(ctx, s.client)
+	return s.sweepNode(ctx, s.client, migrated)
 }
 
-func (s *sweeper) sweepNode(ctx context.Context, node redis.Cmdable) error {
+// resting returns a function that pauses in proportion to the work since its last pause.
+func resting(ctx context.Context) (rest func()) {
+	resumed := time.Now()
+	return func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(restFactor*time.Since(resumed), time.Second)):
+		}
+		resumed = time.Now()
+	}
+}
+
+func (s *sweeper) sweepNode(ctx context.Context, node redis.Cmdable, migrated bool) error {
+	rest := func() {}
+	if migrated {
+		rest = resting(ctx)
+	}
 	for cursor, begun := uint64(0), false; cursor != 0 || !begun; begun = true {
+		rest()
 		names, next, err := node.Scan(ctx, cursor, keyPrefix+"*", redisSweepStep).Result()
 		owners := map[Key]bool{}
 		for _, name := range names {
@@ -108,7 +130,7 @@ func (s *sweeper) sweepNode(ctx context.Context, node redis.Cmdable) error {
 			if prefix, key, ok := parseName(name, ownerKind); ok && prefix == keyPrefix {
 				owners[key] = true
 			} else if prefix, key, ok := parseName(name, indexKind); ok && err == nil {
-				err = s.view(prefix).prune(ctx, key)
+				err = s.view(prefix).prune(ctx, key, rest)
 			}
 		}
 		if err == nil {
@@ -173,8 +195,9 @@ func (s *sweeper) migrate(ctx context.Context, keys []Key) error {
 }
 
 // prune removes the entries of an index whose records are gone.
-func (r *Redis) prune(ctx context.Context, index Key) error {
+func (r *Redis) prune(ctx context.Context, index Key, rest func()) error {
 	return EachEntry(ctx, r, index, func(entries []Entry, records []Record) error {
+		defer rest()
 		var changes []Change
 		for i, entry := range entries {
 			if !records[i].Exists() {

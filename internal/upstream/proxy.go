@@ -66,7 +66,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	defer w.release()
 	err := p.callNext(w, r, request.Route)
-	for errors.Is(err, ErrNotSent) && request.Route.Untried() && (body == nil || !body.Started()) {
+	for errors.Is(err, ErrNotSent) && (body == nil || !body.Started()) && request.Route.Retry() {
 		err = p.callNext(w, r, request.Route)
 	}
 	if w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started()) {
