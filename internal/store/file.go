@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -21,10 +22,10 @@ var (
 )
 
 const (
-	// A write waits for others to share its transaction, until none has come for
-	// gatheringPause, and maxGatherings times at most.
+	// A write waits gatheringPause for others to share its transaction, and then gives
+	// way to other goroutines up to maxYields times.
 	gatheringPause = time.Millisecond
-	maxGatherings  = 4
+	maxYields      = 20
 	// sweepStep is the records for each transaction, so that writes are not held up.
 	sweepStep = 10_000
 	// testWriteSize is more than an ordinary transaction needs.
@@ -94,10 +95,12 @@ func (f *File) Swap(_ context.Context, changes []Change) (bool, error) {
 	}
 }
 
+// gather lets a batch grow. On a busy processor, more calls are about to write when the
+// pause ends. Yielding lets them join, and unlike a longer pause leaves no processor idle.
 func (f *File) gather() {
-	before := 1
-	for range maxGatherings {
-		time.Sleep(gatheringPause)
+	time.Sleep(gatheringPause)
+	before := 0
+	for range maxYields {
 		f.mu.Lock()
 		now := len(f.waiting.swaps)
 		f.mu.Unlock()
@@ -105,6 +108,7 @@ func (f *File) gather() {
 			return
 		}
 		before = now
+		runtime.Gosched()
 	}
 }
 
