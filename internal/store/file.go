@@ -22,9 +22,9 @@ var (
 )
 
 const (
-	// A write waits gatheringPause for others to share its transaction, and then gives
-	// way to other goroutines up to maxYields times.
-	gatheringPause = time.Millisecond
+	// A batch of fewer than largeBatch swaps waits gatheringPause for more.
+	largeBatch     = 16
+	gatheringPause = 500 * time.Microsecond
 	maxYields      = 20
 	// sweepStep is the records for each transaction, so that writes are not held up.
 	sweepStep = 10_000
@@ -95,21 +95,28 @@ func (f *File) Swap(_ context.Context, changes []Change) (bool, error) {
 	}
 }
 
-// gather lets a batch grow. On a busy processor, more calls are about to write when the
-// pause ends. Yielding lets them join, and unlike a longer pause leaves no processor idle.
+// gather lets a batch grow, because a transaction costs far more than a swap in it.
 func (f *File) gather() {
-	time.Sleep(gatheringPause)
-	before := 0
+	if f.yieldToWriters() < largeBatch {
+		time.Sleep(gatheringPause)
+		f.yieldToWriters()
+	}
+}
+
+// yieldToWriters lets other goroutines run for as long as that adds to the waiting batch,
+// and returns its size. Unlike a pause, that leaves no processor idle.
+func (f *File) yieldToWriters() (size int) {
 	for range maxYields {
+		before := size
 		f.mu.Lock()
-		now := len(f.waiting.swaps)
+		size = len(f.waiting.swaps)
 		f.mu.Unlock()
-		if now == before {
-			return
+		if size == before {
+			break
 		}
-		before = now
 		runtime.Gosched()
 	}
+	return size
 }
 
 func (f *File) writeWaiting() {
