@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -116,7 +117,9 @@ func TestSearchForOldTasksGoesOnAfterKill(t *testing.T) {
 			c.start(sites)
 			// The agent's list has one task on each page. Its second page fails once, and then
 			// the gateway is killed while it waits for the third.
-			knowing, firstPages, failed, killed := a.script, 0, false, false
+			knowing, first := a.script, c.Process
+			var firstPages atomic.Int32
+			var failed, killed atomic.Bool
 			a.setScript(func(w http.ResponseWriter, r *http.Request) {
 				page := func(task, next string) {
 					_, _ = io.WriteString(w, toJSON(fields{"jsonrpc": "2.0", "id": "1", "result": fields{"tasks": []fields{{"id": task}}, "nextPageToken": next}}))
@@ -124,18 +127,16 @@ func TestSearchForOldTasksGoesOnAfterKill(t *testing.T) {
 				switch body := a.last().body; {
 				case !strings.Contains(body, "ListTasks"):
 					knowing(w, r)
-				case strings.Contains(body, "second") && !failed:
-					failed = true
+				case strings.Contains(body, "second") && !failed.Swap(true):
 					http.Error(w, "token second", http.StatusServiceUnavailable)
 				case strings.Contains(body, "second"):
 					page("bare", "third")
-				case strings.Contains(body, "third") && !killed:
-					killed = true
-					c.Signal(os.Kill)
+				case strings.Contains(body, "third") && !killed.Swap(true):
+					first.Signal(os.Kill)
 				case strings.Contains(body, "third"):
 					page("full", "")
 				default:
-					firstPages++
+					firstPages.Add(1)
 					page("other", "second")
 				}
 			})
@@ -144,8 +145,8 @@ func TestSearchForOldTasksGoesOnAfterKill(t *testing.T) {
 				t.Errorf("the agent's page token shows: %v", got)
 			}
 			c.rpc("ListTasks", "{}", as...).expect(t, 0)
-			if got := c.start(sites).listed(as...); !slices.Equal(got, []string{"other"}) || firstPages != 1 {
-				t.Errorf("listed %q, after %d starts", got, firstPages)
+			if got := c.start(sites).listed(as...); !slices.Equal(got, []string{"other"}) || firstPages.Load() != 1 {
+				t.Errorf("listed %q, after %d starts", got, firstPages.Load())
 			}
 			listsVersion1(t, c, a, issuer)
 		})

@@ -20,7 +20,7 @@ func survivesFailover(t *testing.T, store string, master func() *testkit.Redis) 
 	a := goAgent(t)
 	c := front(t, a.address, isolated+"allow_anonymous\nrate_limit 100000 1h\nrate_limit 2 1h CancelTask\n"+store)
 	works := func() bool { return strings.Contains(c.send("X-API-Key", bobKey).body, "COMPLETED") }
-	eventually(t, "the store to work", works)
+	eventually(t, "the store to work", func() bool { return works() && c.rpc("ListTasks", "{}").status == 200 })
 	task, context := c.send().ids()
 	c.rpc("CancelTask", byID(task)).expect(t, 200)
 

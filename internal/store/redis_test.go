@@ -114,3 +114,17 @@ func TestWrongRedisConfigs(t *testing.T) {
 		}
 	}
 }
+
+func TestFirstSweepIsRetriedSoonHoweverOftenItFails(t *testing.T) {
+	r := openRedis(t, testkit.StartRedis(t))
+	s := &sweeper{connection: r.connection, needed: true}
+	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "-scan").Err())
+	for range 8 {
+		if pause := s.run(t.Context()); pause != firstSweepRetry {
+			t.Fatalf("the next attempt is in %v", pause)
+		}
+	}
+	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "+scan").Err())
+	s.run(t.Context())
+	must(t, r.Migrated(t.Context()))
+}

@@ -30,6 +30,8 @@ const (
 	restFactor = 9
 	// migrationWait is how long after its start lists wait for a gateway's first sweep.
 	migrationWait = time.Second
+	// firstSweepRetry is short, so that lists work soon after Redis does.
+	firstSweepRetry = time.Second
 )
 
 var errMigrating = errors.New("the records of format version 1 are still being migrated")
@@ -38,7 +40,7 @@ var errMigrating = errors.New("the records of format version 1 are still being m
 func (r *Redis) StartSweeping() {
 	r.startSweeping.Do(func() {
 		time.AfterFunc(migrationWait, func() { close(r.waited) })
-		s := &sweeper{connection: r.connection, retry: time.Second, needed: true}
+		s := &sweeper{connection: r.connection, needed: true}
 		r.stopSweeping = repeat(0, s.run)
 	})
 }
@@ -60,7 +62,8 @@ func (r *Redis) Migrated(ctx context.Context) error {
 
 type sweeper struct {
 	*connection
-	retry time.Duration
+	// complained is when a failure was last logged.
+	complained time.Time
 	// needed says that the next sweep is not to be left to another gateway.
 	needed    bool
 	succeeded bool
@@ -75,14 +78,17 @@ func (s *sweeper) run(ctx context.Context) time.Duration {
 	}
 	s.inherited.Store(false)
 	if err := s.sweep(ctx); err != nil {
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && time.Since(s.complained) >= soonSweep {
+			s.complained = time.Now()
 			s.logger().Error("the store was not swept", zap.Error(err))
 		}
-		s.retry = min(2*s.retry, soonSweep)
-		return s.retry
+		if !s.succeeded {
+			return firstSweepRetry
+		}
+		return soonSweep
 	}
 	first := !s.succeeded
-	if s.succeeded, s.retry = true, time.Second; first {
+	if s.succeeded = true; first {
 		close(s.scanned)
 	}
 	// These only save work, so a store that cannot be written may do without them.
