@@ -126,5 +126,11 @@ func TestFirstSweepIsRetriedSoonHoweverOftenItFails(t *testing.T) {
 	}
 	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "+scan").Err())
 	s.run(t.Context())
-	must(t, r.Migrated(t.Context()))
+
+	// A gateway's own sweep counts even if Redis has lost the note of it.
+	must(t, r.client.Del(t.Context(), migratedKey).Err())
+	close(r.waited)
+	for range 20 {
+		must(t, r.Migrated(t.Context()))
+	}
 }

@@ -49,9 +49,13 @@ func (r *Redis) StartSweeping() {
 func (r *Redis) Migrated(ctx context.Context) error {
 	select {
 	case <-r.scanned:
-		return nil
-	case <-ctx.Done():
 	case <-r.waited:
+	case <-ctx.Done():
+	}
+	select {
+	case <-r.scanned:
+		return nil
+	default: // another gateway may have finished a sweep
 	}
 	found, err := r.client.Exists(ctx, migratedKey).Result()
 	if err == nil && found == 0 {
