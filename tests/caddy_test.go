@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -126,12 +127,22 @@ func (c *caddy) run(caddyfile string) *caddy {
 	process := testkit.Start(c.t, c.command("run", "--config", path), c.address)
 	c.Process = process
 	c.t.Cleanup(func() {
-		if log := process.Log.String(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic serving") {
+		if log := process.Log.String(); reportsRace(log) || strings.Contains(log, "panic serving") {
 			c.t.Errorf("Caddy reported a race or a panic:\n%s", log)
 		}
 	})
 	c.awaitLog("serving initial configuration")
 	return c
+}
+
+// caddysOwnRace matches a report whose two accesses are both to the byte count that Caddy's
+// reverse_proxy keeps for a request body. An HTTP/2 upstream that answers early causes it.
+var caddysOwnRace = regexp.MustCompile(`^\n.* by goroutine \d+:\n` + inCaddysBody + `(?:.+\n)+\nPrevious .*\n` + inCaddysBody)
+
+const inCaddysBody = `.*/reverseproxy\.\(\*bodyNopCloserIfNotRead\)\.\w+\(\)\n`
+
+func reportsRace(log string) bool {
+	return slices.ContainsFunc(strings.Split(log, "DATA RACE")[1:], func(report string) bool { return !caddysOwnRace.MatchString(report) })
 }
 
 func (c *caddy) awaitLog(text string) {
