@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -160,13 +161,13 @@ func (c *Config) storeOptions(args []string) (options, func() error) {
 	return options{
 		"ca": word("<file>", &c.Store.CA),
 		"sentinel": {usage: "<master> [<addresses...>]", set: func(args []string) error {
-			c.Store.Sentinel, c.Store.Addresses = args[0], args[1:]
+			c.Store.Sentinel, c.Store.Addresses = args[0], strings.Join(args[1:], " ")
 			return nil
 		}},
 		"sentinel_user":     word("<name>", &c.Store.SentinelUser),
 		"sentinel_password": word("<password>", &c.Store.SentinelPassword),
 		"cluster": {usage: "[<addresses...>]", set: func(args []string) error {
-			c.Store.Cluster, c.Store.Addresses = true, args
+			c.Store.Cluster, c.Store.Addresses = true, strings.Join(args, " ")
 			return nil
 		}},
 	}, done

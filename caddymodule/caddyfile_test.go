@@ -37,14 +37,15 @@ func TestCaddyfileGivesItsJSON(t *testing.T) {
 }
 
 func TestOptionsForReplicasGiveTheirJSON(t *testing.T) {
+	compact := regexp.MustCompile(`("[^"]*")|\s`)
 	for lines, want := range map[string]string{
 		"card http://a http://b":                                                     `{"card":{"source":"http://a","alternatives":["http://b"]}}`,
 		"isolate_tasks {\nwait_for_ids 1s\n}":                                        `{"isolate_tasks":{"wait_for_ids":1000000000}}`,
-		"store redis://a {\ncluster b:1 c:1\n}":                                      `{"store":{"location":"redis://a","cluster":true,"addresses":["b:1","c:1"]}}`,
-		"store redis://a {\nsentinel m b:1\nsentinel_user u\nsentinel_password p\n}": `{"store":{"location":"redis://a","sentinel":"m","sentinel_user":"u","sentinel_password":"p","addresses":["b:1"]}}`,
+		"store redis://a {\ncluster b:1 c:1\n}":                                      `{"store":{"location":"redis://a","cluster":true,"addresses":"b:1 c:1"}}`,
+		"store redis://a {\nsentinel m b:1\nsentinel_user u\nsentinel_password p\n}": `{"store":{"location":"redis://a","sentinel":"m","sentinel_user":"u","sentinel_password":"p","addresses":"b:1"}}`,
 	} {
 		got, err := adapt("a2a {\n" + lines + "\n}")
-		if testkit.Must(t, err); strings.Join(strings.Fields(got), "") != want {
+		if testkit.Must(t, err); compact.ReplaceAllString(got, "$1") != want {
 			t.Errorf("%q: got %s", lines, got)
 		}
 	}

@@ -245,8 +245,8 @@ type Store struct {
 	SentinelPassword string `json:"sentinel_password,omitempty"`
 	// Says that the URL's host is a node of a Redis Cluster.
 	Cluster bool `json:"cluster,omitempty"`
-	// Further Sentinels or nodes, each as host:port.
-	Addresses []string `json:"addresses,omitempty"`
+	// Further Sentinels or nodes, each as host:port, with spaces between them.
+	Addresses string `json:"addresses,omitempty"`
 }
 
 // RateLimit allows each caller a number of calls in a window.

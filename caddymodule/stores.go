@@ -36,7 +36,7 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 
 	if strings.Contains(location, "://") {
 		config := store.RedisConfig{
-			URL: location, Roots: roots, Cluster: options.Cluster, Addresses: s.texts("store", options.Addresses),
+			URL: location, Roots: roots, Cluster: options.Cluster, Addresses: strings.Fields(s.text("store", options.Addresses)),
 			Master:           s.text("store: sentinel", options.Sentinel),
 			SentinelUser:     s.text("store: sentinel_user", options.SentinelUser),
 			SentinelPassword: s.secret("store: sentinel_password", options.SentinelPassword),
@@ -57,7 +57,7 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	if location == "" || roots != nil || strings.Contains(location, "@") && strings.Contains(location, ":") {
 		s.fail("store: expected a file or a redis:// URL, and `ca` only with rediss://")
 	}
-	if options.Cluster || options.Addresses != nil || options.Sentinel+options.SentinelUser+options.SentinelPassword != "" {
+	if options.Cluster || options.Addresses+options.Sentinel+options.SentinelUser+options.SentinelPassword != "" {
 		s.fail("store: `sentinel` and `cluster` need a redis:// URL")
 	}
 	file, err := filepath.Abs(location)
