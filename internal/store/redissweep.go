@@ -52,11 +52,10 @@ func (r *Redis) Migrated(ctx context.Context) error {
 	case <-r.waited:
 	case <-ctx.Done():
 	}
-	select {
-	case <-r.scanned:
+	if r.hasSwept() {
 		return nil
-	default: // another gateway may have finished a sweep
 	}
+	// Another gateway may have finished a sweep.
 	found, err := r.client.Exists(ctx, migratedKey).Result()
 	if err == nil && found == 0 {
 		err = errMigrating
@@ -64,13 +63,22 @@ func (r *Redis) Migrated(ctx context.Context) error {
 	return failed(err)
 }
 
+// hasSwept reports whether this gateway has finished a sweep.
+func (c *connection) hasSwept() bool {
+	select {
+	case <-c.scanned:
+		return true
+	default:
+		return false
+	}
+}
+
 type sweeper struct {
 	*connection
 	// complained is when a failure was last logged.
 	complained time.Time
 	// needed says that the next sweep is not to be left to another gateway.
-	needed    bool
-	succeeded bool
+	needed bool
 	// inherited says that the current sweep has found records of version 1.
 	inherited atomic.Bool
 }
@@ -80,19 +88,19 @@ func (s *sweeper) run(ctx context.Context) time.Duration {
 	if !s.needed && s.client.Exists(ctx, sweptKey).Val() > 0 {
 		return sweepInterval
 	}
+	first := !s.hasSwept()
 	s.inherited.Store(false)
 	if err := s.sweep(ctx); err != nil {
 		if ctx.Err() == nil && time.Since(s.complained) >= soonSweep {
 			s.complained = time.Now()
 			s.logger().Error("the store was not swept", zap.Error(err))
 		}
-		if !s.succeeded {
+		if first {
 			return firstSweepRetry
 		}
 		return soonSweep
 	}
-	first := !s.succeeded
-	if s.succeeded = true; first {
+	if first {
 		close(s.scanned)
 	}
 	// These only save work, so a store that cannot be written may do without them.
