@@ -52,6 +52,11 @@ func parseDocument(data []byte) (object, error) {
 			return nil, fmt.Errorf("the card is nested more than %d levels deep", maxDepth)
 		}
 	}
+	return decodeObject(text)
+}
+
+// decodeObject keeps numbers as they are written.
+func decodeObject(text []byte) (object, error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	var doc object

@@ -2,7 +2,7 @@ package agentcard
 
 import (
 	"encoding/json"
-	"math"
+	"strconv"
 	"strings"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -114,11 +114,12 @@ func (r *reader) params(path string, obj object, into *structpb.Struct) {
 	into.Fields = parsed.GetFields()
 }
 
-// checkNumber refuses a whole number that RFC 8785 would round without a word.
+// checkNumber refuses a whole number that RFC 8785 would change without a word. It writes
+// the shortest digits that give the same float.
 func (r *reader) checkNumber(path string, value any) {
 	if n, ok := value.(json.Number); ok {
-		if f, _ := n.Float64(); math.Abs(f) >= 1<<53 && !strings.ContainsAny(n.String(), ".eE") {
-			r.note(Error, path, "a whole number of 2^53 or more cannot be signed exactly; write it as a string")
+		if f, _ := n.Float64(); !strings.ContainsAny(n.String(), ".eE") && strconv.FormatFloat(f, 'f', -1, 64) != n.String() {
+			r.note(Error, path, "a whole number with this many digits cannot be signed exactly; write it as a string")
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,15 +44,14 @@ func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
 	if hybrid {
 		addLegacyFields(served, card)
 	}
-	spec := unsignedTree(card)
+	all, err := payloadsOf(unsignedTree(card), served)
+	if err != nil {
+		return Signed{}, err
+	}
 
 	digest := sha256.New()
 	var payloads [][]byte
-	for i, doc := range []object{spec, pruned(spec), served} {
-		payload, err := canonicalJSON(doc)
-		if err != nil {
-			return Signed{}, err
-		}
+	for i, payload := range all {
 		digest.Write(payload)
 		if (i == 0 || !s.SpecOnly) && !slices.ContainsFunc(payloads, func(p []byte) bool { return bytes.Equal(p, payload) }) {
 			payloads = append(payloads, payload)
@@ -78,9 +78,32 @@ func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
 	served["signatures"] = signatures
 	digest.Sum(signed.Digest[:0])
 
-	var err error
 	signed.JSON, err = canonicalJSON(served)
 	return signed, err
+}
+
+// payloadsOf returns the payload of each verifier, that of the specification first.
+func payloadsOf(spec, served object) (payloads [][]byte, _ error) {
+	for _, doc := range []object{spec, pruned(spec), served} {
+		payload, err := canonicalJSON(doc)
+		if err != nil {
+			return nil, err
+		}
+		payloads = append(payloads, payload)
+	}
+	// Python computes its payloads from the numbers as they are served, where -0 is 0.
+	specText, servedText := payloads[0], payloads[2]
+	var withFloats object
+	if err := json.Unmarshal(specText, &withFloats); err != nil {
+		return nil, err
+	}
+	payloads = append(payloads, pythonPayload(withFloats))
+	if served["url"] == nil { // no 0.3 client can read the card
+		return payloads, nil
+	}
+	asWritten, err := decodeObject(servedText)
+	_, payload := python03(asWritten)
+	return append(payloads, payload), err
 }
 
 func (s Signer) sign(payload []byte, key jose.JSONWebKey) (*a2apb.AgentCardSignature, error) {

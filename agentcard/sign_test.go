@@ -46,10 +46,10 @@ func TestSignaturesCoverTheVectors(t *testing.T) {
 		signed, err := agentcard.Signer{Keys: []jose.JSONWebKey{key}}.Sign(card.AgentCard, false)
 		testkit.Must(t, err)
 		payloads := slices.Compact([]string{read(".canonical"), read(".pruned")})
-		if len(signed.Signatures) != len(payloads) {
+		if len(signed.Signatures) < len(payloads) { // Python's follow
 			t.Fatalf("%s: %d signatures for %d payloads", path, len(signed.Signatures), len(payloads))
 		}
-		for i, s := range signed.Signatures {
+		for i, s := range signed.Signatures[:len(payloads)] {
 			jws, err := jose.ParseDetached(s.GetProtected()+".."+s.GetSignature(), []byte(payloads[i]), []jose.SignatureAlgorithm{jose.ES256})
 			testkit.Must(t, err)
 			if _, err := jws.Verify(key.Public()); err != nil {
@@ -87,7 +87,7 @@ func TestVerify(t *testing.T) {
 	}
 
 	specOnly, err := agentcard.Signer{Keys: []jose.JSONWebKey{key}, SpecOnly: true}.Sign(read.AgentCard, true)
-	if err != nil || len(signed.Signatures) != 3 || len(specOnly.Signatures) != 1 || specOnly.Digest == signed.Digest {
+	if err != nil || len(signed.Signatures) != 4 || len(specOnly.Signatures) != 1 || specOnly.Digest == signed.Digest {
 		t.Errorf("%d signatures, and %d with SpecOnly: %v", len(signed.Signatures), len(specOnly.Signatures), err)
 	}
 }

@@ -24,7 +24,8 @@ type Verified struct {
 	KeyID     string `json:"kid"`
 	Algorithm string `json:"alg"`
 	// Payload says which form of the card was signed: "served" (the whole
-	// document), "spec" (§8.4.1) or "pruned" (that without empty values).
+	// document), "spec" (§8.4.1), "pruned" (that without empty values), "python"
+	// (that as Python writes JSON) or "python-0.3" (the same of the 0.3 fields).
 	Payload string `json:"payload"`
 	// Uncovered names the top-level fields with content that the signature
 	// does not vouch for.
@@ -82,12 +83,20 @@ func signedForms(served object) ([]signedForm, error) {
 	if err != nil {
 		return nil, err
 	}
-	forms := []signedForm{{Verified{Payload: "served", Card: whole}, whole}}
+	ofProto, err := protoForms(whole)
+	if err != nil {
+		return nil, err
+	}
+	of03, err := python03Forms(served)
+	return slices.Concat([]signedForm{{Verified{Payload: "served", Card: whole}, whole}}, ofProto, of03), err
+}
 
-	// Signers see the card through the proto, without our repairs.
+// protoForms returns the payloads of signers that see the card through the proto,
+// without our repairs. There are none if it does not fit the proto.
+func protoForms(whole []byte) ([]signedForm, error) {
 	card := new(a2apb.AgentCard)
 	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(whole, card) != nil {
-		return forms, nil //nolint:nilerr // then only the whole document can have been signed
+		return nil, nil //nolint:nilerr // no signer of this kind has signed it
 	}
 	spec := unsignedTree(card)
 	specPayload, err := canonicalJSON(spec)
@@ -102,20 +111,46 @@ func signedForms(served object) ([]signedForm, error) {
 	if err := json.Unmarshal(whole, &plain); err != nil {
 		return nil, err
 	}
-	var uncovered []string
-	for _, key := range sortedKeys(plain) {
+	uncovered := uncoveredFields(plain, spec)
+	prunedUncovered := withHiddenRequirements(uncovered, card)
+	return []signedForm{
+		{Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, specPayload},
+		{Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, prunedPayload},
+		{Verified{Payload: "python", Uncovered: prunedUncovered, Card: specPayload}, pythonPayload(spec)},
+	}, nil
+}
+
+// python03Forms returns the payload of the Python SDK 0.3, unless that could not read the card.
+func python03Forms(served object) ([]signedForm, error) {
+	if served["url"] == nil {
+		return nil, nil
+	}
+	kept, payload := python03(served)
+	document, err := json.Marshal(kept)
+	uncovered := uncoveredFields(served, kept)
+	schemes, requirements, _ := new(reader).security(card03(served).(object)) // which takes its own copy apart
+	uncovered = withHiddenRequirements(uncovered, &a2apb.AgentCard{SecuritySchemes: schemes, SecurityRequirements: requirements})
+	return []signedForm{{Verified{Payload: "python-0.3", Uncovered: uncovered, Card: document}, payload}}, err
+}
+
+// uncoveredFields names the fields of a document that have content which signed lacks.
+func uncoveredFields(document, signed object) (names []string) {
+	for _, key := range sortedKeys(document) {
 		// The proto drops a false that is a default, which loses nothing.
-		if !reflect.DeepEqual(prune(plain[key], true), prune(spec[key], true)) {
-			uncovered = append(uncovered, key)
+		if !reflect.DeepEqual(prune(document[key], true), prune(signed[key], true)) {
+			names = append(names, key)
 		}
 	}
-	prunedUncovered := uncovered
+	return names
+}
+
+// withHiddenRequirements adds the requirements to the fields that a pruned payload does
+// not cover, if they could have been weakened.
+func withHiddenRequirements(uncovered []string, card *a2apb.AgentCard) []string {
 	if prunedHidesRequirements(card) && !slices.Contains(uncovered, requirementsField) {
-		prunedUncovered = append(slices.Clone(uncovered), requirementsField)
+		return append(slices.Clone(uncovered), requirementsField)
 	}
-	return append(forms,
-		signedForm{Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, specPayload},
-		signedForm{Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, prunedPayload}), nil
+	return uncovered
 }
 
 const requirementsField = "securityRequirements"
