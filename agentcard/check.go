@@ -4,6 +4,7 @@ import (
 	"mime"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -43,7 +44,8 @@ func (r *reader) check(card *a2apb.AgentCard) {
 		skill.InputModes = r.modes(path+".inputModes", skill.GetInputModes())
 		skill.OutputModes = r.modes(path+".outputModes", skill.GetOutputModes())
 	}
-	eachLeaf("", tree(card.ProtoReflect()), r.checkURLs)
+	origins := (&Card{AgentCard: card}).Origins()
+	eachLeaf("", tree(card.ProtoReflect()), func(path string, value any) { r.checkURLs(path, value, origins) })
 }
 
 func (r *reader) require(path, value string) {
@@ -89,7 +91,7 @@ var (
 
 // checkURLs warns of what a public card should not hold (§13.3). It does not
 // repeat the URL, which may be the secret.
-func (r *reader) checkURLs(path string, value any) {
+func (r *reader) checkURLs(path string, value any, origins []*url.URL) {
 	prose, _ := value.(string)
 	for _, text := range urlInText.FindAllString(prose, 8) {
 		u, err := url.Parse(strings.TrimRight(text, ".,;)"))
@@ -103,8 +105,17 @@ func (r *reader) checkURLs(path string, value any) {
 		if secret {
 			r.note(Warning, path, "a URL here seems to hold a credential, and the card is public")
 		}
-		if address.PrivateHost(u.Hostname()) {
+		if address.PrivateHost(u.Hostname()) && staysPublished(path, u, origins) {
 			r.note(Warning, path, "names the private address %s", u.Host)
 		}
 	}
+}
+
+// staysPublished reports whether a gateway leaves a private URL in the card. It replaces
+// the interfaces, and removes the links to their origins.
+func staysPublished(path string, link *url.URL, origins []*url.URL) bool {
+	if path == "documentationUrl" || path == "iconUrl" || path == "provider.url" {
+		return !slices.ContainsFunc(origins, func(origin *url.URL) bool { return address.Listener(origin) == address.Listener(link) })
+	}
+	return !strings.HasPrefix(path, "supportedInterfaces")
 }

@@ -2,6 +2,7 @@ package agentcard
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
+	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -119,6 +121,9 @@ func (r *reader) usable(d declared) *a2apb.AgentInterface {
 		if string(version) != d.version {
 			r.note(Repair, d.path, "version %q is read as %s", d.version, version)
 		}
+		if likely, isCard := address.OfCard(u.EscapedPath()); isCard {
+			r.note(Warning, d.path, "seems to be the card's own address, where no call is answered; name the agent's endpoint, such as `interface %s %s %s`", binding, version, likely)
+		}
 		return &a2apb.AgentInterface{Url: d.url, ProtocolBinding: string(binding), ProtocolVersion: string(version), Tenant: d.tenant}
 	}
 	return nil
@@ -158,7 +163,7 @@ func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dro
 			if rest, ok := strings.CutPrefix(e.Path, publicURL.EscapedPath()); ok && fetch.SameOrigin(u, publicURL) && (rest == "" || rest[0] == '/') {
 				e.Path = rest
 			}
-			e.Path = cmp.Or(e.Path, "/")
+			e.Path, e.Query = cmp.Or(e.Path, "/"), strings.ReplaceAll(u.RawQuery, " ", "%20")
 		}
 		first = cmp.Or(first, fetch.HostPort(u))
 
@@ -168,6 +173,8 @@ func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dro
 		case fetch.HostPort(u) != first:
 			why = fmt.Errorf("it is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
 				u.Host, first, strings.TrimSpace(fmt.Sprintf("interface %s %s %s", e.Binding, e.Version, e.Path)))
+		case slices.ContainsFunc(endpoints, func(earlier protocol.Endpoint) bool { return differOnlyInQuery(earlier, e) }):
+			why = errors.New("only its query tells it from an earlier one, and clients do not choose the query")
 		case e.Binding == protocol.GRPC && publicURL.Path != "":
 			why = fmt.Errorf("gRPC clients cannot use the path in public_url; give the agent a host of its own")
 		}
@@ -178,4 +185,10 @@ func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dro
 		}
 	}
 	return endpoints, dropped
+}
+
+func differOnlyInQuery(a, b protocol.Endpoint) bool {
+	differs := a.Query != b.Query
+	a.Query = b.Query
+	return differs && a == b
 }

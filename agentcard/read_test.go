@@ -65,7 +65,7 @@ var deviations = map[string]struct{ fields, want, finding string }{
 	"unknown binding":         {interfaces("WEBSOCKET 1.0 wss://h.example"), interfaces(), "warning supportedInterfaces[0]"},
 	"version 0.1":             {`"protocolVersion":"0.1.0","url":"https://h.example"`, interfaces(), "warning url"},
 	"no endpoint":             {`"url":""`, interfaces(), "warning supportedInterfaces"},
-	"localhost":               {`"url":"http://0.0.0.0:9000"`, "0.0.0.0", "warning supportedInterfaces[0].url"},
+	"localhost":               {`"url":"http://0.0.0.0:9000","iconUrl":"http://localhost:9001"`, "0.0.0.0", "warning iconUrl"},
 	"credential in a URL":     {`"documentationUrl":"https://h.example/d?api_key=s3cret"`, "api_key", "warning documentationUrl"},
 	"password in a URL":       {`"iconUrl":"https://u:s3cret@h.example/i"`, "h.example", "warning iconUrl"},
 	"modes":                   {`"defaultInputModes":["text","text/plain","json"]`, `"defaultInputModes":["text/plain","application/json"]`, "repair defaultInputModes[0]"},
@@ -171,13 +171,14 @@ func TestEndpoints(t *testing.T) {
 		{"https://g.example/b", "JSONRPC/rpc HTTP+JSON/ JSONRPC/billing, 1 dropped", []string{
 			"JSONRPC 1.0 https://g.example/b/rpc", "HTTP+JSON 1.0 https://g.example:443/b", "JSONRPC 0.3 https://g.example/billing", "GRPC 1.0 g.example:443",
 		}},
+		{"https://g.example", "JSONRPC/a%2Fb?v=1, 1 dropped", []string{"JSONRPC 1.0 http://a/a%2Fb?v=1", "JSONRPC 1.0 http://a/a%2Fb?v=2"}},
 	} {
 		_, read := canonical(t, card(interfaces(test.listed...)))
 		public, _ := url.Parse(test.public)
 		endpoints, dropped := read.Endpoints(public)
 		var got []string
 		for _, e := range endpoints {
-			got = append(got, string(e.Binding)+e.Path)
+			got = append(got, strings.TrimSuffix(string(e.Binding)+e.Path+"?"+e.Query, "?"))
 		}
 		if text := fmt.Sprintf("%s, %d dropped", strings.Join(got, " "), len(dropped)); text != test.want {
 			t.Errorf("got %s, want %s", text, test.want)

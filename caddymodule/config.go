@@ -86,7 +86,7 @@ type Config struct {
 
 // Card says where the agent's card comes from.
 type Card struct {
-	// A file or a URL. An origin alone means its well-known card.
+	// A file, the card's URL, or a URL with the well-known card below it.
 	Source string `json:"source,omitempty"`
 	// Further URLs of the same card, such as those of the agent's replicas. Any one
 	// of them will do.
@@ -105,7 +105,7 @@ type Interface struct {
 	Binding string `json:"binding,omitempty"`
 	// 1.0 or 0.3.
 	Version string `json:"version,omitempty"`
-	// The agent's own path. Default: /. gRPC has none.
+	// The agent's own path, with any query that it needs. Default: /. gRPC has none.
 	Path   string `json:"path,omitempty"`
 	Tenant string `json:"tenant,omitempty"`
 }

@@ -85,7 +85,8 @@ func (h *Handler) endpoints(s *settings) (endpoints []protocol.Endpoint) {
 		if !knownBinding || !knownVersion {
 			s.fail("interface %s %s: expected JSONRPC, HTTP+JSON or GRPC, and then 1.0 or 0.3", i.Binding, i.Version)
 		}
-		e := protocol.Endpoint{Binding: binding, Version: version, Path: cmp.Or(i.Path, "/"), Tenant: i.Tenant}
+		ownPath, query, _ := strings.Cut(i.Path, "?")
+		e := protocol.Endpoint{Binding: binding, Version: version, Path: cmp.Or(ownPath, "/"), Query: query, Tenant: i.Tenant}
 		if binding == protocol.GRPC && e.Path == "/" {
 			e.Path = ""
 		}

@@ -16,12 +16,12 @@ const headStart = 500 * time.Millisecond
 
 // fetchAny returns the first card that one of the locations serves. It begins with the
 // one that did last time, so the card does not flip while replicas differ.
-func (s *Source) fetchAny(ctx context.Context) (fetched, error) {
+func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, error) {
 	s.mu.Lock()
 	last := s.fetched
 	s.mu.Unlock()
 	if len(s.Alternatives) == 0 {
-		return s.fetchFrom(ctx, s.Location, last)
+		return s.fetchFrom(ctx, client, s.Location, last)
 	}
 	locations := append([]string{s.Location}, s.Alternatives...)
 	first := max(0, slices.Index(locations, last.location))
@@ -39,7 +39,7 @@ func (s *Source) fetchAny(ctx context.Context) (fetched, error) {
 		var impatience <-chan time.Time
 		if asked < len(locations) {
 			go func(location string) {
-				card, err := s.fetchFrom(ctx, location, last)
+				card, err := s.fetchFrom(ctx, client, location, last)
 				if err == nil { // a replica that is starting may serve anything
 					if _, err = agentcard.Read(card.body); err != nil {
 						err = fmt.Errorf("%s: %w", fetch.Redact(location), err)

@@ -3,10 +3,13 @@ package cardcache
 import (
 	"bytes"
 	"context"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
 )
 
 const (
@@ -29,6 +32,9 @@ type Cache[S any] struct {
 	Build func(documents [][]byte, previous *S) (*S, error)
 	// OnError is told of each background refresh that fails.
 	OnError func(error)
+	// Authorize, unless it is nil, wraps the transport that fetches cards, so that it
+	// can add a credential. The keys that a source trusts are fetched without it.
+	Authorize func(http.RoundTripper) http.RoundTripper
 
 	current atomic.Pointer[S]
 	status  atomic.Pointer[Status]
@@ -140,9 +146,13 @@ func (c *Cache[S]) Refresh(ctx context.Context, anew bool) error {
 }
 
 func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
+	client := fetch.Default
+	if c.Authorize != nil {
+		client = client.Wrapped(c.Authorize)
+	}
 	documents := make([][]byte, len(c.Sources))
 	for i, source := range c.Sources {
-		if documents[i], err = source.Read(ctx); err != nil {
+		if documents[i], err = source.read(ctx, client); err != nil {
 			return err
 		}
 	}

@@ -96,7 +96,7 @@ func TestSourceErrorsSayWhatToDoAndHoldNoSecret(t *testing.T) {
 	defer agent.Close()
 	for location, want := range map[string]string{
 		"user:secret@127.0.0.1:9000":    "a URL starts with http://",
-		agent.URL + "/agent?key=secret": "usually ends in " + WellKnownPath,
+		agent.URL + "/agent?key=secret": "/agent" + WellKnownPath,
 	} {
 		if _, err := (&Source{Location: location}).Read(t.Context()); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %q", err, want)
@@ -134,6 +134,41 @@ func TestDocumentValidators(t *testing.T) {
 	} {
 		if got := serve(second, test.method, test.header); got.Code != test.status || got.Body.String() != test.body {
 			t.Errorf("case %d: got %d %q", i, got.Code, got.Body)
+		}
+	}
+}
+
+func TestCardIsFoundBelowAPath(t *testing.T) {
+	const card = `{"name":"A","version":"1","url":"http://agent.test/rpc"}`
+	for name, atPath := range map[string]http.HandlerFunc{
+		"nothing":    http.NotFound,
+		"an error":   func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadRequest) },
+		"a page":     func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>") },
+		"other JSON": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"name":"a1","version":"7"}`) },
+		"a login": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "http://127.0.0.1:1/", http.StatusFound)
+		},
+	} {
+		for _, wellKnown := range []string{WellKnownPath, LegacyPath} {
+			var asked atomic.Int64
+			agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				switch r.RequestURI {
+				case "/serve/a%2F1?v=1":
+					asked.Add(1)
+					atPath(w, r)
+				case "/serve/a%2F1" + wellKnown + "?v=1":
+					_, _ = io.WriteString(w, card)
+				default:
+					http.NotFound(w, r)
+				}
+			}))
+			source := &Source{Location: agent.URL + "/serve/a%2F1?v=1"}
+			for range 2 {
+				if got, err := source.Read(t.Context()); string(got) != card || asked.Load() != 1 {
+					t.Errorf("with %s at the path, asked %d times: got %s, %v", name, asked.Load(), got, err)
+				}
+			}
+			agent.Close()
 		}
 	}
 }

@@ -12,11 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/http"
-	"net/url"
 	"regexp"
-	"strings"
 	"sync"
 
 	"github.com/go-jose/go-jose/v4"
@@ -36,7 +33,7 @@ const (
 // Source is where a card comes from. It remembers the last good card, so a new
 // cache on the same source can start without a gap.
 type Source struct {
-	// Location is a file or a URL. An origin alone means its well-known card.
+	// Location is a file, the card's URL, or a URL with the well-known card below it.
 	Location string
 	// Alternatives are further URLs of the same card, such as those of an agent's
 	// replicas. Any one of them will do.
@@ -77,9 +74,12 @@ func (s *Source) remote() bool { return fetch.IsURL(s.Location) || fetch.IsURL(s
 var hostPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)
 
 // Read returns the card's document as it is now.
-func (s *Source) Read(ctx context.Context) (raw []byte, err error) {
+func (s *Source) Read(ctx context.Context) ([]byte, error) { return s.read(ctx, fetch.Default) }
+
+// read uses client for the card alone, and not for the keys to trust.
+func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, err error) {
 	if fetch.IsURL(s.Location) {
-		raw, err = s.fetch(ctx)
+		raw, err = s.fetch(ctx, client)
 	} else {
 		raw, err = textfile.Read(s.Location, agentcard.MaxSize)
 	}
@@ -148,8 +148,8 @@ func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err
 	return keys, err
 }
 
-func (s *Source) fetch(ctx context.Context) ([]byte, error) {
-	card, err := s.fetchAny(ctx)
+func (s *Source) fetch(ctx context.Context, client *fetch.Client) ([]byte, error) {
+	card, err := s.fetchAny(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -157,44 +157,6 @@ func (s *Source) fetch(ctx context.Context) ([]byte, error) {
 	defer s.mu.Unlock()
 	s.fetched = card
 	return card.body, nil
-}
-
-// fetchFrom asks one location for its card, unless that is still the last one.
-func (s *Source) fetchFrom(ctx context.Context, location string, last fetched) (fetched, error) {
-	u, err := url.Parse(location)
-	if err != nil {
-		return fetched{}, fmt.Errorf("the card's location is %s", fetch.Redact(location))
-	}
-	addresses := []string{location}
-	if strings.Trim(u.Path, "/") == "" {
-		addresses = []string{u.JoinPath(WellKnownPath).String(), u.JoinPath(LegacyPath).String()}
-	}
-	for _, address := range addresses {
-		header := http.Header{"A2a-Version": {"1.0"}}
-		maps.Copy(header, s.Header)
-		if address == last.address && last.etag != "" {
-			header.Set("If-None-Match", last.etag)
-		} else if address == last.address && last.modified != "" {
-			header.Set("If-Modified-Since", last.modified)
-		}
-		response, err := fetch.Default.Do(ctx, address, header, nil)
-		switch {
-		case err != nil:
-			return fetched{}, err
-		case response.Status == http.StatusNotModified && address == last.address:
-			return last, nil
-		case response.Status == http.StatusOK:
-			return fetched{location, address, response.Body, response.Header.Get("Etag"), response.Header.Get("Last-Modified")}, nil
-		// An agent that takes POST on every path says 405 for "not here".
-		case response.Status != http.StatusNotFound && response.Status != http.StatusMethodNotAllowed:
-			return fetched{}, fetch.StatusError(address, response.Status)
-		}
-	}
-	err = fetch.StatusError(addresses[0], http.StatusNotFound)
-	if !strings.HasSuffix(u.Path, ".json") && len(addresses) == 1 {
-		err = fmt.Errorf("%w; a URL with a path must be the card's own, which usually ends in %s", err, WellKnownPath)
-	}
-	return fetched{}, err
 }
 
 func (s *Source) remember(document []byte) {

@@ -1,11 +1,13 @@
 package protocol
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // Endpoint is one interface of an agent, as the gateway matches it.
@@ -15,17 +17,22 @@ type Endpoint struct {
 	// Path is the agent's own escaped path. It is empty for gRPC.
 	Path   string
 	Tenant string
-	// Via is the agent's JSON-RPC interface when this one exists only in
-	// translation, and otherwise nil.
+	// Via is the agent's own interface when this one exists only in translation,
+	// and otherwise nil.
 	Via *Endpoint
+	// Query is that of the agent's own URL, without the question mark. It is not
+	// published: the gateway adds it to each call.
+	Query string
 }
 
 // Validate reports why calls could not be routed to the endpoint without
 // ambiguity.
 func (e Endpoint) Validate() error {
 	switch {
-	case e.Binding == GRPC && e.Path != "":
-		return fmt.Errorf("a gRPC interface has no path, but got %q", e.Path)
+	case e.Binding == GRPC && e.Path+e.Query != "":
+		return fmt.Errorf("a gRPC interface has no path or query, but got %q", e.Path)
+	case strings.ContainsFunc(e.Query, func(r rune) bool { return r == ' ' || r == '#' || unicode.IsControl(r) }):
+		return errors.New("the query must be URL-escaped")
 	case e.Binding != GRPC && !cleanPath(e.Path):
 		return fmt.Errorf("path %q must start with a slash, be URL-escaped and hold no empty or dot segment", e.Path)
 	case e.Tenant == "":
@@ -137,7 +144,11 @@ func (c *Call) readVersion(r *http.Request) {
 		if c.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
 			c.deferredErr = Errorf(InvalidRequest, "the query string is malformed; percent-encode its values")
 		}
-		values = slices.Concat(values, c.query["A2A-Version"])
+		for name, given := range c.query {
+			if strings.EqualFold(name, versionHeader) { // §3.2.6
+				values = slices.Concat(values, given)
+			}
+		}
 	}
 	c.asked = V03 // §3.6.2
 	for i, text := range values {

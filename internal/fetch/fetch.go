@@ -46,6 +46,16 @@ func New(roots *x509.CertPool) *Client {
 // Default trusts the system's roots.
 var Default = New(nil)
 
+// Wrapped returns a client whose requests, and each redirect of them, pass through wrap.
+func (c *Client) Wrapped(wrap func(http.RoundTripper) http.RoundTripper) *Client {
+	wrapped := *c
+	wrapped.http.Transport = wrap(c.http.Transport)
+	return &wrapped
+}
+
+// HTTP returns the client for a library that makes its own requests, and limits their size.
+func (c *Client) HTTP() *http.Client { return &c.http }
+
 // Response is a whole answer.
 type Response struct {
 	Status int

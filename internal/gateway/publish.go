@@ -58,7 +58,7 @@ func (g *Gateway) signer(keys *keyring.Set) agentcard.Signer {
 func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot.Snapshot, record *Record) bool {
 	var document *cardcache.Document
 	switch path := r.URL.Path; {
-	case path == cardcache.WellKnownPath || path == cardcache.LegacyPath:
+	case s.HasCardAt(r.URL):
 		record.Document, document = "AgentCard", g.publication(s, time.Now()).card
 	case path == g.JWKSPath:
 		record.Document, document = "JWKS", g.publication(s, time.Now()).jwks

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"net"
 	"net/url"
 	"regexp"
 	"slices"
@@ -22,27 +21,18 @@ type agentAddresses []string
 func (c *Config) agentAddresses(card *agentcard.Card) (addresses agentAddresses) {
 	for _, origin := range card.Origins() {
 		if address.PrivateHost(origin.Hostname()) {
-			addresses = append(addresses, listener(origin))
+			addresses = append(addresses, address.Listener(origin))
 		}
 	}
 	if source, err := url.Parse(c.Card.Location); err == nil && fetch.IsURL(c.Card.Location) {
-		addresses = append(addresses, listener(source))
+		addresses = append(addresses, address.Listener(source))
 	}
-	return slices.DeleteFunc(addresses, func(hostPort string) bool { return hostPort == listener(c.PublicURL) })
-}
-
-// listener returns a URL's host:port, with one name for all that mean this machine.
-func listener(u *url.URL) string {
-	host, port, _ := net.SplitHostPort(fetch.HostPort(u))
-	if ip := net.ParseIP(host); ip.IsLoopback() || ip.IsUnspecified() {
-		host = "localhost"
-	}
-	return net.JoinHostPort(host, port)
+	return slices.DeleteFunc(addresses, func(hostPort string) bool { return hostPort == address.Listener(c.PublicURL) })
 }
 
 func (addresses agentAddresses) has(link string) bool {
 	u, err := url.Parse(link)
-	return err == nil && slices.Contains(addresses, listener(u))
+	return err == nil && slices.Contains(addresses, address.Listener(u))
 }
 
 var origin = regexp.MustCompile(`(?i)(https?://|\b)[a-z0-9.-]+:[0-9]+|https?://(\[[0-9a-f:.]+\](:[0-9]+)?|[a-z0-9.-]+)`)

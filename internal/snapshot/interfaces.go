@@ -3,12 +3,14 @@ package snapshot
 import (
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/cardcache"
 	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -89,4 +91,18 @@ func (c *Config) interfaces(endpoints []protocol.Endpoint) (interfaces []*a2apb.
 		interfaces = append(interfaces, &a2apb.AgentInterface{Url: address, ProtocolBinding: string(e.Binding), ProtocolVersion: string(e.Version), Tenant: e.Tenant})
 	}
 	return interfaces
+}
+
+// HasCardAt reports whether the card is served at a URL. That is at the well-known paths,
+// and at those below each interface too, as some clients are given only an endpoint.
+func (s *Snapshot) HasCardAt(u *url.URL) bool {
+	base, found := strings.CutSuffix(u.Path, cardcache.WellKnownPath)
+	if !found {
+		base, found = strings.CutSuffix(u.Path, cardcache.LegacyPath)
+	}
+	base = strings.TrimSuffix(base, "/")
+	return found && (base == "" || slices.ContainsFunc(s.endpoints, func(e protocol.Endpoint) bool {
+		own, _ := url.PathUnescape(e.Path) // the endpoint is valid
+		return strings.TrimSuffix(own, "/") == base
+	}))
 }

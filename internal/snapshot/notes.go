@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"fmt"
-	"strings"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"go.uber.org/zap"
@@ -24,7 +23,7 @@ func (n *notes) log(logger *zap.Logger, card *a2apb.AgentCard) {
 	for _, f := range n.findings {
 		if f.Level == agentcard.Repair {
 			repairs = append(repairs, f.String())
-		} else if !aboutInterfaces(f) || !strings.HasPrefix(f.Message, "names the private address") { // those are replaced
+		} else {
 			logger.Warn("card warning", zap.String("field", f.Field), zap.String("warning", f.Message))
 		}
 	}

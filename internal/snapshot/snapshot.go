@@ -51,6 +51,8 @@ type Snapshot struct {
 	Auth     *authn.Policy
 	Gate     *capability.Gate
 
+	// endpoints are those of Router.
+	endpoints []protocol.Endpoint
 	// unguarded holds the interfaces without a tenant, if tenants are guarded.
 	unguarded []string
 
@@ -87,7 +89,7 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 		return nil, err
 	}
 
-	s.Card.SupportedInterfaces = c.interfaces(endpoints)
+	s.endpoints, s.Card.SupportedInterfaces = endpoints, c.interfaces(endpoints)
 	for _, e := range endpoints {
 		if e.Tenant == "" && len(c.Auth.Tenants) > 0 {
 			s.unguarded = append(s.unguarded, fmt.Sprint(e.Binding, " ", e.Version, " ", e.Path))

@@ -49,6 +49,9 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 			r.Header["Grpc-Accept-Encoding"] = []string{identity}
 		}
 	}
+	if own := request.Call.Endpoint.Query; own != "" {
+		r.URL.RawQuery = withOwnQuery(own, r.URL.RawQuery)
+	}
 	var body *buffer.Reader
 	if request.Body != nil {
 		r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, int64(request.Body.Len()), nil
