@@ -131,7 +131,11 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		}
 		granted, err := scheme.verify(a.request, a.client, credential)
 		if err == nil {
-			a.caller.held = append(a.caller.held, held{scheme, granted})
+			accepted := held{scheme: scheme, grant: granted}
+			if _, isToken := scheme.verifier.(*tokenVerifier); isToken {
+				accepted.token = credential
+			}
+			a.caller.held = append(a.caller.held, accepted)
 			continue
 		}
 		err = fmt.Errorf("scheme %q: %w", scheme.name, err)

@@ -89,10 +89,22 @@ type Caller struct {
 type held struct {
 	scheme *enforced
 	*grant
+	// token is the credential itself, if it is a bearer token.
+	token string
 }
 
 // Anonymous reports whether the caller brought no credential.
 func (c Caller) Anonymous() bool { return len(c.identity) == 0 }
+
+// Token returns the bearer token that identifies the caller, or "" if none does.
+func (c Caller) Token() string {
+	for _, h := range c.identity {
+		if h.token != "" {
+			return h.token
+		}
+	}
+	return ""
+}
 
 // ID returns a text that only this caller has: scheme, issuer and subject of
 // each of its identities. Stored task ownership depends on this format.

@@ -7,6 +7,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/caddya2a/caddy-a2a/internal/issuer"
 	"github.com/caddya2a/caddy-a2a/internal/jwks"
 )
 
@@ -34,6 +35,9 @@ func (v *tokenVerifier) verifyJWT(ctx context.Context, raw string) verdict {
 		return verdict{err: fail(malformed, "the token is no JWT with an asymmetric signature; opaque tokens need `introspect`")}
 	}
 	found := v.checkClaims(check.claims, check.signer.issuers(), true)
+	if found.err == nil && check.isIdentityToken && v.config.CallerClaim == "" {
+		found.grant.namespace = delegatedNamespace(check.claims.text("caller_id"))
+	}
 	found.signer, found.keyVersion = check.signer, check.keyVersion
 	return found
 }
@@ -47,7 +51,9 @@ type signatureCheck struct {
 	claims     claims
 	signer     *provider
 	keyVersion uint64
-	err        error
+	// isIdentityToken says that another gateway has made the token.
+	isIdentityToken bool
+	err             error
 }
 
 func (c *signatureCheck) VerifySignature(ctx context.Context, raw string) ([]byte, error) {
@@ -66,6 +72,8 @@ func (c *signatureCheck) verify(ctx context.Context, raw string) ([]byte, error)
 	if err := v.config.checkType(header.ExtraHeaders[jose.HeaderType]); err != nil {
 		return nil, err
 	}
+	typ, _ := header.ExtraHeaders[jose.HeaderType].(string)
+	c.isIdentityToken = mediaSubtype(typ) == issuer.IdentityTokenType
 	if v.config.TrustDomain != "" && header.Algorithm == string(jose.EdDSA) { // JWT-SVID §2.1
 		return nil, fail(malformed, "a JWT-SVID cannot be signed with EdDSA")
 	}

@@ -18,6 +18,8 @@ type Identity struct {
 	Issuer *string
 	// ByUsername says that the token has no sub, and so its username is the name.
 	ByUsername bool
+	// CallerID is that claim of another gateway's identity token, and otherwise empty.
+	CallerID string
 }
 
 // OwnerIDs returns what [Caller.OwnerIDs] does for a caller that is not present. Under a
@@ -42,9 +44,11 @@ func (p *Policy) OwnerIDs(identities ...Identity) ([]string, error) {
 			g.issuer, g.spellings = *identity.Issuer, possibleSpellings(*identity.Issuer)
 			if identity.ByUsername {
 				g.namespace = "username"
+			} else if identity.CallerID != "" {
+				g.namespace = delegatedNamespace(identity.CallerID)
 			}
 		}
-		caller.held, requirement[scheme.name] = append(caller.held, held{scheme, g}), nil
+		caller.held, requirement[scheme.name] = append(caller.held, held{scheme: scheme, grant: g}), nil
 	}
 	if len(identities) > 0 {
 		caller.identify(requirement)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
@@ -52,6 +53,12 @@ func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error
 		g.namespace = claim
 	}
 	return g, nil
+}
+
+// delegatedNamespace keeps apart the callers of another gateway. Its identity tokens have
+// a name as their subject, which callers of two of its schemes may share.
+func delegatedNamespace(callerID string) string {
+	return "caller_id" + strconv.Itoa(len(callerID)) + ":" + callerID
 }
 
 // callerClaim returns the claim that names the caller. That is client_id only for

@@ -62,7 +62,7 @@ func ledgerOf(r *http.Request, h *Handler) (*ownership.Ledger, error) {
 	}
 	var identities []authn.Identity
 	for i, scheme := range schemes {
-		identity := authn.Identity{Scheme: scheme, Name: names[i], ByUsername: query.Get("claim") == "username"}
+		identity := authn.Identity{Scheme: scheme, Name: names[i], ByUsername: query.Get("claim") == "username", CallerID: query.Get("caller_id")}
 		if query.Has("issuer") {
 			identity.Issuer = new(query.Get("issuer"))
 		}

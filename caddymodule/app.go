@@ -60,10 +60,7 @@ func (a *app) Start() error {
 	results := make(chan error, len(a.handlers))
 	for _, h := range a.handlers {
 		go func() {
-			owners, counter, err := h.openStore()
-			if err == nil {
-				err = h.gateway.Start(a.ctx, owners, counter)
-			}
+			err := h.start(a.ctx)
 			if err != nil {
 				err = fmt.Errorf("agent %s: %w", h.gateway.Name, err)
 			}

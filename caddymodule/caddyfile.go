@@ -75,6 +75,9 @@ func (c *Config) options() options {
 		"allow_anonymous":     flag(&c.AllowAnonymous),
 		"forward_credentials": flag(&c.ForwardCredentials),
 
+		"agent_auth":     {module: c.parseAgentAuth},
+		"identity_token": {block: c.identityOptions},
+
 		"extension_method":    words("<names...>", &c.ExtensionMethods),
 		"max_body":            value("<size>", &c.MaxBody, parseSize),
 		"max_buffered":        value("<size>", &c.MaxBuffered, parseSize),
@@ -102,9 +105,10 @@ func argument(args []string, i int) string {
 func (c *Config) cardOptions(args []string) (options, func() error) {
 	c.Card = &Card{Source: args[0], Alternatives: args[1:], Headers: map[string][]string{}}
 	return options{
-		"refresh": duration(&c.Card.Refresh),
-		"trust":   word("<file|URL>", &c.Card.Trust),
-		"header":  headers(c.Card.Headers),
+		"refresh":    duration(&c.Card.Refresh),
+		"trust":      word("<file|URL>", &c.Card.Trust),
+		"header":     headers(c.Card.Headers),
+		"agent_auth": pointer("<on|off>", &c.Card.AgentAuth, parseSwitch),
 	}, done
 }
 
@@ -146,6 +150,11 @@ func (c *Config) signKeyOptions(args []string) (options, func() error) {
 func (c *Config) operationOptions(args []string) (options, func() error) {
 	c.Operations = append(c.Operations, Operation{Names: args})
 	return options{"scopes": words("<scopes...>", &c.Operations[len(c.Operations)-1].Scopes)}, done
+}
+
+func (c *Config) identityOptions([]string) (options, func() error) {
+	c.IdentityToken = new(IdentityToken)
+	return options{"audience": words("<values...>", &c.IdentityToken.Audiences), "lifetime": duration(&c.IdentityToken.Lifetime)}, done
 }
 
 func (c *Config) isolationOptions(args []string) (options, func() error) {

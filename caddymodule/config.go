@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -56,6 +57,11 @@ type Config struct {
 	// Passes credentials on to the agent, which otherwise never sees them.
 	ForwardCredentials bool `json:"forward_credentials,omitempty"`
 
+	// The gateway's own credential towards the agent, for calls and for the card.
+	AgentAuthRaw json.RawMessage `json:"agent_auth,omitempty" caddy:"namespace=a2a.agent_auth inline_key=kind"`
+	// Tells the agent who calls in a signed token, in the header X-A2A-Identity.
+	IdentityToken *IdentityToken `json:"identity_token,omitempty"`
+
 	// Methods outside the specification that may pass: JSON-RPC names, or whole
 	// gRPC or HTTP+JSON paths.
 	ExtensionMethods []string `json:"extension_methods,omitempty"`
@@ -97,6 +103,9 @@ type Card struct {
 	Headers map[string][]string `json:"headers,omitempty"`
 	// The file or URL of a JWKS, one of whose keys must have signed the card.
 	Trust string `json:"trust,omitempty"`
+	// Whether the fetch has the credential of agent_auth. Default: only from a URL
+	// that is on the host and port of an upstream.
+	AgentAuth *bool `json:"agent_auth,omitempty"`
 }
 
 // Interface is one interface of the agent.
@@ -220,6 +229,15 @@ type Requirement map[string][]string
 type Operation struct {
 	Names  []string `json:"names,omitempty"`
 	Scopes []string `json:"scopes,omitempty"`
+}
+
+// IdentityToken says what the gateway's tokens claim besides the caller.
+type IdentityToken struct {
+	// Who may accept a token: the agent, and any gateway that it presents the token
+	// to. Default: the public URL.
+	Audiences []string `json:"audiences,omitempty"`
+	// How long a token lasts. Default: 5m.
+	Lifetime caddy.Duration `json:"lifetime,omitempty"`
 }
 
 // IsolateTasks turns task ownership on.

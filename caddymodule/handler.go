@@ -4,6 +4,7 @@
 package caddymodule
 
 import (
+	"context"
 	"net/http"
 	"net/netip"
 	"time"
@@ -33,6 +34,8 @@ type Handler struct {
 	file      *store.File    // the embedded store, if it is open
 	ancestors []caddy.Module // the modules around this one
 	held      *holdings
+	// unfit, unless it is nil, is why the handler cannot run among those around it.
+	unfit error
 }
 
 // CaddyModule returns the Caddy module information.
@@ -51,6 +54,10 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.logger = ctx.Logger().With(zap.String("agent", config.Name))
 	h.warnOfServer()
+	h.connectAgent(&config)
+	if prefix := config.PublicURL.Path; prefix != "" {
+		h.matchBarePrefix(prefix)
+	}
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault = h.logger, h.metrics.fault
 	if h.gateway, err = gateway.New(ctx, config); err != nil {
@@ -61,6 +68,17 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		return err
 	}
 	return loaded.(*app).add(h)
+}
+
+func (h *Handler) start(ctx context.Context) error {
+	if h.unfit != nil {
+		return h.unfit
+	}
+	owners, counter, err := h.openStore()
+	if err != nil {
+		return err
+	}
+	return h.gateway.Start(ctx, owners, counter)
 }
 
 func (h *Handler) isolates() bool { return h.IsolateTasks != nil }

@@ -23,11 +23,13 @@ var (
 		Name: metricPrefix + "request_duration_seconds", Help: "Time from a request's arrival to the end of its answer.",
 		Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 120, 600},
 	}, []string{"agent", "operation", "binding", "outcome"})
-	authFailures     = counter("auth_failures_total", "Requests refused for their credentials or scopes.", "reason")
-	cardErrors       = counter("card_refresh_errors_total", "Card refreshes that failed or were refused.")
-	keySetErrors     = counter("key_set_errors_total", "Failed calls to identity providers, key sets without a usable key, and key files that could not be read.")
-	signingKeyErrors = counter("signing_key_errors_total", "Failures to load, rotate or use a signing key.")
-	storeErrors      = counter("store_errors_total", "Requests that failed because the store did.")
+	authFailures      = counter("auth_failures_total", "Requests refused for their credentials or scopes.", "reason")
+	cardErrors        = counter("card_refresh_errors_total", "Card refreshes that failed or were refused.")
+	keySetErrors      = counter("key_set_errors_total", "Failed calls to identity providers, key sets without a usable key, and key files that could not be read.")
+	signingKeyErrors  = counter("signing_key_errors_total", "Failures to load, rotate or use a signing key.")
+	storeErrors       = counter("store_errors_total", "Requests that failed because the store did.")
+	agentAuthErrors   = counter("agent_auth_errors_total", "Failed attempts to obtain a credential for the agent.")
+	agentAuthRefusals = counter("agent_auth_refusals_total", "Requests that failed because the agent refused the gateway's credential.")
 
 	openStreams = prometheus.NewDesc(metricPrefix+"open_streams", "Streams that are open now.", []string{"agent"}, nil)
 	cardAge     = prometheus.NewDesc(metricPrefix+"card_age_seconds", "Time since the card's source was last read and found good.", []string{"agent"}, nil)
@@ -36,7 +38,7 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, gauges{a}} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, gauges{a}} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -76,9 +78,10 @@ type requestSeries struct {
 
 // agentMetrics holds one agent's series, to spare each request their lookup.
 type agentMetrics struct {
-	name        string
-	storeErrors prometheus.Counter
-	faults      map[gateway.Fault]prometheus.Counter
+	name              string
+	storeErrors       prometheus.Counter
+	agentAuthRefusals prometheus.Counter
+	faults            map[gateway.Fault]prometheus.Counter
 
 	mu     sync.RWMutex
 	series map[requestLabels]requestSeries
@@ -86,11 +89,13 @@ type agentMetrics struct {
 
 func newAgentMetrics(name string) *agentMetrics {
 	return &agentMetrics{
-		name: name, storeErrors: storeErrors.WithLabelValues(name), series: map[requestLabels]requestSeries{},
+		name: name, storeErrors: storeErrors.WithLabelValues(name), agentAuthRefusals: agentAuthRefusals.WithLabelValues(name),
+		series: map[requestLabels]requestSeries{},
 		faults: map[gateway.Fault]prometheus.Counter{
 			gateway.CardFault:       cardErrors.WithLabelValues(name),
 			gateway.KeySetFault:     keySetErrors.WithLabelValues(name),
 			gateway.SigningKeyFault: signingKeyErrors.WithLabelValues(name),
+			gateway.AgentAuthFault:  agentAuthErrors.WithLabelValues(name),
 		},
 	}
 }

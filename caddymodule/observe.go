@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -35,6 +36,8 @@ func (o *observation) placeholder(name string) (any, bool) {
 	switch name {
 	case "http.auth.user.id":
 		return o.Caller.Name, !o.Caller.Anonymous()
+	case "http.a2a.caller_id":
+		return identity.CallerID(&o.Caller), true
 	case "http.a2a.operation":
 		return string(o.Call.Operation), true
 	case "http.a2a.binding":
@@ -83,6 +86,9 @@ func (o *observation) fields(yield func(name, value string)) {
 	add("caller", o.Caller.Name)
 	add("scheme", o.Caller.Scheme)
 	add("issuer", o.Caller.Issuer)
+	if o.handler.IdentityToken != nil && !o.Caller.Anonymous() { // other gateways know the caller by this
+		add("caller_id", identity.CallerID(&o.Caller))
+	}
 	add("task_id", o.TaskID)
 	add("outcome", l.outcome)
 	if o.Err != nil {
@@ -121,11 +127,14 @@ func (o *observation) finish(ctx context.Context) {
 	if errors.Is(o.Err, store.ErrFailed) {
 		h.metrics.storeErrors.Inc()
 	}
+	if o.Err.Reason == protocol.AgentAuthFailed {
+		h.metrics.agentAuthRefusals.Inc()
+	}
 	level, message := zap.InfoLevel, "request refused"
 	switch reason := o.Err.Reason; {
 	case o.Call == nil: // scanners, and the wait for a first card, which has its own entry
 		level = zap.DebugLevel
-	case reason == protocol.AgentUnavailable || reason == protocol.InvalidAgentResponse || reason == protocol.Unavailable:
+	case reason == protocol.AgentUnavailable || reason == protocol.AgentAuthFailed || reason == protocol.InvalidAgentResponse || reason == protocol.Unavailable:
 		level, message = zap.ErrorLevel, "request failed"
 	}
 	// Unlike Caddy's error log, this one holds no copy of the request.

@@ -63,6 +63,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	h.configureLimits(s, &c)
 	c.Keys = h.keyring(s, ctx, c)
 	c.Auth = h.authRules(s, c)
+	c.AgentAuth, c.IdentityTokens = h.agentAuth(s, ctx, c), h.identityTokens(s, c)
 	h.openStore = h.storeOpener(s, c)
 	return c, s.err
 }
@@ -191,7 +192,9 @@ func (h *Handler) keyring(s *settings, ctx caddy.Context, c gateway.Config) *key
 	if len(h.SignKeys) == 0 {
 		// The name is part of the stored format.
 		name := fmt.Sprintf("a2a/keys/%.16x.json", sha256.Sum256([]byte(c.Name)))
-		return keyring.Managed{Storage: ctx.Storage(), Name: name, Rotate: s.duration("rotate_key", h.RotateKey, 0), MaxAge: c.MaxAge}.Ring()
+		return keyring.Managed{
+			Storage: ctx.Storage(), Name: name, Rotate: s.duration("rotate_key", h.RotateKey, 0), MaxAge: c.MaxAge, TokenLifetime: h.identityLifetime(s),
+		}.Ring()
 	}
 	if h.RotateKey != 0 {
 		s.fail("rotate_key: it rotates the managed key, which `sign_key` replaces; rotate your own keys with `not_after`")

@@ -23,6 +23,8 @@ type option struct {
 	set     func(args []string) error
 	// block returns the options of the line's block, and what to do after it.
 	block func(args []string) (options, func() error)
+	// module reads the rest of a line, and its block, whose syntax is a module's own.
+	module func(*caddyfile.Dispenser) error
 }
 
 type options map[string]option
@@ -38,8 +40,11 @@ func (all options) parse(d *caddyfile.Dispenser) error {
 	seen := map[string]bool{}
 	for nesting := d.Nesting(); d.NextBlock(nesting); {
 		name := d.Val()
-		args := d.RemainingArgs()
 		o, ok := all[name]
+		var args []string
+		if o.module == nil {
+			args = d.RemainingArgs()
+		}
 		if each, takesAll := all["*"]; takesAll {
 			o, ok, args = each, true, append([]string{name}, args...)
 		}
@@ -52,18 +57,22 @@ func (all options) parse(d *caddyfile.Dispenser) error {
 			return d.Errf("unknown option %q; expected one of: %s", name, all.names())
 		case seen[name] && !o.repeats:
 			return d.Errf("%s is given twice", name)
-		case !o.accepts(len(args)):
-			return d.Errf("expected `%s`", strings.TrimSpace(name+" "+o.usage))
 		}
 		seen[name] = true
-		if err := o.apply(d, name, args); err != nil {
+		if err := o.parse(d, name, args); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (o option) apply(d *caddyfile.Dispenser, name string, args []string) error {
+// parse takes a line's arguments, and reads its block.
+func (o option) parse(d *caddyfile.Dispenser, name string, args []string) error {
+	if o.module != nil {
+		return o.module(d)
+	} else if !o.accepts(len(args)) {
+		return d.Errf("expected `%s`", strings.TrimSpace(name+" "+o.usage))
+	}
 	inner, finish := options{}, done
 	if o.block != nil {
 		inner, finish = o.block(args)

@@ -41,6 +41,7 @@ const (
 	RateLimited      Reason = "RESOURCE_EXHAUSTED"
 	Unavailable      Reason = "UNAVAILABLE"       // the gateway cannot decide now
 	AgentUnavailable Reason = "AGENT_UNAVAILABLE" // the agent did not answer
+	AgentAuthFailed  Reason = "AGENT_AUTH_FAILED" // the agent refused the gateway's credential
 )
 
 type errorCodes struct {
@@ -74,6 +75,7 @@ var codesOf = map[Reason]errorCodes{
 	RateLimited:               {-32000, codes.ResourceExhausted, http.StatusTooManyRequests, true},
 	Unavailable:               {-32603, codes.Unavailable, http.StatusServiceUnavailable, true},
 	AgentUnavailable:          {-32603, codes.Unavailable, http.StatusBadGateway, false},
+	AgentAuthFailed:           {-32603, codes.Unavailable, http.StatusBadGateway, true},
 }
 
 // Error is a refusal, or a failure to get the agent's answer.

@@ -25,6 +25,7 @@ type Buffer struct {
 	reserved Reservation
 	limit    int
 	data     []byte
+	lender   *Kept // whose content this is, if it is borrowed
 }
 
 // Buffer returns an empty buffer that is charged to the account.
@@ -40,9 +41,20 @@ func (b *Buffer) Len() int { return len(b.data) }
 
 // Release empties the buffer and returns its memory. It may be used again.
 func (b *Buffer) Release() {
-	recycle(b.data)
-	b.data = nil
+	if b.lender != nil {
+		b.lender.Release()
+	} else {
+		recycle(b.data)
+	}
+	b.data, b.lender = nil, nil
 	b.reserved.Release()
+}
+
+// take moves the content and its memory to another buffer.
+func (b *Buffer) take() Buffer {
+	taken := *b
+	b.data, b.reserved.charged, b.lender = nil, 0, nil
+	return taken
 }
 
 func recycle(data []byte) {

@@ -22,9 +22,8 @@ type Reader struct {
 // Reader hands the content over to a reader. The buffer is empty afterwards. Unless
 // onStart is nil, it is called before the first read, which fails if it does.
 func (b *Buffer) Reader(onStart func() error) *Reader {
-	r := &Reader{buffer: *b, rest: b.data, onStart: onStart}
-	b.data, b.reserved.charged = nil, 0
-	return r
+	content := b.take()
+	return &Reader{buffer: content, rest: content.data, onStart: onStart}
 }
 
 func (r *Reader) Read(p []byte) (int, error) {

@@ -5,15 +5,20 @@ package gateway
 
 import (
 	"context"
+	"net/http"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/caddya2a/caddy-a2a/cardcache"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/credential"
 	"github.com/caddya2a/caddy-a2a/internal/extended"
+	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/quota"
@@ -40,9 +45,16 @@ type Config struct {
 	SpecOnly bool
 
 	ForwardCredentials bool
-	MaxBody            int
-	Budget             *buffer.Budget
-	EnforceInputModes  bool
+	// AgentAuth, unless it is nil, has the gateway's credential towards the agent. The card
+	// is fetched with that from the URLs that CardIsAgents accepts.
+	AgentAuth    *credential.Keeper
+	CardIsAgents func(*url.URL) bool
+	// IdentityTokens is nil if the agent gets none.
+	IdentityTokens *identity.Signer
+
+	MaxBody           int
+	Budget            *buffer.Budget
+	EnforceInputModes bool
 	// Retention turns task isolation on.
 	Retention time.Duration
 	// Patience is how long a send waits for its ids after its client has left, and
@@ -74,6 +86,7 @@ const (
 	CardFault Fault = iota
 	KeySetFault
 	SigningKeyFault
+	AgentAuthFault
 )
 
 // Gateway stands in front of one agent.
@@ -91,6 +104,8 @@ type Gateway struct {
 	published atomic.Pointer[publication]
 
 	faults sync.Map // the latest text of each Fault, so that it is logged once
+	// credentialHint paces the advice for an agent that wants a credential and gets none.
+	credentialHint rate.Sometimes
 }
 
 // maxMessage returns the size of the largest response, or event, that is read. A
@@ -101,6 +116,7 @@ func (c *Config) maxMessage() int { return max(4*c.MaxBody, 4<<20) }
 // network. It starts nothing. ctx lasts as long as the configuration.
 func New(ctx context.Context, config Config) (*Gateway, error) {
 	g := &Gateway{Config: config, ended: ctx.Done(), started: make(chan struct{})}
+	g.credentialHint.Interval = time.Minute
 	g.extendedCards = extended.NewSigner(config.Keys, g.signer)
 	g.cards.Sources = []*cardcache.Source{config.Card}
 	if config.ExtendedFile != nil {
@@ -108,6 +124,10 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	g.cards.Interval, g.cards.Build = config.Refresh, g.Build
 	g.cards.OnError = func(err error) { g.fault(CardFault, "card not refreshed", err) }
+	if keeper := config.AgentAuth; keeper != nil {
+		keeper.OnError = func(err error) { g.fault(AgentAuthFault, "no credential for the agent obtained", err) }
+		g.cards.Authorize = func(next http.RoundTripper) http.RoundTripper { return keeper.ForCard(next, config.CardIsAgents) }
+	}
 
 	if err := g.cards.Prepare(ctx); err != nil {
 		return nil, err
@@ -139,6 +159,9 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 	close(g.started)
 
 	go every(ctx, time.Second, func(now time.Time) {
+		if g.AgentAuth != nil {
+			g.AgentAuth.Maintain(now)
+		}
 		if s := g.cards.Current(); s != nil {
 			g.fault(KeySetFault, "keys not refreshed", s.Auth.Maintain(now, false))
 			g.publication(s, now) // so that an expired key is reported unasked

@@ -12,7 +12,9 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/credential"
 	"github.com/caddya2a/caddy-a2a/internal/extended"
+	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -124,7 +126,7 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Err
 	}
 	record.TaskID = record.Call.TaskID
 	record.Call.Forward(r)
-	setIdentity(r.Header, &record.Caller)
+	identity.SetHeaders(r.Header, &record.Caller)
 	return nil
 }
 
@@ -157,6 +159,7 @@ func (x *exchange) perform() *protocol.Error {
 
 	x.client.awaitAgent()
 	err := x.upstream().Do(&x.request, &x.client)
+	x.hintAtCredential(err)
 	switch {
 	case err == nil:
 	case errors.Is(x.request.HTTP.Context().Err(), context.Canceled):
@@ -167,10 +170,27 @@ func (x *exchange) perform() *protocol.Error {
 	return err
 }
 
+// hintAtCredential tells the operator why an agent that gets no credential refuses every call.
+func (x *exchange) hintAtCredential(err *protocol.Error) {
+	g := x.gateway
+	refused := x.client.head.Status == http.StatusUnauthorized || err != nil && err.FromAgent && err.Reason == protocol.Unauthenticated
+	if refused && g.AgentAuth == nil && !g.ForwardCredentials {
+		g.credentialHint.Do(func() {
+			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on the caller's with `forward_credentials`")
+		})
+	}
+}
+
 // upstream returns the way to the agent for this call, from the agent outwards.
 func (x *exchange) upstream() upstream.Upstream {
 	g, call := x.gateway, x.record.Call
 	var agent upstream.Upstream = &x.proxy
+	if g.IdentityTokens != nil && !x.record.Caller.Anonymous() {
+		agent = &identity.Upstream{Agent: agent, Signer: g.IdentityTokens, Caller: x.subject.Caller}
+	}
+	if g.AgentAuth != nil {
+		agent = &credential.Upstream{Agent: agent, Keeper: g.AgentAuth, Caller: x.subject.Caller}
+	}
 	// Ownership sees the agent's own messages, so only the caller's own tasks are
 	// ever translated, and nobody else's can make that fail.
 	if x.subject.Ledger != nil {
@@ -189,7 +209,7 @@ func (x *exchange) upstream() upstream.Upstream {
 // to repeat. A refusal stays as it is, since whoever made it has not acted.
 func mayHaveRun(err *protocol.Error) *protocol.Error {
 	refusedByHandler := err.HTTPStatus >= http.StatusBadRequest && err.HTTPStatus < http.StatusInternalServerError
-	if err.FromAgent || refusedByHandler || err == errClientLeft {
+	if err.FromAgent || refusedByHandler || err == errClientLeft || errors.Is(err, upstream.ErrTurnedAway) {
 		return err
 	}
 	failure := *err

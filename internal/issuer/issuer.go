@@ -97,3 +97,6 @@ func MetadataURLs(name string) []string {
 		u.Scheme + "://" + u.Host + "/.well-known/oauth-authorization-server" + strings.TrimSuffix(u.EscapedPath(), "/"),
 	}
 }
+
+// IdentityTokenType is the typ of the tokens in which a gateway says who calls its agent.
+const IdentityTokenType = "a2a-identity+jwt" //nolint:gosec // a name

@@ -21,7 +21,24 @@ type Set struct {
 	Published []string
 	JWKS      []byte
 
-	until time.Time // zero for no end
+	// signersLeave holds when each signing key leaves the JWKS.
+	signersLeave []time.Time
+	until        time.Time // zero for no end
+}
+
+// SignerUntil returns the first signing key that is published until a time, and that time.
+// If none is, it returns the one that is published longest, and when it leaves. There must
+// be a signing key.
+func (s *Set) SignerUntil(wanted time.Time) (jose.JSONWebKey, time.Time) {
+	longest := 0
+	for i, leaves := range s.signersLeave {
+		if before(wanted, leaves) {
+			return s.Signing[i], wanted
+		} else if leaves.After(s.signersLeave[longest]) {
+			longest = i
+		}
+	}
+	return s.Signing[longest], s.signersLeave[longest]
 }
 
 // entry is a key with its times. A zero time sets no bound.
@@ -77,7 +94,7 @@ func (r *Ring) Current(now time.Time) *Set {
 	public := jose.JSONWebKeySet{Keys: []jose.JSONWebKey{}}
 	for _, e := range r.entries {
 		if !now.Before(e.signFrom) && before(now, e.signUntil) {
-			set.Signing = append(set.Signing, e.key)
+			set.Signing, set.signersLeave = append(set.Signing, e.key), append(set.signersLeave, e.publishUntil)
 		}
 		if before(now, e.publishUntil) {
 			set.Published = append(set.Published, e.key.KeyID)

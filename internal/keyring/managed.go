@@ -33,6 +33,8 @@ type Managed struct {
 	Rotate time.Duration
 	// MaxAge is how long clients may cache the card and the JWKS.
 	MaxAge time.Duration
+	// TokenLifetime is how long the tokens last that the key signs besides cards.
+	TokenLifetime time.Duration
 }
 
 // formatVersion is that of record. Any change to it needs a migration.
@@ -154,7 +156,7 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 	}
 	if len(rec.Keys) > 0 {
 		next.SignFrom = next.SignFrom.Add(m.overlap())
-		rec.Keys[len(rec.Keys)-1].PublishUntil = next.SignFrom.Add(m.overlap())
+		rec.Keys[len(rec.Keys)-1].PublishUntil = next.SignFrom.Add(max(m.overlap(), m.TokenLifetime))
 	}
 	rec.Version = formatVersion
 	rec.Keys = append(slices.DeleteFunc(rec.Keys, func(k storedKey) bool { return !before(now, k.PublishUntil) }), next)

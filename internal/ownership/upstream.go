@@ -105,7 +105,7 @@ const statusClientLeft = 499
 func (r *recorder) wasRefused(err *protocol.Error) bool {
 	refusal := func(status int) bool { return status >= http.StatusBadRequest && status < statusClientLeft }
 	switch {
-	case refusal(r.head.Status), err != nil && refusal(err.HTTPStatus), causedBy(err, upstream.ErrNotSent):
+	case refusal(r.head.Status), err != nil && refusal(err.HTTPStatus), causedBy(err, upstream.ErrNotSent), causedBy(err, upstream.ErrTurnedAway):
 		return true
 	case r.failure == nil || !r.failure.FromAgent || !r.head.Succeeded():
 		return false

@@ -147,6 +147,13 @@ func (r *Route) Retry() bool {
 	return true
 }
 
+// Repeat lets the next attempt go to the same replica again.
+func (r *Route) Repeat() {
+	if r != nil {
+		r.tried = slices.DeleteFunc(r.tried, func(address string) bool { return address == r.chosen.Address })
+	}
+}
+
 // Diverted reports whether the call went to a replica that is not its home.
 func (r *Route) Diverted() bool { return r != nil && r.diverted }
 

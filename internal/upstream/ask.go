@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"errors"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -97,16 +98,23 @@ func (a *asker) meansNothing(body []byte) bool {
 	return len(body) == 0 || json.Unmarshal(body, &envelope) == nil && envelope.Version == "2.0"
 }
 
-// relayError passes on the agent's error response. Its trailers join the header,
-// which makes a gRPC status a trailers-only response.
+// relayError passes on the agent's error response.
 func (a *asker) relayError(m Message) *protocol.Error {
 	a.answered = true
-	header := a.ErrorsTo.Header()
-	for name, values := range a.header {
-		if name != "Trailer" {
-			header[strings.TrimPrefix(name, http.TrailerPrefix)] = values
-		}
-	}
+	JoinTrailers(a.header)
+	maps.Copy(a.ErrorsTo.Header(), a.header)
 	a.ErrorsTo.Begin(a.head)
 	return a.ErrorsTo.Relay(m)
+}
+
+// JoinTrailers moves the trailers of a response that has not been sent into its header,
+// which makes a gRPC status a trailers-only response.
+func JoinTrailers(header http.Header) {
+	delete(header, "Trailer")
+	for name, values := range header {
+		if plain, isTrailer := strings.CutPrefix(name, http.TrailerPrefix); isTrailer {
+			delete(header, name)
+			header[plain] = values
+		}
+	}
 }

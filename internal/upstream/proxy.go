@@ -19,6 +19,10 @@ type Next = func(http.ResponseWriter, *http.Request) error
 // got the request.
 var ErrNotSent = errors.New("the request was not sent")
 
+// ErrTurnedAway is a cause of a call's error if the agent has got the request, but has
+// not acted on it.
+var ErrTurnedAway = errors.New("the agent refused the gateway's credential")
+
 var errBrokeOff = errors.New("the response broke off")
 
 // Proxy is the Upstream that all others end in. It serves one client request.

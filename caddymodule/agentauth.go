@@ -1,0 +1,111 @@
+package caddymodule
+
+import (
+	"errors"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddya2a/caddy-a2a/agentauth"
+	"github.com/caddya2a/caddy-a2a/internal/credential"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/identity"
+)
+
+// This file sets up what the gateway adds to each call: agent_auth and identity_token.
+
+// parseAgentAuth reads the rest of `agent_auth <kind> …`.
+func (c *Config) parseAgentAuth(d *caddyfile.Dispenser) error {
+	var kinds []string
+	for _, module := range caddy.GetModules(agentauth.Namespace) {
+		kinds = append(kinds, module.ID.Name())
+	}
+	if !d.NextArg() || !slices.Contains(kinds, d.Val()) {
+		return d.Errf("expected `agent_auth <kind>`, with one of: %s", strings.Join(kinds, ", "))
+	}
+	kind := d.Val()
+	module, err := caddyfile.UnmarshalModule(d, agentauth.Namespace+"."+kind)
+	if err == nil {
+		c.AgentAuthRaw = caddyconfig.JSONModuleObject(module, "kind", kind, nil)
+	}
+	return err
+}
+
+// identityLifetime returns 0 without identity tokens.
+func (h *Handler) identityLifetime(s *settings) time.Duration {
+	if h.IdentityToken == nil {
+		return 0
+	}
+	lifetime := s.duration("identity_token: lifetime", h.IdentityToken.Lifetime, 5*time.Minute)
+	if lifetime < 2*time.Second || lifetime > time.Hour {
+		s.fail("identity_token: lifetime: must be between 2s and 1h, as such a token cannot be revoked")
+	}
+	return lifetime
+}
+
+func (h *Handler) identityTokens(s *settings, c gateway.Config) *identity.Signer {
+	if h.IdentityToken == nil {
+		return nil
+	}
+	audiences := s.texts("identity_token: audience", h.IdentityToken.Audiences)
+	if slices.Contains(audiences, "") {
+		s.fail("identity_token: an audience is empty")
+	} else if audiences == nil {
+		audiences = []string{c.PublicURL.String()}
+	}
+	return identity.NewSigner(identity.TokenConfig{Issuer: c.PublicURL.String(), Audiences: audiences, Lifetime: h.identityLifetime(s)}, c.Keys)
+}
+
+func (h *Handler) agentAuth(s *settings, ctx caddy.Context, c gateway.Config) *credential.Keeper {
+	raw := h.AgentAuthRaw // which loading clears
+	if raw == nil {
+		if h.Card != nil && h.Card.AgentAuth != nil && *h.Card.AgentAuth {
+			s.fail("card: `agent_auth on` needs an `agent_auth <kind>` line beside `card`")
+		}
+		return nil
+	}
+	module, err := ctx.LoadModule(h, "AgentAuthRaw")
+	s.check("agent_auth", err)
+	source, ok := module.(agentauth.Source)
+	if !ok {
+		s.fail("agent_auth: the module %T is no source of credentials", module)
+	}
+	return &credential.Keeper{Source: source, Cache: shareNew(h, []any{c.Name, raw}, credential.NewCache)}
+}
+
+var errNoProxy = errors.New("`agent_auth` and `identity_token` need a `reverse_proxy` with the http transport after `a2a`; if `a2a` is in a named route, make that a snippet")
+
+// connectAgent finds the proxies that are to add credentials, and decides whether the card's
+// URLs get one. A card may be on another host than its agent, and that must not.
+func (h *Handler) connectAgent(c *gateway.Config) {
+	if c.AgentAuth == nil && c.IdentityTokens == nil {
+		return
+	}
+	proxies := h.adoptProxies()
+	if !proxies.found {
+		h.unfit = errNoProxy
+		h.logger.Warn("this config cannot run: " + errNoProxy.Error())
+	}
+	if c.AgentAuth == nil {
+		return
+	}
+	if c.AgentAuth.ActsAsCaller() && len(h.Bearer)+len(h.OAuth2)+len(h.OIDC) == 0 {
+		h.logger.Warn("`agent_auth` exchanges each caller's token, but no scheme takes tokens, so every call will be refused")
+	}
+	c.CardIsAgents = proxies.hasUpstreamAt
+	if chosen := h.Card.AgentAuth; chosen != nil {
+		c.CardIsAgents = func(*url.URL) bool { return *chosen }
+		return
+	}
+	for _, location := range append([]string{c.Card.Location}, c.Card.Alternatives...) {
+		if u, err := url.Parse(location); err == nil && fetch.IsURL(location) && !proxies.hasUpstreamAt(u) {
+			h.logger.Warn("the card at " + u.Host + " is fetched without the credential of `agent_auth`, as no upstream has that address; settle it with `agent_auth on` or `agent_auth off` in the block of `card`")
+		}
+	}
+}

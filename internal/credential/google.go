@@ -1,0 +1,64 @@
+package credential
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"cloud.google.com/go/auth"
+	"cloud.google.com/go/auth/credentials"
+	"cloud.google.com/go/auth/credentials/idtoken"
+
+	"github.com/caddya2a/caddy-a2a/agentauth"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+)
+
+// Google is a source of Google's ID tokens, or with Scopes of its access tokens.
+type Google struct {
+	Audience string
+	Scopes   []string
+	// Account returns the JSON of a credentials file. If it is nil, the Application
+	// Default Credentials are used.
+	Account Secret
+}
+
+// Fetch implements [agentauth.Source]. It sets the library up anew, which would otherwise
+// return the token that the agent has just refused.
+func (g *Google) Fetch(ctx context.Context) (*agentauth.Credential, error) {
+	source, err := g.source()
+	if err != nil {
+		return nil, err
+	}
+	token, err := source.Token(ctx)
+	if refusal, ok := errors.AsType[*auth.Error](err); ok && refusal.Response != nil {
+		return nil, providerError(refusal.Response.Request.URL.String(), refusal.Response.StatusCode, refusal.Body)
+	} else if err != nil {
+		return nil, err
+	}
+	credential, err := bearer(token.Value, token.Expiry)
+	if err == nil {
+		// These choose the project that pays, or take the place of the credential.
+		credential.Reserved = []string{"X-Goog-", "X-Serverless-Authorization"}
+	}
+	return credential, err
+}
+
+//nolint:staticcheck // CredentialsJSON is deprecated for files from strangers, and this one is the operator's
+func (g *Google) source() (*auth.Credentials, error) {
+	var account string
+	if g.Account != nil {
+		var err error
+		if account, err = g.Account(); err != nil {
+			return nil, err
+		}
+	}
+	var file []byte // which the library tells from an empty one
+	if account != "" {
+		file = []byte(account)
+	}
+	client, silent := fetch.Default.HTTP(), slog.New(slog.DiscardHandler) // its debug log has the tokens
+	if g.Audience != "" {
+		return idtoken.NewCredentials(&idtoken.Options{Audience: g.Audience, CredentialsJSON: file, Client: client, Logger: silent})
+	}
+	return credentials.DetectDefault(&credentials.DetectOptions{Scopes: g.Scopes, CredentialsJSON: file, Client: client, Logger: silent})
+}

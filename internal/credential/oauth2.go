@@ -1,0 +1,140 @@
+package credential
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/caddya2a/caddy-a2a/agentauth"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+)
+
+// OAuth2 is a source of tokens by the client credentials grant (RFC 6749 §4.4).
+type OAuth2 struct {
+	Client   *fetch.Client
+	TokenURL string
+	ClientID string
+	// One of Secret and Assertion is set. The assertion is a JWT (RFC 7523 §2.2).
+	Secret, Assertion Secret
+	// Style is where the secret goes. By default that is found out.
+	Style                        oauth2.AuthStyle
+	Scopes, Audiences, Resources []string
+
+	// takesBody says that the provider has accepted the secret in the body.
+	takesBody atomic.Bool
+}
+
+// Fetch implements [agentauth.Source].
+func (o *OAuth2) Fetch(ctx context.Context) (*agentauth.Credential, error) { return o.grant(ctx, nil) }
+
+// grant asks for a token. The parameters may name another grant_type.
+func (o *OAuth2) grant(ctx context.Context, params url.Values) (*agentauth.Credential, error) {
+	config := clientcredentials.Config{
+		TokenURL: o.TokenURL, ClientID: o.ClientID, Scopes: o.Scopes, AuthStyle: o.Style,
+		EndpointParams: url.Values{"audience": o.Audiences, "resource": o.Resources},
+	}
+	maps.Copy(config.EndpointParams, params)
+	if o.Assertion != nil {
+		assertion, err := o.Assertion()
+		if err != nil {
+			return nil, err
+		}
+		config.AuthStyle = oauth2.AuthStyleInParams
+		config.EndpointParams.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
+		config.EndpointParams.Set("client_assertion", assertion)
+	} else {
+		var err error
+		if config.ClientSecret, err = o.Secret(); err != nil {
+			return nil, err
+		}
+	}
+
+	token, err := o.token(context.WithValue(ctx, oauth2.HTTPClient, o.Client.HTTP()), &config)
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return nil, providerError(o.TokenURL, refusal.Response.StatusCode, refusal.Body)
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err // the wrapper repeats the URL with its query
+	} else if err == nil && token.Type() != "Bearer" {
+		err = fmt.Errorf("the token_type is %.20q, and not Bearer", token.TokenType)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", fetch.Redact(o.TokenURL), err)
+	}
+	return bearer(token.AccessToken, token.Expiry)
+}
+
+// token tries the secret in the header, and if the provider does not know the client by
+// that, in the body. The library's own detection would try twice after any failure, and
+// report the second, which says nothing about the cause.
+func (o *OAuth2) token(ctx context.Context, config *clientcredentials.Config) (*oauth2.Token, error) {
+	if config.AuthStyle != oauth2.AuthStyleAutoDetect {
+		return config.Token(ctx)
+	}
+	if !o.takesBody.Load() {
+		config.AuthStyle = oauth2.AuthStyleInHeader
+		token, err := config.Token(ctx)
+		refusal, refused := errors.AsType[*oauth2.RetrieveError](err)
+		if !refused || !mayBeAboutClient(refusal) {
+			return token, err
+		}
+		config.AuthStyle = oauth2.AuthStyleInParams
+		if token, second := config.Token(ctx); second == nil {
+			o.takesBody.Store(true)
+			return token, nil
+		}
+		return nil, err
+	}
+	config.AuthStyle = oauth2.AuthStyleInParams
+	return config.Token(ctx)
+}
+
+func mayBeAboutClient(refusal *oauth2.RetrieveError) bool {
+	status, code := refusal.Response.StatusCode, refusal.ErrorCode
+	return status == http.StatusUnauthorized || code == "invalid_client" ||
+		(code == "" || code == "invalid_request") && (status == http.StatusBadRequest || status == http.StatusForbidden)
+}
+
+// errorCodes finds the code of RFC 6749 §5.2, and Entra ID's finer one.
+var errorCodes = regexp.MustCompile(`"error"\s*:\s*"([a-z_]{1,40})"|\b(AADSTS\d{1,10})\b`)
+
+// providerError describes a refusal by its codes alone. Its text may quote the request,
+// with the secret or the caller's token.
+func providerError(address string, status int, body []byte) error {
+	var codes []string
+	for _, match := range errorCodes.FindAllSubmatch(body, 2) {
+		codes = append(codes, string(match[1])+string(match[2]))
+	}
+	return fmt.Errorf("%w (%s)", fetch.StatusError(address, status), cmp.Or(strings.Join(codes, ", "), "no error code"))
+}
+
+// TokenExchange is a source of tokens that stand for single callers (RFC 8693).
+type TokenExchange struct {
+	*OAuth2
+	// SubjectTokenType is what the provider is told that callers' tokens are.
+	SubjectTokenType string
+	// OnBehalfOf uses Entra ID's grant for the same purpose.
+	OnBehalfOf bool
+}
+
+// Exchange implements [agentauth.Exchanger].
+func (e TokenExchange) Exchange(ctx context.Context, callerToken string) (*agentauth.Credential, error) {
+	if e.OnBehalfOf {
+		return e.grant(ctx, url.Values{
+			"grant_type": {"urn:ietf:params:oauth:grant-type:jwt-bearer"}, "assertion": {callerToken}, "requested_token_use": {"on_behalf_of"},
+		})
+	}
+	return e.grant(ctx, url.Values{
+		"grant_type": {"urn:ietf:params:oauth:grant-type:token-exchange"}, "subject_token": {callerToken},
+		"subject_token_type": {cmp.Or(e.SubjectTokenType, "urn:ietf:params:oauth:token-type:access_token")},
+	})
+}

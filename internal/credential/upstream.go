@@ -1,0 +1,120 @@
+package credential
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/caddya2a/caddy-a2a/agentauth"
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Upstream performs calls with the gateway's credential, and never without. If the agent
+// refuses that, it renews the credential and tries once more.
+type Upstream struct {
+	Agent  upstream.Upstream
+	Keeper *Keeper
+	Caller *authn.Caller
+}
+
+// Do implements [upstream.Upstream].
+func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	holder, refusal := u.holder()
+	if refusal != nil {
+		return refusal
+	}
+	ctx := request.HTTP.Context()
+	credential, err := holder.get(ctx, nil)
+	if err != nil {
+		return unavailable(fmt.Errorf("%w: %w", upstream.ErrNotSent, err))
+	}
+	call := &call{Request: request, agent: u.Agent, to: to, release: func() {}}
+	if request.Body != nil {
+		call.body = request.Body.Keep()
+		call.release = sync.OnceFunc(call.body.Release)
+	}
+	defer call.release()
+
+	first, failure := call.attempt(credential)
+	if first.refusal == "" {
+		return failure
+	}
+	renewed, err := holder.get(ctx, credential)
+	switch {
+	case errors.Is(err, errRenewedTooOften):
+		return refused(first, "; "+err.Error())
+	case err != nil:
+		return unavailable(fmt.Errorf("%w with %s, and there is no new one: %w", upstream.ErrTurnedAway, first.refusal, err))
+	case first.begun || call.body == nil:
+		return refused(first, "; the call could not be repeated with the new one")
+	}
+	request.Route.Repeat()
+	second, failure := call.attempt(renewed)
+	if second.refusal == "" {
+		return failure
+	}
+	return refused(second, ", also after renewing it")
+}
+
+func (u *Upstream) holder() (holder, *protocol.Error) {
+	if !u.Keeper.ActsAsCaller() {
+		return u.Keeper.own(), nil
+	}
+	if token := u.Caller.Token(); token != "" {
+		return u.Keeper.forCaller(token), nil
+	}
+	reason := protocol.Unauthorized
+	if u.Caller.Anonymous() {
+		reason = protocol.Unauthenticated
+	}
+	return holder{}, protocol.Errorf(reason, "this agent acts in its caller's name, so the call needs a bearer token from a provider in the Agent Card")
+}
+
+func unavailable(cause error) *protocol.Error {
+	return protocol.Errorf(protocol.Unavailable, "the gateway has no credential for the agent; try again shortly").
+		Because(fmt.Errorf("agent_auth: %w", cause)).Retry(failurePause)
+}
+
+func refused(response *watcher, sequel string) *protocol.Error {
+	return protocol.Errorf(protocol.AgentAuthFailed, "the agent does not accept the gateway's credential; yours is not at fault, so tell the agent's operator").
+		Because(fmt.Errorf("agent_auth: %w with %s%s", upstream.ErrTurnedAway, response.refusal, sequel))
+}
+
+// call is a request that may be sent twice.
+type call struct {
+	*upstream.Request
+	agent upstream.Upstream
+	to    upstream.Receiver
+	// body is nil if it is passed on as it arrives, and so cannot be sent again.
+	body    *buffer.Kept
+	release func()
+}
+
+// attempt sends the request once. Unless the agent refuses the credential, the receiver
+// gets the response.
+func (c *call) attempt(credential *agentauth.Credential) (*watcher, *protocol.Error) {
+	request := *c.Request
+	var content []byte
+	if c.body != nil {
+		borrowed := c.body.Borrow()
+		defer borrowed.Release()
+		request.Body, content = &borrowed, borrowed.Bytes()
+	}
+	w := newWatcher(c.to, c.Call, credential, c.release)
+	// Later handlers may change the request, and it may be needed again.
+	request.HTTP = c.HTTP.Clone(upstream.WithLastStep(c.HTTP.Context(), func(r *http.Request) error { return credential.Apply(r, content) }))
+	for name := range request.HTTP.Header {
+		if slices.ContainsFunc(credential.Reserved, func(start string) bool { return strings.HasPrefix(strings.ToLower(name), strings.ToLower(start)) }) {
+			delete(request.HTTP.Header, name)
+		}
+	}
+	err := c.agent.Do(&request, w)
+	w.end(err == nil)
+	return w, err
+}
