@@ -121,7 +121,8 @@ func headers(into map[string][]string) option {
 
 func (c *Config) interfaceOptions(args []string) (options, func() error) {
 	c.Interfaces = append(c.Interfaces, Interface{Binding: args[0], Version: args[1], Path: argument(args, 2)})
-	return options{"tenant": word("<value>", &c.Interfaces[len(c.Interfaces)-1].Tenant)}, done
+	added := &c.Interfaces[len(c.Interfaces)-1]
+	return options{"tenant": word("<value>", &added.Tenant), "base64_twice": flag(&added.Base64Twice)}, done
 }
 
 func (c *Config) capabilityOptions([]string) (options, func() error) {

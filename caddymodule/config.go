@@ -86,7 +86,7 @@ type Config struct {
 	// Default: 15s.
 	Keepalive *caddy.Duration `json:"keepalive,omitempty"`
 	// Serves the bindings and versions that the agent lacks, by translating to
-	// its JSON-RPC interface.
+	// its JSON-RPC interface, or else its HTTP+JSON one.
 	Bridge bool `json:"bridge,omitempty"`
 }
 
@@ -117,6 +117,9 @@ type Interface struct {
 	// The agent's own path, with any query that it needs. Default: /. gRPC has none.
 	Path   string `json:"path,omitempty"`
 	Tenant string `json:"tenant,omitempty"`
+	// Has the bridge encode a file's bytes twice, as the Python SDK's agents do for
+	// HTTP+JSON 0.3.
+	Base64Twice bool `json:"base64_twice,omitempty"`
 }
 
 // Capabilities overrides those of the card that are set here.

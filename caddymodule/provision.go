@@ -87,7 +87,7 @@ func (h *Handler) endpoints(s *settings) (endpoints []protocol.Endpoint) {
 			s.fail("interface %s %s: expected JSONRPC, HTTP+JSON or GRPC, and then 1.0 or 0.3", i.Binding, i.Version)
 		}
 		ownPath, query, _ := strings.Cut(i.Path, "?")
-		e := protocol.Endpoint{Binding: binding, Version: version, Path: cmp.Or(ownPath, "/"), Query: query, Tenant: i.Tenant}
+		e := protocol.Endpoint{Binding: binding, Version: version, Path: cmp.Or(ownPath, "/"), Query: query, Tenant: i.Tenant, Base64Twice: i.Base64Twice}
 		if binding == protocol.GRPC && e.Path == "/" {
 			e.Path = ""
 		}

@@ -1,16 +1,19 @@
 package protocol
 
 import (
+	"cmp"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 )
 
-// Native returns a copy of a forwarded request, addressed to the JSON-RPC
-// interface Endpoint.Via, and the call that reads its answer. The copy keeps
-// every header that does not belong to the client's binding, and has no body.
+// Native returns a copy of a forwarded request, addressed to the interface
+// Endpoint.Via, and the call that reads its answer. The copy keeps every header that
+// does not belong to the client's binding, and has no body. For HTTP+JSON it has yet
+// to go through [Call.SetRoute].
 func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 	via := *c.Endpoint.Via
 	r = r.Clone(r.Context())
@@ -37,10 +40,36 @@ func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 		h[via.Version.ExtensionsHeader()] = slices.Clone(c.Extensions)
 	}
 	return r, &Call{
-		Operation: c.Operation, Binding: JSONRPC, Version: via.Version, Endpoint: via,
+		Operation: c.Operation, Binding: via.Binding, Version: via.Version, Endpoint: via, base: trimSlash(via.Path), tenant: via.Tenant,
 		TaskID: c.TaskID, ContextID: c.ContextID, PageSize: c.PageSize, PageToken: c.PageToken,
 	}
 }
+
+// SetRoute gives a request from [Call.Native] the HTTP+JSON method and path of the call's
+// operation. Its query must be complete. configID is the push notification config that the
+// operation names, if any.
+func (c *Call) SetRoute(r *http.Request, configID string) *Error {
+	o := byName[c.Operation]
+	if c.route = o.route; c.Version == V03 {
+		c.route = cmp.Or(o.route03, o.route)
+	}
+	for _, id := range [...]struct{ placeholder, text string }{{"{task}", c.TaskID}, {"{config}", configID}} {
+		if strings.Contains(o.route, id.placeholder) && !plainSegment(id.text) {
+			return Errorf(InvalidParams, "the id %s cannot reach this agent, which has it in a path", quote(id.text))
+		}
+		c.route = strings.Replace(c.route, id.placeholder, url.PathEscape(id.text), 1) // which escapes braces too
+	}
+	setPath(r, c.restPath())
+	r.Method, _, _ = strings.Cut(o.methods, ",")
+	if c.query = r.URL.Query(); !c.Operation.HasRESTBody() {
+		delete(r.Header, "Content-Type")
+	}
+	return nil
+}
+
+// HasRESTBody reports whether HTTP+JSON has the operation's parameters in a body, and not
+// in the URL.
+func (o Operation) HasRESTBody() bool { return byName[o].methods == http.MethodPost }
 
 // RPCMethod returns the JSON-RPC method of the call's operation in its version.
 func (c *Call) RPCMethod() string {

@@ -23,6 +23,9 @@ type Endpoint struct {
 	// Query is that of the agent's own URL, without the question mark. It is not
 	// published: the gateway adds it to each call.
 	Query string
+	// Base64Twice says that a translation has to encode a file's bytes twice, as the Python
+	// SDK does for HTTP+JSON in 0.3.
+	Base64Twice bool
 }
 
 // Validate reports why calls could not be routed to the endpoint without
@@ -35,6 +38,8 @@ func (e Endpoint) Validate() error {
 		return errors.New("the query must be URL-escaped")
 	case e.Binding != GRPC && !cleanPath(e.Path):
 		return fmt.Errorf("path %q must start with a slash, be URL-escaped and hold no empty or dot segment", e.Path)
+	case e.Base64Twice && (e.Binding != REST || e.Version != V03):
+		return errors.New("`base64_twice` is for HTTP+JSON 0.3")
 	case e.Tenant == "":
 		return nil
 	case e.Version == V03:

@@ -32,6 +32,15 @@ func goAgent1(t *testing.T) *agent {
 	return a.listen(t)
 }
 
+// goAgentOnREST is goAgent with a card that has nothing but one HTTP+JSON interface.
+func goAgentOnREST(t *testing.T, version p.Version, path string) *agent {
+	a := goAgent(t)
+	only := a.at("HTTP+JSON", path)
+	only["protocolVersion"] = version
+	a.setCard(fields{"supportedInterfaces": []fields{only}})
+	return a
+}
+
 // frontBridged has a plain proxy: the agent never sees gRPC.
 func frontBridged(t *testing.T, agent, options string) *caddy {
 	return newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+agent+"\nbridge\n"+options) + "reverse_proxy " + agent + "\n}")
@@ -47,12 +56,22 @@ func TestBridgeServesEveryClient(t *testing.T) {
 		"Go 0.3": {func(t *testing.T) string { return goAgent03(t).address }, true},
 		"JS 1.0": {func(t *testing.T) string { return jsAgent(t, "1.0", "JSONRPC") }, true},
 		"JS 0.3": {func(t *testing.T) string { return jsAgent(t, "0.3", "JSONRPC") }, false},
+
+		"Go 1.0 on HTTP+JSON": {func(t *testing.T) string { return goAgentOnREST(t, p.V1, "/rest").address }, true},
+		"Go 0.3 on HTTP+JSON": {func(t *testing.T) string { return goAgentOnREST(t, p.V03, "/rest03").address }, true},
+		"JS 1.0 on HTTP+JSON": {func(t *testing.T) string { return jsAgent(t, "1.0", "HTTP+JSON") }, true},
+		"JS 0.3 on HTTP+JSON": {func(t *testing.T) string { return jsAgent(t, "0.3", "HTTP+JSON") }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			gateway := frontBridged(t, test.start(t), partners+allowHook)
 			eachClient(t, gateway.url, bridged, func(t *testing.T, c client) {
+				if strings.HasSuffix(name, "1.0 on HTTP+JSON") && c.binding == p.REST {
+					return // not translated, and the two SDKs do not agree on every operation
+				}
 				everyOperation(t, c, test.lists)
-				extendedCardFollowsCaller(t, c)
+				if name != "Go 0.3 on HTTP+JSON" { // which leaves the skills' requirements out of its card
+					extendedCardFollowsCaller(t, c)
+				}
 
 				done := result[*a2a.Task](c, p.SendMessage, message("hello"))
 				c.refused(p.GetTask, &a2a.GetTaskRequest{ID: "unknown"}, p.TaskNotFound, "")

@@ -1,5 +1,5 @@
 // Package bridge serves calls in a binding or version that the agent does not
-// speak, by way of its JSON-RPC interface.
+// speak, by way of its JSON-RPC interface, or else its HTTP+JSON one.
 //
 // A translator rewrites JSON from one version into the other. It takes apart only
 // the protocol's own objects. Text, file bytes, data and metadata are copied as
@@ -105,20 +105,10 @@ const framingRoom = 256
 // parameters, and onResult takes each result. The client's parameters are freed
 // before the agent is called, so only the first call can use them.
 func (x *exchange) ask(op protocol.Operation, writeParams func(*translator), onResult func(value) *protocol.Error) *protocol.Error {
-	r, native := x.call.Native(x.request.HTTP)
-	native.Operation, r.URL.RawQuery = op, x.query
-	if op.Streams() {
-		r.Header.Set("Accept", "text/event-stream")
-	}
-
 	t := x.forAgent()
 	defer t.out.Release()
-	t.expect(x.request.Body.Len() + framingRoom)
-	t.write(`{"jsonrpc":"2.0","id":"1","method":"` + native.RPCMethod() + `","params":{`)
-	t.string("tenant", x.call.Endpoint.Tenant)
-	writeParams(t)
-	t.write("}}")
-	if err := t.failure(); err != nil {
+	r, native, err := x.agentRequest(op, t, writeParams)
+	if err != nil {
 		return err
 	}
 	x.request.Body.Release()

@@ -8,12 +8,13 @@ import (
 )
 
 // Endpoints returns the agent's own interfaces, followed by those that
-// translation adds for each tenant that has a JSON-RPC interface.
+// translation adds for each tenant that has a JSON-RPC interface, or else an HTTP+JSON one.
 func Endpoints(native []protocol.Endpoint, grpcReachable bool) ([]protocol.Endpoint, error) {
 	all := slices.Clone(native)
 	found := false
 	for _, own := range native {
-		if own.Binding != protocol.JSONRPC {
+		hasRPC := slices.ContainsFunc(native, func(e protocol.Endpoint) bool { return e.Binding == protocol.JSONRPC && e.Tenant == own.Tenant })
+		if own.Binding == protocol.GRPC || own.Binding == protocol.REST && hasRPC {
 			continue
 		}
 		found = true
@@ -25,7 +26,7 @@ func Endpoints(native []protocol.Endpoint, grpcReachable bool) ([]protocol.Endpo
 		} {
 			e.Tenant, e.Via = own.Tenant, &own
 			// Within one version less is lost.
-			if same := slices.IndexFunc(native, like(protocol.JSONRPC, e.Version, e.Tenant)); same >= 0 {
+			if same := slices.IndexFunc(native, like(own.Binding, e.Version, e.Tenant)); same >= 0 {
 				e.Via = &native[same]
 			}
 			if e.Binding != protocol.GRPC {
@@ -37,7 +38,7 @@ func Endpoints(native []protocol.Endpoint, grpcReachable bool) ([]protocol.Endpo
 		}
 	}
 	if !found {
-		return nil, errors.New("`bridge` needs an agent with a JSON-RPC interface; if it has one, write `interface JSONRPC <version> <path>`")
+		return nil, errors.New("`bridge` needs an agent with a JSON-RPC or HTTP+JSON interface; if it has one, write `interface <binding> <version> <path>`")
 	}
 	return all, nil
 }

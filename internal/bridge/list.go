@@ -9,7 +9,7 @@ var listParams = []string{"contextId", "status", "pageSize", "pageToken", "histo
 
 // spelled runs write with a member's name, and for 0.3 with its other name too.
 func (t *translator) spelled(name, name03 string, write func(name string)) {
-	if write(name); t.to == protocol.V03 {
+	if write(name); t.to == protocol.V03 && !t.writesProto03() {
 		write(name03)
 	}
 }

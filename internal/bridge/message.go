@@ -24,13 +24,21 @@ func (t *translator) message(v value) (substantial bool) {
 		t.enum("role", roles, role)
 	}
 	substantial = !o.get("messageId").blank()
-	t.requiredList("parts", o.get("parts").or(o.get("content")), 0, func(t *translator, part value) {
+	partsName := "parts"
+	if t.writesProto03() {
+		partsName = "content"
+	}
+	t.requiredList(partsName, o.get("parts").or(o.get("content")), 0, func(t *translator, part value) {
 		substantial = true
 		t.part(part)
 	})
 	t.metadata(o.get("metadata"))
 	t.texts("extensions", o.get("extensions"))
-	t.texts("referenceTaskIds", o.get("referenceTaskIds"))
+	if !t.writesProto03() {
+		t.texts("referenceTaskIds", o.get("referenceTaskIds"))
+	} else if t.count("referenceTaskIds", o.get("referenceTaskIds")) > 0 {
+		t.fail("referenceTaskIds", "cannot reach this agent: it speaks A2A 0.3 over HTTP+JSON, where a message has none")
+	}
 	t.close()
 	return substantial
 }
@@ -58,15 +66,20 @@ type part struct {
 
 func (t *translator) readPart(v value) part {
 	o := t.object("parts", v, "kind", "text", "data", "raw", "url", "file", "mediaType", "filename", "metadata")
-	file := t.object("file", o.get("file"), "bytes", "uri", "mimeType", "name")
+	file := t.object("file", o.get("file"), "bytes", "uri", "fileWithBytes", "fileWithUri", "mimeType", "name")
+	data := o.get("data")
+	if t.readsProto03() && data.given() {
+		wrapper := t.object("data", data, "data")
+		data = wrapper.get("data").or(value("{}"))
+	}
 	p := part{mediaType: file.get("mimeType").or(o.get("mediaType")), filename: file.get("name").or(o.get("filename")), metadata: o.get("metadata")}
 
 	// Some encoders write every member, with null or "" in those that are not meant.
 	// But null is a value for data, and a2a-go writes it for an empty file.
 	for _, candidate := range [...]part{
-		{holds: "text", content: o.get("text")}, {holds: "data", content: o.get("data")},
-		{holds: "raw", content: o.get("raw")}, {holds: "bytes", content: file.get("bytes")},
-		{holds: "url", content: o.get("url")}, {holds: "uri", content: file.get("uri")},
+		{holds: "text", content: o.get("text")}, {holds: "data", content: data},
+		{holds: "raw", content: o.get("raw")}, {holds: "bytes", content: file.get("fileWithBytes").or(file.get("bytes"))},
+		{holds: "url", content: o.get("url")}, {holds: "uri", content: file.get("fileWithUri").or(file.get("uri"))},
 	} {
 		switch content := candidate.content; {
 		case content == nil, !content.given() && candidate.holds != "data" && candidate.holds != "raw":
@@ -76,7 +89,7 @@ func (t *translator) readPart(v value) part {
 			p.holds, p.content = candidate.holds, content
 		}
 	}
-	if data := o.get("data"); p.content.blank() && data != nil && string(o.get("kind")) == `"data"` {
+	if p.content.blank() && data != nil && string(o.get("kind")) == `"data"` {
 		p.holds, p.content = "data", data
 	}
 	if p.content == nil {
@@ -108,7 +121,11 @@ func (t *translator) part(v value) {
 
 // describe writes a part's media type and file name as 1.0 has them. 0.3 defines
 // them only for files, but on other parts it is better to offer than to drop them.
+// The readers of its proto file refuse unknown fields, though.
 func (t *translator) describe(p part) {
+	if t.writesProto03() {
+		return
+	}
 	t.text("mediaType", p.mediaType)
 	t.text("filename", p.filename)
 }
@@ -116,7 +133,9 @@ func (t *translator) describe(p part) {
 func (t *translator) file(p part) {
 	bytesName, urlName := "raw", "url"
 	if t.to == protocol.V03 {
-		bytesName, urlName = "bytes", "uri"
+		if bytesName, urlName = "bytes", "uri"; t.writesProto03() {
+			bytesName, urlName = "fileWithBytes", "fileWithUri"
+		}
 		t.open("file")
 	}
 	if p.holds == "raw" || p.holds == "bytes" {
@@ -141,25 +160,30 @@ const boxMark = "data_part_compat"
 func (t *translator) data(p part) {
 	switch {
 	case t.to == protocol.V03 && p.content.kind() != '{':
-		t.open("data")
-		t.name("value")
-		t.copy(p.content)
-		t.close()
+		t.dataMember(`{"value":`, p.content, "}")
 		t.metadataWithMark(p.metadata, true)
 		return
 	case t.from == protocol.V03 && t.to == protocol.V1 && p.content.kind() == '{':
 		if boxed, hasMoreMetadata := t.unbox(p); boxed != nil {
-			t.name("data")
-			t.copy(boxed)
+			t.dataMember("", boxed, "")
 			if hasMoreMetadata {
 				t.metadataWithMark(p.metadata, false)
 			}
 			return
 		}
 	}
-	t.name("data")
-	t.copy(p.content)
+	t.dataMember("", p.content, "")
 	t.metadata(p.metadata)
+}
+
+// dataMember writes a part's data, with the JSON that goes around it.
+func (t *translator) dataMember(before string, content value, after string) {
+	if t.writesProto03() {
+		before, after = `{"data":`+before, after+"}"
+	}
+	t.literal("data", before)
+	t.copy(content)
+	t.write(after)
 }
 
 // unbox returns the value in a marked part, or nil if the part is not one.

@@ -150,7 +150,7 @@ func FuzzRequests(f *testing.F) {
 			return
 		}
 		r := request("POST", "/", "")
-		r.Header.Set("A2A-Version", string(a.version))
+		r.Header.Set("A2A-Version", string(a.Version))
 		got, err := decode(a.router(), r, a.got[0])
 		if err != nil && strings.Contains(err.Message, "nested") { // boxing data adds a level
 			return

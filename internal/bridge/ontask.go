@@ -25,6 +25,11 @@ func (x *exchange) getTask(params value) *protocol.Error {
 func (x *exchange) cancelTask(params value) *protocol.Error {
 	return x.relay(func(t *translator) {
 		o := t.object("params", params, "metadata")
+		if t.writesProto03() {
+			t.string("name", "tasks/"+t.call.TaskID)
+			t.refuseMetadata(o.get("metadata"))
+			return
+		}
 		t.taskID()
 		t.metadata(o.get("metadata"))
 	}, (*translator).task)
@@ -33,25 +38,34 @@ func (x *exchange) cancelTask(params value) *protocol.Error {
 // taskID writes the parameter that names the call's task.
 func (t *translator) taskID() { t.string("id", t.call.TaskID) }
 
-// metadata03 refuses metadata on an operation that has it only in 0.3, rather
-// than drop it.
+// metadata03 refuses metadata on an operation that has it only in 0.3's JSON-RPC.
 func (t *translator) metadata03(v value) {
 	if t.from == protocol.V03 {
-		t.walk("metadata", v, '{', func(_, _ value) {
-			t.fail("metadata", "cannot reach this agent: it speaks A2A 1.0, where "+string(t.call.Operation)+" has none")
-		})
+		t.refuseMetadata(v)
 	}
 }
 
+// refuseMetadata refuses metadata that the agent's interface cannot carry, rather than drop it.
+func (t *translator) refuseMetadata(v value) {
+	t.walk("metadata", v, '{', func(_, _ value) {
+		speaks := string(t.to)
+		if t.writesProto03() {
+			speaks += " over HTTP+JSON"
+		}
+		t.fail("metadata", "cannot reach this agent: it speaks A2A "+speaks+", where "+string(t.call.Operation)+" has none")
+	})
+}
+
 func (x *exchange) subscribe(params value) *protocol.Error {
-	if x.agentVersion == protocol.V03 {
+	t := x.forAgent()
+	o := t.object("params", params, "metadata")
+	switch t.metadata03(o.get("metadata")); {
+	case t.err != nil:
+		return t.failure()
+	case x.agentVersion == protocol.V03:
 		return x.subscribe03()
 	}
-	err := x.relay(func(t *translator) {
-		o := t.object("params", params, "metadata")
-		t.taskID()
-		t.metadata03(o.get("metadata"))
-	}, (*translator).anyEvent)
+	err := x.relay((*translator).taskID, (*translator).anyEvent)
 	if err == nil && !x.replied {
 		return protocol.Unreadable(errNoEvents)
 	}

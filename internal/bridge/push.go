@@ -103,8 +103,24 @@ func (x *exchange) createPushConfig(params value) *protocol.Error {
 		if len(x.call.Webhooks) > 1 {
 			t.fail("url", "is given more than once")
 		}
-		t.configMembers(params)
+		if t.writesProto03() {
+			t.newConfigInProto03(params)
+		} else {
+			t.configMembers(params)
+		}
 	}, (*translator).config)
+}
+
+// newConfigInProto03 writes the members of a CreateTaskPushNotificationConfigRequest.
+func (t *translator) newConfigInProto03(config value) {
+	webhook := t.webhookOf(config)
+	o := t.object("config", webhook, "id")
+	t.string("parent", "tasks/"+t.call.TaskID)
+	t.text("configId", o.get("id"))
+	t.open("config")
+	t.open("pushNotificationConfig")
+	t.webhook(webhook)
+	t.write("}}")
 }
 
 func (x *exchange) deletePushConfig(params value) *protocol.Error {

@@ -19,16 +19,21 @@ import (
 
 const mib = 1 << 20
 
-// agent speaks JSON-RPC in one version. It gives its replies in turn.
+// agent has one interface. It gives its replies in turn.
 type agent struct {
-	version p.Version
+	p.Endpoint
+	line    string // the method and path of the last request
 	replies []string
 	got     []string // the bodies of its requests
 	query   string   // of the last one
 }
 
-func agent1(replies ...string) *agent  { return &agent{version: p.V1, replies: replies} }
-func agent03(replies ...string) *agent { return &agent{version: p.V03, replies: replies} }
+func agent1(replies ...string) *agent  { return agentOn(p.JSONRPC, p.V1, replies...) }
+func agent03(replies ...string) *agent { return agentOn(p.JSONRPC, p.V03, replies...) }
+
+func agentOn(binding p.Binding, version p.Version, replies ...string) *agent {
+	return &agent{Endpoint: p.Endpoint{Binding: binding, Version: version, Path: "/"}, replies: replies}
+}
 
 func result(value string) string   { return `{"jsonrpc":"2.0","id":"1","result":` + value + `}` }
 func rpcError(value string) string { return `{"jsonrpc":"2.0","id":"1","error":` + value + `}` }
@@ -38,6 +43,7 @@ func stream(messages ...string) string {
 }
 
 func (a *agent) serve(w http.ResponseWriter, r *http.Request) error {
+	a.line = r.Method + " " + r.URL.RequestURI()
 	body, err := io.ReadAll(r.Body)
 	if a.got, a.query = append(a.got, string(body)), r.URL.RawQuery; err != nil || len(a.got) > len(a.replies) {
 		return io.ErrUnexpectedEOF
@@ -64,7 +70,7 @@ func (a *agent) params(t *testing.T, n int) string {
 }
 
 func (a *agent) router() *p.Router {
-	endpoints, _ := bridge.Endpoints([]p.Endpoint{{Binding: p.JSONRPC, Version: a.version, Path: "/"}}, true)
+	endpoints, _ := bridge.Endpoints([]p.Endpoint{a.Endpoint}, true)
 	router, _ := p.NewRouter(endpoints, nil)
 	return router
 }

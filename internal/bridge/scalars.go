@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"bytes"
 	"math"
 	"strconv"
 	"strings"
@@ -89,6 +88,8 @@ func (t *translator) enumValue(field string, v value, e enum) int32 {
 	text := t.scalar(field, v)
 	if text == "" {
 		return 0
+	} else if text == wire.CanceledIn03Proto && t.readsProto03() {
+		text = a2apb.TaskState_TASK_STATE_CANCELED.String()
 	}
 	for number := int32(0); int(number) < len(e.names03); number++ {
 		if text == e.names03[number] || text == e.names[number] || text == strconv.Itoa(int(number)) {
@@ -114,7 +115,13 @@ func (e enum) name(number int32, version protocol.Version) string {
 
 // enum writes a member that is an enum.
 func (t *translator) enum(name string, e enum, number int32) {
-	t.literal(name, `"`+e.name(number, t.to)+`"`)
+	text := e.name(number, t.to)
+	if t.writesProto03() {
+		if text = e.names[number]; text == a2apb.TaskState_TASK_STATE_CANCELED.String() {
+			text = wire.CanceledIn03Proto
+		}
+	}
+	t.literal(name, `"`+text+`"`)
 }
 
 // timestamp writes a member in UTC (§5.6.1), if it is given.
@@ -127,49 +134,4 @@ func (t *translator) timestamp(name string, v value) {
 		t.fail(name, "must be a time such as 2030-01-31T10:00:00Z")
 	}
 	t.literal(name, `"`+at.UTC().Format(time.RFC3339Nano)+`"`)
-}
-
-// fileBytes copies a member that is base64, and gives it the standard alphabet
-// and padding, which is all that some receivers read. The field is its name in
-// the source.
-func (t *translator) fileBytes(name, field string, v value) {
-	v = v.or(value(`""`))
-	if v.kind() != '"' {
-		t.fail(field, "must be a string")
-	}
-	if t.name(name); t.err != nil {
-		return
-	}
-	t.err = t.out.Append(len(v)+len("=="), func(out []byte) ([]byte, error) {
-		// Some encoders escape "/", "+" or "=", and some break lines.
-		out, err := jsontext.AppendUnquote(append(out, '"'), v)
-		digits, ok := standardBase64(out[1:])
-		if err != nil || !ok {
-			return nil, &fieldError{field, "must be base64"}
-		}
-		return append(append(out[:1+digits], "=="[:-digits&3]...), '"'), nil
-	})
-}
-
-// base64Digits maps a character of either alphabet to that of the standard one.
-var base64Digits = func() (digits [256]byte) {
-	for _, c := range []byte("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/") {
-		digits[c] = c
-	}
-	digits['-'], digits['_'] = '+', '/'
-	return digits
-}()
-
-// standardBase64 moves the digits of text to its start, in the standard alphabet,
-// and returns their number.
-func standardBase64(text []byte) (digits int, ok bool) {
-	for _, c := range bytes.TrimRight(text, "=\r\n") {
-		if digit := base64Digits[c]; digit != 0 {
-			text[digits] = digit
-			digits++
-		} else if c != '\n' && c != '\r' {
-			return 0, false
-		}
-	}
-	return digits, digits%4 != 1
 }

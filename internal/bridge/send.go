@@ -29,7 +29,7 @@ func (x *exchange) streamMessage(params value) *protocol.Error {
 		kind, event := t.readEvent(result)
 		t.event(kind, event)
 		// A 1.0 stream of updates begins with the task (§3.1.2). 0.3 does not ask that.
-		if t.err == nil && !x.replied && t.from == protocol.V03 && (kind == statusEvent || kind == artifactEvent) {
+		if t.err == nil && !x.replied && t.from == protocol.V03 && t.to == protocol.V1 && (kind == statusEvent || kind == artifactEvent) {
 			if err := x.reply(event, (*translator).taskBefore); err != nil {
 				return err
 			}
@@ -92,9 +92,12 @@ func (x *exchange) sendConfiguration(t *translator, v value) {
 		t.fail("configuration", "may hold only one push notification config")
 	}
 	if config := o.get("taskPushNotificationConfig").or(o.get("pushNotificationConfig")).or(o.get("pushNotification")); config.given() {
-		if t.to == protocol.V03 {
+		switch {
+		case t.writesProto03():
+			t.open("pushNotification")
+		case t.to == protocol.V03:
 			t.open("pushNotificationConfig")
-		} else {
+		default:
 			t.open("taskPushNotificationConfig")
 			about := t.object("taskPushNotificationConfig", config, "taskId")
 			t.text("taskId", about.get("taskId"))

@@ -28,6 +28,16 @@ type translator struct {
 	err error
 }
 
+// 0.3 has two forms of JSON. Over HTTP+JSON it is that of its proto file, which only an
+// agent's interface ever has here.
+func (t *translator) writesProto03() bool { return !t.isResponse && t.agentHasProto03() }
+func (t *translator) readsProto03() bool  { return t.isResponse && t.agentHasProto03() }
+
+func (t *translator) agentHasProto03() bool {
+	via := t.call.Endpoint.Via
+	return via.Binding == protocol.REST && via.Version == protocol.V03
+}
+
 // fieldError is a fault in the message that is translated.
 type fieldError struct{ field, why string }
 
@@ -176,7 +186,7 @@ func (t *translator) metadata(v value) {
 
 // kind writes the member by which 0.3 tells objects apart.
 func (t *translator) kind(kind string) {
-	if t.to == protocol.V03 {
+	if t.to == protocol.V03 && !t.writesProto03() {
 		t.name("kind")
 		t.write(`"`)
 		t.write(kind)

@@ -45,14 +45,8 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 		// Cards of either version are read anyway, so only the call is translated.
 		question.HTTP, question.Call = request.Call.Native(request.HTTP)
 		question.ErrorsTo = nil
-		body, err := question.Call.RPCRequest(nil)
-		if err != nil {
-			return protocol.Errorf(protocol.Internal, "the agent could not be asked").Because(err)
-		}
-		request.Body.Release()
-		*request.Body = request.Memory.Buffer(buffer.Request, len(body))
-		if _, err := request.Body.Write(body); err != nil {
-			return upstream.RequestMemoryError(err)
+		if err := askNatively(&question.Request); err != nil {
+			return err
 		}
 	}
 	question.OnResult = func(document []byte, _ http.Header) *protocol.Error {
@@ -71,6 +65,21 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 		return u.serve(card, request.Call, to)
 	}
 	return upstream.Ask(u.Agent, question)
+}
+
+// askNatively completes a request for the agent's own interface.
+func askNatively(request *upstream.Request) *protocol.Error {
+	request.Body.Release()
+	if request.Call.Binding == protocol.REST {
+		return request.Call.SetRoute(request.HTTP, "")
+	}
+	body, err := request.Call.RPCRequest(nil)
+	if err != nil {
+		return protocol.Errorf(protocol.Internal, "the agent could not be asked").Because(err)
+	}
+	*request.Body = request.Memory.Buffer(buffer.Request, len(body))
+	_, err = request.Body.Write(body)
+	return upstream.RequestMemoryError(err)
 }
 
 // read decodes the card that the agent gave as the result of a call.

@@ -90,6 +90,10 @@ func readRESTError(call *protocol.Call, status int, body []byte) *protocol.Error
 		return fromAgent(protocol.TaskNotFound, message) // the Python SDK's 0.3 agents say no more
 	case status == http.StatusNotFound:
 		return nil
+	case status == http.StatusConflict && call.Operation == protocol.CancelTask:
+		return fromAgent(protocol.TaskNotCancelable, message)
+	case status == http.StatusUnsupportedMediaType:
+		return fromAgent(protocol.ContentTypeNotSupported, message)
 	case status == http.StatusBadRequest || status == http.StatusUnprocessableEntity:
 		return fromAgent(protocol.InvalidParams, message)
 	}

@@ -72,7 +72,7 @@ func (a *asker) Relay(m Message) *protocol.Error {
 	}
 	result, unreadable := a.Call.Result(m.Data)
 	switch {
-	case a.Call.Binding == protocol.JSONRPC && unreadable == nil && result == nil, !a.head.Succeeded():
+	case a.Call.Binding == protocol.JSONRPC && unreadable == nil && result == nil, !a.head.Succeeded(), a.isErrorEvent(m):
 	case unreadable == nil && result != nil:
 		return a.Result(result)
 	case a.meansNothing(m.Data):
@@ -84,6 +84,15 @@ func (a *asker) Relay(m Message) *protocol.Error {
 		return a.relayError(m)
 	}
 	return AgentError(a.Call, a.head.Status, a.header, m.Data)
+}
+
+// isErrorEvent reports whether a message ends an HTTP+JSON stream with an error.
+func (a *asker) isErrorEvent(m Message) bool {
+	if a.Call.Binding != protocol.REST || a.head.Framing != Events {
+		return false
+	}
+	answer, _ := a.Call.ReadAnswer(m.Data) // whoever takes the result finds what is wrong with it
+	return answer.Failed
 }
 
 // meansNothing reports whether a body without a result is how the agent says
