@@ -171,8 +171,8 @@ func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dro
 		switch {
 		case why != nil:
 		case fetch.HostPort(u) != first:
-			why = fmt.Errorf("it is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
-				u.Host, first, strings.TrimSpace(fmt.Sprintf("interface %s %s %s", e.Binding, e.Version, e.Path)))
+			why = fmt.Errorf("this %s interface is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
+				e.Binding, u.Host, first, strings.TrimSpace(fmt.Sprintf("interface %s %s %s", e.Binding, e.Version, e.Path)))
 		case slices.ContainsFunc(endpoints, func(earlier protocol.Endpoint) bool { return differOnlyInQuery(earlier, e) }):
 			why = errors.New("only its query tells it from an earlier one, and clients do not choose the query")
 		case e.Binding == protocol.GRPC && publicURL.Path != "":

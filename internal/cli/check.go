@@ -27,9 +27,13 @@ func checkCommand() *cobra.Command {
 			if printCard && len(args) > 1 {
 				return errors.New("--print takes one card")
 			}
+			header, err := cardHeader(cmd)
+			if err != nil {
+				return err
+			}
 			var reports []report
 			for _, location := range args {
-				reports = append(reports, check(cmd.Context(), location))
+				reports = append(reports, check(cmd.Context(), &cardcache.Source{Location: location, Header: header}))
 			}
 			if printCard {
 				if err := reports[0].printCard(o); err != nil {
@@ -45,6 +49,7 @@ func checkCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&printCard, "print", false, "Print the converted 1.0 card, and the findings on standard error")
+	addHeaderFlag(cmd)
 	return cmd
 }
 
@@ -56,16 +61,7 @@ type report struct {
 	card *agentcard.Card
 }
 
-func readCard(ctx context.Context, source *cardcache.Source) (*agentcard.Card, error) {
-	document, err := source.Read(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return agentcard.Read(document)
-}
-
-func check(ctx context.Context, location string) report {
-	source := &cardcache.Source{Location: location}
+func check(ctx context.Context, source *cardcache.Source) report {
 	r := report{Source: source.String()}
 	var err error
 	r.card, err = readCard(ctx, source)

@@ -14,12 +14,11 @@ import (
 	"slices"
 	"strings"
 
-	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -32,18 +31,25 @@ func initCommand() *cobra.Command {
 		Long:  "Prints a Caddyfile that is ready to run once the environment variables named in it are set.",
 		Args:  cobra.ExactArgs(1),
 		RunE: run(func(cmd *cobra.Command, args []string, o output) error {
-			card, err := readCard(cmd.Context(), &cardcache.Source{Location: args[0]})
+			header, err := cardHeader(cmd)
 			if err != nil {
 				return err
 			}
-			d := &draft{card: card, env: []string{}, server: map[string][]string{}}
+			card, err := readCard(cmd.Context(), &cardcache.Source{Location: args[0], Header: header})
+			if err != nil {
+				return err
+			}
+			d := &draft{card: card, header: header, env: []string{}, notes: []string{}, server: map[string][]string{}}
 			caddyfile := d.write(args[0], publicURL, upstream)
 			if d.err != nil {
 				return d.err
 			}
 			if o.json {
-				o.encode(map[string]any{"caddyfile": caddyfile, "env": d.env})
+				o.encode(map[string]any{"caddyfile": caddyfile, "env": d.env, "notes": d.notes})
 				return nil
+			}
+			for _, note := range d.notes { // the Caddyfile itself may go unread into a file
+				line(o.err, "Note: %s", note)
 			}
 			_, err = io.WriteString(o.out, caddyfile)
 			return err
@@ -51,14 +57,18 @@ func initCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&publicURL, "public-url", "", "The address that clients will use (default: a port on loopback)")
 	cmd.Flags().StringVar(&upstream, "upstream", "", "The agent's address (default: the card's URL, or else its first interface)")
+	addHeaderFlag(cmd)
 	return cmd
 }
 
 // draft is a Caddyfile in the making. Its parts are lines without indentation.
 type draft struct {
 	card *agentcard.Card
-	env  []string
-	err  error
+	// header is what the card has been fetched with.
+	header http.Header
+	env    []string
+	notes  []string
+	err    error
 
 	auth, logFilters []string
 	queryKeys        []string
@@ -80,6 +90,18 @@ func (d *draft) token(text string) string {
 	return "`" + text + "`"
 }
 
+// withoutBraces is for comments, in which Caddy expands {$NAME} too.
+var withoutBraces = strings.NewReplacer("{", "(", "}", ")")
+
+// note records what the operator has to know, and returns it as a comment.
+func (d *draft) note(text string) (lines []string) {
+	d.notes = append(d.notes, text)
+	for sentence := range strings.SplitAfterSeq(withoutBraces.Replace(printable(text)), ". ") {
+		lines = append(lines, "# "+strings.TrimSpace(sentence))
+	}
+	return lines
+}
+
 var notInVariable = regexp.MustCompile(`[^A-Z0-9]+`)
 
 // variable returns the placeholder for a value that the operator fills in.
@@ -95,6 +117,7 @@ func (d *draft) variable(words ...string) string {
 func (d *draft) write(location, publicText, upstream string) string {
 	d.writeAuth()
 	source, agent := d.source(location)
+	cardOrigin := agent
 	if upstream != "" {
 		var err error
 		if agent, err = url.Parse(upstream); err != nil || !fetch.IsURL(upstream) || strings.Trim(agent.Path, "/") != "" {
@@ -108,12 +131,10 @@ func (d *draft) write(location, publicText, upstream string) string {
 		return ""
 	}
 
-	route := []string{"a2a {", "card " + source, "public_url " + d.token(public.String())}
-	endpoints, _ := d.card.Endpoints(public)
-	if len(endpoints) == 0 {
-		route = append(route, "# The card names no usable endpoint. Correct this guess.", "interface JSONRPC "+string(d.card.LikelyVersion)+" /")
-	}
-	route = slices.Concat(route, d.auth, []string{"# isolate_tasks  # keeps callers out of each other's tasks", "}"})
+	endpoints, dropped := d.card.Endpoints(public)
+	card, agentAuth := d.cardAndAgentAuth(source, fetch.IsURL(location) && address.Listener(cardOrigin) == address.Listener(agent))
+	route := slices.Concat([]string{"a2a {"}, card, []string{"public_url " + d.token(public.String())}, d.interfaces(endpoints, dropped),
+		d.auth, agentAuth, []string{"# isolate_tasks  # keeps callers out of each other's tasks", "}"})
 	grpc := slices.ContainsFunc(endpoints, func(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC })
 	route = append(route, d.proxy(agent, grpc)...)
 	if public.Path != "" {
@@ -135,6 +156,37 @@ func (d *draft) write(location, publicText, upstream string) string {
 
 	head := []string{"# Before running this, set: " + strings.Join(d.env, " ")}
 	return indent(slices.Concat(head, d.globalOptions(grpc && public.Scheme == "http"), site))
+}
+
+// interfaces returns the lines for endpoints that are left out, missing or wrong.
+func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Finding) (lines []string) {
+	for _, finding := range dropped {
+		lines = append(lines, d.note("An interface is left out. "+finding.String())...)
+	}
+	guesses := slices.Clone(endpoints)
+	for i, e := range endpoints {
+		if likely, isCard := address.OfCard(e.Path); isCard {
+			guesses[i].Path, guesses[i].Query = likely, ""
+		}
+	}
+	if len(endpoints) == 0 {
+		guesses = []protocol.Endpoint{{Binding: protocol.JSONRPC, Version: d.card.LikelyVersion, Path: "/"}}
+	} else if slices.Equal(guesses, endpoints) {
+		return lines
+	}
+	lines = append(lines, d.note("The card names no usable endpoint. Correct the guess in the `interface` line.")...)
+	for _, e := range guesses {
+		option := "interface " + string(e.Binding) + " " + string(e.Version)
+		if e.Binding != protocol.GRPC {
+			option += " " + d.token(strings.TrimSuffix(e.Path+"?"+e.Query, "?"))
+		}
+		if e.Tenant == "" {
+			lines = append(lines, option)
+		} else {
+			lines = append(lines, option+" {", "tenant "+d.token(e.Tenant), "}")
+		}
+	}
+	return lines
 }
 
 // source returns the argument of `card`, and the agent's address if it is known.
@@ -204,91 +256,6 @@ func (d *draft) globalOptions(h2c bool) []string {
 		lines = slices.Concat(lines, []string{"# Caddy logs requests as they arrived, API keys included.", "log default {", "format filter {"}, d.logFilters, []string{"}", "}"})
 	}
 	return append(lines, "}", "")
-}
-
-// writeAuth enforces the card's own schemes if it can, and else adds an API key.
-func (d *draft) writeAuth() {
-	schemes := d.card.GetSecuritySchemes()
-	d.card.StateRequirements()
-	needed := map[string][]string{}
-	anonymous := false
-	for _, requirement := range d.card.GetSecurityRequirements() {
-		anonymous = anonymous || len(requirement.GetSchemes()) == 0
-		for name, scopes := range requirement.GetSchemes() {
-			needed[name] = append(needed[name], scopes.GetList()...)
-		}
-	}
-	enforceable := len(needed) > 0 && !slices.Contains(slices.Collect(maps.Keys(needed)), agentcard.NotUnderstood)
-	for _, scheme := range schemes {
-		enforceable = enforceable && (scheme.GetScheme() == nil || authn.Directive(scheme) != "")
-	}
-	if !enforceable {
-		name := "partners"
-		for schemes[name] != nil {
-			name += "_key"
-		}
-		d.writeScheme(name, nil, nil)
-		d.auth = append(d.auth, "require "+name)
-		return
-	}
-	for _, name := range slices.Sorted(maps.Keys(needed)) {
-		d.writeScheme(name, schemes[name], slices.Compact(slices.Sorted(slices.Values(needed[name]))))
-	}
-	if anonymous {
-		d.auth = append(d.auth, "# The card lets everyone in too.", "allow_anonymous")
-	}
-}
-
-func (d *draft) writeScheme(name string, declared *a2apb.SecurityScheme, scopes []string) {
-	directive := cmp.Or(authn.Directive(declared), "api_key")
-	granted := ""
-	for _, scope := range scopes {
-		granted += " " + d.token(scope)
-	}
-	var lines []string
-	switch oauth := declared.GetOauth2SecurityScheme(); directive {
-	case "api_key":
-		lines = []string{"key caller " + d.variable(name, "key") + granted}
-		d.hideKey(declared.GetApiKeySecurityScheme())
-		d.expectHeader(declared.GetApiKeySecurityScheme())
-	case "basic":
-		lines = []string{"# The hash comes from `caddy hash-password`.", "user caller " + d.variable(name, "hash") + granted}
-	case "mtls":
-		lines, d.clientAuth = []string{"allow " + d.variable(name, "san") + granted}, true
-	default:
-		if directive != "oidc" && oauth.GetOauth2MetadataUrl() == "" {
-			lines = append(lines, "issuer "+d.variable(name, "issuer"))
-		}
-		if directive == "oauth2" && oauth.GetFlows().GetFlow() == nil {
-			lines = append(lines, "token_url "+d.variable(name, "token", "url"))
-		}
-		if discovery := cmp.Or(oauth.GetOauth2MetadataUrl(), declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl()); discovery != "" && fetch.RequireHTTPS(discovery) != nil {
-			lines = append(lines, "# The card's provider has no HTTPS. Give its HTTPS address, or write allow_http instead.", "discovery_url "+d.variable(name, "discovery", "url"))
-		}
-		lines = append(lines, "audience "+d.variable(name, "audience"))
-	}
-	d.auth = slices.Concat(d.auth, []string{directive + " " + d.token(name) + " {"}, lines, []string{"}"})
-}
-
-// expectHeader lets a key's header through, which Caddy drops if it has _ or a dot.
-func (d *draft) expectHeader(key *a2apb.APIKeySecurityScheme) {
-	for sign, option := range map[string]string{"_": "expected_underscore_headers", ".": "expected_dot_headers"} {
-		if key.GetLocation() == "header" && strings.Contains(key.GetName(), sign) {
-			d.server[option] = append(d.server[option], d.token(key.GetName()))
-		}
-	}
-}
-
-// hideKey keeps an API key out of Caddy's logs. Caddy hides cookies itself.
-func (d *draft) hideKey(key *a2apb.APIKeySecurityScheme) {
-	name := cmp.Or(key.GetName(), "X-API-Key")
-	list, filter := &d.logFilters, d.token("request>headers>"+http.CanonicalHeaderKey(name))+" delete"
-	if key.GetLocation() == "query" {
-		list, filter = &d.queryKeys, "delete "+d.token(name)
-	}
-	if key.GetLocation() != "cookie" && !slices.Contains(*list, filter) {
-		*list = append(*list, filter)
-	}
 }
 
 func indent(lines []string) string {

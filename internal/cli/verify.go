@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
@@ -23,7 +24,11 @@ func verifyCommand() *cobra.Command {
 		Long:  "Verifies any agent's card. An unsigned card fails. Without --jwks, a signature's jku is followed, but only on the card's own origin.",
 		Args:  cobra.ExactArgs(1),
 		RunE: run(func(cmd *cobra.Command, args []string, o output) error {
-			source := &cardcache.Source{Location: args[0]}
+			header, err := cardHeader(cmd)
+			if err != nil {
+				return err
+			}
+			source := &cardcache.Source{Location: args[0], Header: header}
 			document, err := source.Read(cmd.Context())
 			if err != nil {
 				return err
@@ -31,6 +36,12 @@ func verifyCommand() *cobra.Command {
 			verified, err := agentcard.Verify(document, keyFinder(cmd.Context(), args[0], jwks))
 			if err != nil {
 				return err
+			}
+			// Where to call, and where to get a token, is what a signature is for.
+			for _, field := range [...]string{"supportedInterfaces", "securitySchemes"} {
+				if verified.Payload == "python-0.3" && slices.Contains(verified.Uncovered, field) {
+					return fmt.Errorf("only a signature of the card's 0.3 fields holds, and that does not cover the %s which 1.0 clients use", field)
+				}
 			}
 			if o.json {
 				o.encode(struct {
@@ -47,6 +58,7 @@ func verifyCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&jwks, "jwks", "", "The keys to trust, as a file or URL")
+	addHeaderFlag(cmd)
 	return cmd
 }
 

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/fetch"
+)
+
+// This file drafts the lines about credentials: the callers', and the gateway's own.
+
+// writeAuth enforces the card's own schemes if it can, and else adds an API key.
+func (d *draft) writeAuth() {
+	schemes := d.card.GetSecuritySchemes()
+	d.card.StateRequirements()
+	needed := map[string][]string{}
+	anonymous := false
+	for _, requirement := range d.card.GetSecurityRequirements() {
+		anonymous = anonymous || len(requirement.GetSchemes()) == 0
+		for name, scopes := range requirement.GetSchemes() {
+			needed[name] = append(needed[name], scopes.GetList()...)
+		}
+	}
+	enforceable := len(needed) > 0 && !slices.Contains(slices.Collect(maps.Keys(needed)), agentcard.NotUnderstood)
+	for _, scheme := range schemes {
+		enforceable = enforceable && (scheme.GetScheme() == nil || authn.Directive(scheme) != "")
+	}
+	if !enforceable {
+		name := "partners"
+		for schemes[name] != nil {
+			name += "_key"
+		}
+		d.writeScheme(name, nil, nil)
+		d.auth = append(d.auth, "require "+name)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(needed)) {
+		d.writeScheme(name, schemes[name], slices.Compact(slices.Sorted(slices.Values(needed[name]))))
+	}
+	if anonymous {
+		d.auth = append(d.auth, "# The card lets everyone in too.", "allow_anonymous")
+	}
+}
+
+func (d *draft) writeScheme(name string, declared *a2apb.SecurityScheme, scopes []string) {
+	directive := cmp.Or(authn.Directive(declared), "api_key")
+	granted := ""
+	for _, scope := range scopes {
+		granted += " " + d.token(scope)
+	}
+	var lines []string
+	switch oauth := declared.GetOauth2SecurityScheme(); directive {
+	case "api_key":
+		lines = []string{"key caller " + d.variable(name, "key") + granted}
+		d.hideKey(declared.GetApiKeySecurityScheme())
+		d.expectHeader(declared.GetApiKeySecurityScheme())
+	case "basic":
+		lines = []string{"# The hash comes from `caddy hash-password`.", "user caller " + d.variable(name, "hash") + granted}
+	case "mtls":
+		lines, d.clientAuth = []string{"allow " + d.variable(name, "san") + granted}, true
+	default:
+		if directive != "oidc" && oauth.GetOauth2MetadataUrl() == "" {
+			lines = append(lines, "issuer "+d.variable(name, "issuer"))
+		}
+		if directive == "oauth2" && oauth.GetFlows().GetFlow() == nil {
+			lines = append(lines, "token_url "+d.variable(name, "token", "url"))
+		}
+		if discovery := cmp.Or(oauth.GetOauth2MetadataUrl(), declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl()); discovery != "" && fetch.RequireHTTPS(discovery) != nil {
+			lines = append(lines, "# The card's provider has no HTTPS. Give its HTTPS address, or write allow_http instead.", "discovery_url "+d.variable(name, "discovery", "url"))
+		}
+		lines = append(lines, "audience "+d.variable(name, "audience"))
+	}
+	d.auth = slices.Concat(d.auth, []string{directive + " " + d.token(name) + " {"}, lines, []string{"}"})
+}
+
+// expectHeader lets a key's header through, which Caddy drops if it has _ or a dot.
+func (d *draft) expectHeader(key *a2apb.APIKeySecurityScheme) {
+	for sign, option := range map[string]string{"_": "expected_underscore_headers", ".": "expected_dot_headers"} {
+		if key.GetLocation() == "header" && strings.Contains(key.GetName(), sign) {
+			d.server[option] = append(d.server[option], d.token(key.GetName()))
+		}
+	}
+}
+
+// hideKey keeps an API key out of Caddy's logs. Caddy hides cookies itself.
+func (d *draft) hideKey(key *a2apb.APIKeySecurityScheme) {
+	name := cmp.Or(key.GetName(), "X-API-Key")
+	list, filter := &d.logFilters, d.token("request>headers>"+http.CanonicalHeaderKey(name))+" delete"
+	if key.GetLocation() == "query" {
+		list, filter = &d.queryKeys, "delete "+d.token(name)
+	}
+	if key.GetLocation() != "cookie" && !slices.Contains(*list, filter) {
+		*list = append(*list, filter)
+	}
+}
+
+// cardAndAgentAuth returns the `card` option, and what the agent gets for a credential. One
+// that has opened the card goes to the agent too, if that is on the same origin.
+func (d *draft) cardAndAgentAuth(source string, cardIsAgents bool) (card, agentAuth []string) {
+	names := slices.Sorted(maps.Keys(d.header))
+	if d.header["Authorization"] != nil {
+		names = slices.Insert(slices.DeleteFunc(names, func(name string) bool { return name == "Authorization" }), 0, "Authorization")
+	}
+	for _, name := range names {
+		option := "header " + d.token(name) + " " + d.variable("agent", name)
+		if cardIsAgents && agentAuth == nil {
+			agentAuth = []string{"# The gateway's own credential, for the card and for every call. Set the variable to the header's whole value.", "agent_auth " + option}
+		} else {
+			card = append(card, option)
+		}
+	}
+	if card == nil {
+		card = []string{"card " + source}
+	} else {
+		card = slices.Concat([]string{"card " + source + " {"}, card, []string{"}"})
+	}
+	if len(d.card.GetSecuritySchemes())+len(d.card.GetSecurityRequirements()) == 0 {
+		return card, agentAuth
+	}
+
+	choice := d.note("The card asks for credentials. The gateway checks each caller's, and then removes it. If the agent checks too, it needs one of two options: " +
+		"with `agent_auth` it gets the gateway's own credential and learns the caller from headers, and with `forward_credentials` it gets each caller's, and so must know them all.")
+	if agentAuth == nil {
+		agentAuth = []string{"# agent_auth header " + d.token(d.credentialHeader()) + " {env.A2A_AGENT_CREDENTIAL}  # or oauth2, token_exchange, google, aws"}
+	}
+	return card, slices.Concat(choice, agentAuth, []string{"# forward_credentials"})
+}
+
+// credentialHeader returns the header in which the agent is likely to want a credential.
+func (d *draft) credentialHeader() string {
+	schemes := d.card.GetSecuritySchemes()
+	for _, name := range slices.Sorted(maps.Keys(schemes)) {
+		if key := schemes[name].GetApiKeySecurityScheme(); key.GetLocation() == "header" {
+			return key.GetName()
+		}
+	}
+	return "Authorization"
+}

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/caddya2a/caddy-a2a/agentcard"
+	"github.com/caddya2a/caddy-a2a/cardcache"
+)
+
+// addHeaderFlag is for a command that fetches a card.
+func addHeaderFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArrayP("header", "H", nil, "A header for fetching the card, as `'Name: value'`; may be repeated")
+}
+
+// cardHeader returns what the --header flags say. Its error does not repeat them, as they
+// are secret.
+func cardHeader(cmd *cobra.Command) (http.Header, error) {
+	lines, err := cmd.Flags().GetStringArray("header")
+	header := http.Header{}
+	for _, text := range lines {
+		name, value, _ := strings.Cut(text, ":")
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if !httpguts.ValidHeaderFieldName(name) || value == "" || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, errors.New("--header takes a name, a colon and a value on one line, as in --header 'Authorization: Bearer …'")
+		}
+		header.Add(name, value)
+	}
+	return header, err
+}
+
+func readCard(ctx context.Context, source *cardcache.Source) (*agentcard.Card, error) {
+	document, err := source.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return agentcard.Read(document)
+}
