@@ -36,9 +36,13 @@ func TestCaddyfileGivesItsJSON(t *testing.T) {
 	}
 }
 
-func TestOptionsForReplicasGiveTheirJSON(t *testing.T) {
+func TestAlternativeOptionsGiveTheirJSON(t *testing.T) {
 	compact := regexp.MustCompile(`("[^"]*")|\s`)
 	for lines, want := range map[string]string{
+		"agent_auth header X-Key k":                                                  `{"agent_auth":{"kind":"header","name":"X-Key","value":"k"}}`,
+		"agent_auth oauth2 {\nclient_id a\n}\nbridge":                                `{"agent_auth":{"client_id":"a","kind":"oauth2"},"bridge":true}`,
+		"agent_auth google {\naudience a\nscopes b\ncredentials_file c\n}":           `{"agent_auth":{"audience":"a","credentials_file":"c","kind":"google","scopes":["b"]}}`,
+		"agent_auth aws {\nregion a\nservice b\nprofile c\n}":                        `{"agent_auth":{"kind":"aws","profile":"c","region":"a","service":"b"}}`,
 		"card http://a http://b":                                                     `{"card":{"source":"http://a","alternatives":["http://b"]}}`,
 		"isolate_tasks {\nwait_for_ids 1s\n}":                                        `{"isolate_tasks":{"wait_for_ids":1000000000}}`,
 		"store redis://a {\ncluster b:1 c:1\n}":                                      `{"store":{"location":"redis://a","cluster":true,"addresses":"b:1 c:1"}}`,
@@ -63,7 +67,7 @@ func TestReferenceNamesEveryOption(t *testing.T) {
 			t.Errorf("the reference lacks the option %s", name[1])
 		}
 	}
-	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "config.go"), -1) {
+	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "config.go")+read(t, "agentkinds.go"), -1) {
 		if !regexp.MustCompile("[`.]" + name[1] + "[`.[]").MatchString(reference) {
 			t.Errorf("the reference lacks the JSON field %s", name[1])
 		}
@@ -74,19 +78,23 @@ func TestReferenceNamesEveryOption(t *testing.T) {
 
 func TestSyntaxErrorsSayWhatToWrite(t *testing.T) {
 	for lines, want := range map[string]string{
-		"card":                               "expected `card <file|URL> [<URLs...>]`",
-		"bridge\nbridge":                     "given twice",
-		"bridge off":                         "expected `bridge`",
-		"isolate":                            "isolate_tasks",
-		"isolate_tasks 30":                   "with its unit",
-		"max_age 300":                        "with its unit",
-		"max_body 1,5MB":                     "such as 512KiB",
-		"rate_limit 0 1m":                    "above 0",
-		"webhooks on":                        "`webhooks off`",
-		"api_key a {\nkey Hunter2\n}":        "expected `key <caller> <secret>",
-		"api_key a {\nHunter2\n}":            "expected one of",
-		"api_key a {\nquery k\ncookie k\n}":  "one place",
-		"sign_key k {\nnot_after 2031-01\n}": "RFC 3339",
+		"card":               "expected `card <file|URL> [<URLs...>]`",
+		"bridge\nbridge":     "given twice",
+		"agent_auth Hunter2": "aws, google, header, oauth2, token_exchange",
+		"agent_auth header Authorization Bearer Hunter2": "expected `agent_auth header <name> \"<value>\"`",
+		"agent_auth header A b\nagent_auth aws":          "given twice",
+		"agent_auth oauth2 {\non_behalf_of\n}":           "unknown option",
+		"bridge off":                                     "expected `bridge`",
+		"isolate":                                        "isolate_tasks",
+		"isolate_tasks 30":                               "with its unit",
+		"max_age 300":                                    "with its unit",
+		"max_body 1,5MB":                                 "such as 512KiB",
+		"rate_limit 0 1m":                                "above 0",
+		"webhooks on":                                    "`webhooks off`",
+		"api_key a {\nkey Hunter2\n}":                    "expected `key <caller> <secret>",
+		"api_key a {\nHunter2\n}":                        "expected one of",
+		"api_key a {\nquery k\ncookie k\n}":              "one place",
+		"sign_key k {\nnot_after 2031-01\n}":             "RFC 3339",
 	} {
 		if _, err := adapt("a2a {\n" + lines + "\n}"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "Hunter2") {
 			t.Errorf("%q: got %v, want %q and no secret", lines, err, want)

@@ -106,9 +106,12 @@ func proxy(agent string) string {
 func (c *caddy) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(c.binary, args...)
 	cmd.Dir = c.home
-	cmd.Env = slices.Concat(os.Environ(), []string{
+	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "AWS_") })
+	cmd.Env = slices.Concat(inherited, []string{
 		"HOME=" + c.home, "XDG_DATA_HOME=" + c.home, "XDG_CONFIG_HOME=" + c.home, "GORACE=atexit_sleep_ms=0",
 		"ALICE_KEY=" + aliceKey, "BOB_KEY=" + bobKey,
+		// The cloud SDKs must find no metadata server, and none of the developer's own credentials.
+		"AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1", "GOOGLE_APPLICATION_CREDENTIALS=",
 	}, c.env)
 	return cmd
 }

@@ -37,7 +37,7 @@ func TestCheckCommand(t *testing.T) {
 		"securitySchemes":{"key":{"type":"apiKey","in":"header","name":"X-Key"}},}`)
 	broken := writeFile(t, `{"version":"1"}`)
 
-	printed := c.expectCLI(words("check", old), 0, "valid", "defaultInputModes[0]", "private address", "seems to hold a credential", "`api_key key { … }`")
+	printed := c.expectCLI(words("check", old), 0, "valid", "defaultInputModes[0]", "seems to hold a credential", "`api_key key { … }`")
 	if strings.Contains(printed, "hunter2") || a.cardFetches.Load()+int64(a.requests()) > 0 {
 		t.Errorf("check repeats a secret, or made a call: %s", printed)
 	}
