@@ -55,6 +55,7 @@ type agent struct {
 	mu     sync.Mutex
 	card   string
 	script http.HandlerFunc
+	admits func(*http.Request) bool // nil for every request
 	seen   []seen
 	count  int
 }
@@ -92,13 +93,18 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	a.mu.Lock()
-	card, script := a.card, a.script
+	card, script, admits := a.card, a.script, a.admits
 	if r.URL.Path != cardPath {
 		a.count++
 		a.seen = append(a.seen[max(0, len(a.seen)-100):], seen{r.Clone(context.Background()), string(body)})
 	}
 	a.mu.Unlock()
 
+	if admits != nil && !admits(r) {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="inner sanctum"`)
+		http.Error(w, "refused by the inner sanctum", http.StatusUnauthorized)
+		return
+	}
 	if r.URL.Path == cardPath {
 		a.cardFetches.Add(1)
 		_, _ = io.WriteString(w, card)
@@ -139,6 +145,13 @@ func (a *agent) setScript(script http.HandlerFunc) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.script = script
+}
+
+// demand has the agent answer 401 to any other request, even one for its card.
+func (a *agent) demand(admits func(*http.Request) bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.admits = admits
 }
 
 func (a *agent) setDocument(card string) {

@@ -38,6 +38,10 @@ func TestCheckCommand(t *testing.T) {
 	broken := writeFile(t, `{"version":"1"}`)
 
 	printed := c.expectCLI(words("check", old), 0, "valid", "defaultInputModes[0]", "seems to hold a credential", "`api_key key { … }`")
+	if strings.Contains(printed, "private address") {
+		t.Errorf("check warns of an address that the gateway replaces: %s", printed)
+	}
+	c.expectCLI(words("check", writeFile(t, a.cardWith(fields{"description": "See http://10.0.0.7/docs."}))), 0, "description: names the private address")
 	if strings.Contains(printed, "hunter2") || a.cardFetches.Load()+int64(a.requests()) > 0 {
 		t.Errorf("check repeats a secret, or made a call: %s", printed)
 	}
@@ -63,12 +67,12 @@ func TestCheckCommand(t *testing.T) {
 }
 
 // initialised runs what `init` prints for an agent, with alice's key in every variable.
-func initialised(t *testing.T, a *agent) *caddy {
+func initialised(t *testing.T, a *agent, flags ...string) *caddy {
 	c := newCaddy(t)
 	printed := parse[struct {
 		Caddyfile string
 		Env       []string
-	}](t, []byte(c.expectCLI(words("init", "--json", "--public-url", c.url, "http://"+a.address), 0)))
+	}](t, []byte(c.expectCLI(append(words("init", "--json", "--public-url", c.url, "http://"+a.address), flags...), 0)))
 	c.env = []string{"CADDY_ADMIN=" + c.admin}
 	for _, name := range printed.Env {
 		c.env = append(c.env, name+"="+aliceKey)
@@ -117,6 +121,51 @@ func TestInitCommand(t *testing.T) {
 	c.expectCLI(words("init", writeFile(t, a.cardWith(fields{"securitySchemes": fields{"{$HOME}": fields{"type": "mutualTLS"}}}))), 1, "cannot be written")
 }
 
+func TestCommandsOnAProtectedCard(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	a.demand(hasHeader("X-Agent-Key", aliceKey))
+	location, header := "http://"+a.address, "X-Agent-Key: "+aliceKey
+	for _, command := range []string{"check", "init"} {
+		c.expectCLI(words(command, location), 1, "401", "--header")
+		if printed := c.expectCLI(words(command, "--header", header, "-H", "X-Other: a, b", location), 0); strings.Contains(printed, aliceKey) {
+			t.Errorf("%s repeats the secret: %s", command, printed)
+		}
+		if _, errs, status := c.cli(command, "--header", aliceKey, location); status != 1 || strings.Contains(errs, aliceKey) {
+			t.Errorf("%s with a malformed header: %d %s", command, status, errs)
+		}
+	}
+	c.expectCLI(words("verify", "--header", header, location), 1, "not signed")
+	initialised(t, a, "--header", header).send().expect(t, 200, "COMPLETED")
+
+	// The credential was for the card's host, so an agent elsewhere does not get it.
+	if printed := c.expectCLI(words("init", "--header", header, "--upstream", "http://agent.test", location), 0, "\theader X-Agent-Key {env."); strings.Contains(printed, "\tagent_auth") {
+		t.Error(printed)
+	}
+}
+
+func TestInitSaysWhatIsLeftToDo(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	if printed := c.expectCLI(words("init", "http://"+a.address), 0); strings.Contains(printed, "agent_auth") {
+		t.Errorf("for an open agent: %s", printed)
+	}
+
+	a.setCard(fields{"securitySchemes": fields{"k": fields{"type": "apiKey", "in": "header", "name": "X-API-Key"}}})
+	c.expectCLI(words("init", "http://"+a.address), 0, "# agent_auth header X-API-Key {env.", "# forward_credentials", "Note: The card asks for credentials")
+	gateway := initialised(t, a)
+	a.demand(hasHeader("X-API-Key", aliceKey))
+	gateway.send().expect(t, 401)
+	gateway.awaitLog("the agent answered 401, and gets no credential")
+
+	otherPort := fields{"url": "127.0.0.1:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"}
+	hostile := fields{"url": "http://" + a.address + "/rest", "protocolBinding": "HTTP+JSON", "protocolVersion": "0.3", "tenant": "{$HOME}\n}"}
+	printed := c.expectCLI(words("init", writeFile(t, a.cardWith(fields{"supportedInterfaces": []fields{a.at("JSONRPC", "/rpc"), otherPort, hostile}}))), 0, "Note: An interface is left out")
+	if !strings.Contains(printed, "this GRPC interface is at 127.0.0.1:50051") || strings.Contains(printed, "{$") {
+		t.Error(printed)
+	}
+}
+
 func TestVerifyCommand(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
@@ -142,6 +191,23 @@ func TestVerifyCommand(t *testing.T) {
 	signed, err := startJSClients(t).run(t, "/sign", fields{"card": json.RawMessage(plain), "key": key})
 	must(t, err)
 	c.expectCLI(words("verify", writeFile(t, string(signed[0])), "--jwks", keys), 0, key.KeyID)
+}
+
+func TestCardSignedByPython03(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent03(t), newCaddy(t)
+	vector, err := filepath.Abs("../agentcard/testdata/python/signed-by-0.3.26")
+	must(t, err)
+	card, keys := read(t, vector+".json"), vector+".jwks"
+	c.expectCLI(words("verify", vector+".json", "--jwks", keys), 0, "python-0.3")
+
+	// That signature does not cover 1.0's interfaces, so anyone could have added these.
+	a.setDocument(`{"supportedInterfaces":[` + toJSON(a.at("JSONRPC", "/unsigned")) + `],` + card[1:])
+	c.expectCLI(words("verify", "http://"+a.address, "--jwks", keys), 1, "does not cover the supportedInterfaces")
+	c.start(site(a.address, "card http://"+a.address+" {\ntrust "+keys+"\n}"+partners))
+	if got := c.get(cardPath).expect(t, 200, "Makes reports"); strings.Contains(got.body, "unsigned") {
+		t.Error(got)
+	}
 }
 
 func goSigns(t *testing.T, document string, key jose.JSONWebKey) string {

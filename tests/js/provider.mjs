@@ -2,6 +2,7 @@
 // With a certificate and its key it serves HTTPS, and binds each token to the client's certificate.
 // Usage: node provider.mjs <port> <JWKS file> [<certificate file> <key file>]
 import { readFileSync } from 'node:fs';
+import { createPublicKey } from 'node:crypto';
 import https from 'node:https';
 import Provider from 'oidc-provider';
 
@@ -17,9 +18,20 @@ const client = (id) => ({
   tls_client_certificate_bound_access_tokens: secure,
 });
 
+const jwks = JSON.parse(readFileSync(keysFile));
+// One client has its secret in the body, and one signs an assertion, for simplicity with the provider's own key.
+const otherLogins = [
+  { ...client('body-client'), token_endpoint_auth_method: 'client_secret_post' },
+  {
+    ...client('assertion-client'),
+    token_endpoint_auth_method: 'private_key_jwt',
+    jwks: { keys: [createPublicKey({ key: jwks.keys[0], format: 'jwk' }).export({ format: 'jwk' })] },
+  },
+];
+
 const provider = new Provider(`${secure ? 'https' : 'http'}://127.0.0.1:${port}`, {
-  clients: ['jwt-client', 'opaque-client', 'gateway'].map(client),
-  jwks: JSON.parse(readFileSync(keysFile)),
+  clients: ['jwt-client', 'opaque-client', 'gateway'].map(client).concat(otherLogins),
+  jwks,
   scopes,
   ttl: { ClientCredentials: 600 },
   features: {
@@ -33,7 +45,7 @@ const provider = new Provider(`${secure ? 'https' : 'http'}://127.0.0.1:${port}`
       getResourceServerInfo: (ctx, resource, caller) => ({
         scope: scopes.join(' '),
         audience: resource,
-        accessTokenFormat: caller.clientId === 'jwt-client' ? 'jwt' : 'opaque',
+        accessTokenFormat: ['opaque-client', 'gateway'].includes(caller.clientId) ? 'opaque' : 'jwt',
       }),
     },
   },

@@ -1,0 +1,286 @@
+package tests
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	p "github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// These tests run the manual's recipes for hosted platforms as they are written. Every
+// host in them is a fake on loopback, before an agent on an official SDK.
+
+// platform is what stands between the gateway and a hosted agent.
+type platform struct {
+	host string
+	// card is the URI of the card, and endpoint the path and query of the interface.
+	card, endpoint string
+	// agentPath is where the agent behind it has that interface.
+	agentPath string
+	// admits checks the credential. It may write a refusal other than 401.
+	admits func(http.ResponseWriter, *http.Request) bool
+	// provider answers for all other hosts.
+	provider http.HandlerFunc
+}
+
+func (f platform) before(a *agent, card string) http.HandlerFunc {
+	path, query, _ := strings.Cut(f.endpoint, "?")
+	proxy := &httputil.ReverseProxy{ErrorHandler: func(http.ResponseWriter, *http.Request, error) {}, Rewrite: func(r *httputil.ProxyRequest) {
+		r.Out.URL = &url.URL{Scheme: "http", Host: a.address, Path: f.agentPath + strings.TrimPrefix(r.In.URL.EscapedPath(), path), RawQuery: r.In.URL.RawQuery}
+	}}
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case strings.TrimSuffix(r.Host, ":443") != f.host:
+			f.provider(w, r)
+		case !f.admits(w, r):
+			w.WriteHeader(http.StatusUnauthorized)
+		case r.RequestURI == f.card:
+			_, _ = io.WriteString(w, card)
+		case strings.HasPrefix(r.URL.EscapedPath(), path) && strings.HasPrefix(r.URL.RawQuery, query):
+			proxy.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	}
+}
+
+// hosted starts the recipe that names the platform's host, with bob as a second caller.
+func hosted(t *testing.T, f platform, a *agent, card fields, env ...string) *caddy {
+	c := logsEverything(t)
+	c.env = env
+	impersonate(t, c, f.before(a, a.cardWith(card)))
+	c.start(strings.NewReplacer("https://agent.example.com", "http://ADDRESS", "agent.example.com", "http://ADDRESS",
+		"key acme {env.ACME_KEY}", "key alice {env.ALICE_KEY}\nkey bob {env.BOB_KEY}", "\tisolate_tasks", "isolate_tasks"+allowHook,
+	).Replace(documentedWith(t, "reverse_proxy https://"+f.host)))
+	eventually(t, "the card", func() bool { return c.get(cardPath).status == http.StatusOK })
+
+	eachClient(t, c.url, append(kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC), kind{"go", p.V03, p.JSONRPC}), func(t *testing.T, sdk client) {
+		everyOperation(t, sdk, true)
+		task := result[*a2a.Task](sdk, p.SendMessage, message("hello"))
+		a.untouched(t, func() {
+			sdk.as(asBob).refused(p.GetTask, &a2a.GetTaskRequest{ID: task.ID}, p.TaskNotFound, "task not found")
+			if _, err := sdk.as(nil).do(p.SendMessage, message("hello")); err == nil {
+				t.Error("a caller without a key was let in")
+			}
+		})
+	})
+	return c
+}
+
+// card03 gives a card the 0.3 shape.
+func card03(endpoint, binding string) fields {
+	return fields{"supportedInterfaces": nil, "protocolVersion": "0.3.0", "url": endpoint, "preferredTransport": binding}
+}
+
+const (
+	awsKeyID, awsSecret, awsSession = "AKIDEXAMPLE", "aws-secret-51d0", "aws-session-77aa"
+	sessionHeader                   = "X-Amzn-Bedrock-AgentCore-Runtime-Session-Id"
+)
+
+var sigV4Header = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=` + awsKeyID + `/(\d{8}/us-east-1/bedrock-agentcore/aws4_request), SignedHeaders=(\S*\bhost;\S*), Signature=(\w+)$`)
+
+// hasSigV4 checks a signature as AWS describes it, and not with the signer that has made it.
+func hasSigV4(r *http.Request) bool {
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	claimed := sigV4Header.FindStringSubmatch(r.Header.Get("Authorization"))
+	if claimed == nil || r.Header.Get("X-Amz-Security-Token") != awsSession {
+		return false
+	}
+	canonical := r.Method + "\n" + strings.ReplaceAll(r.URL.EscapedPath(), "%", "%25") + "\n" + r.URL.Query().Encode() + "\n"
+	for name := range strings.SplitSeq(claimed[2], ";") {
+		value := map[string]string{"host": r.Host}[name] + r.Header.Get(name)
+		canonical += name + ":" + value + "\n"
+	}
+	canonical += fmt.Sprintf("\n%s\n%x", claimed[2], sha256.Sum256(body))
+	key := []byte("AWS4" + awsSecret)
+	for _, text := range append(strings.Split(claimed[1], "/"), fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", r.Header.Get("X-Amz-Date"), claimed[1], sha256.Sum256([]byte(canonical)))) {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(text))
+		key = mac.Sum(nil)
+	}
+	return fmt.Sprintf("%x", key) == claimed[3]
+}
+
+func TestRecipeForAgentCore(t *testing.T) {
+	t.Parallel()
+	const path = "/runtimes/arn%3Aaws%3Abedrock-agentcore%3Aus-east-1%3A123456789012%3Aruntime%2Fdemo/invocations"
+	a, keys := goAgent03(t), writeFile(t, "")
+	writeKeys := func(secret string) {
+		testkit.Replace(t, keys, "[default]\naws_access_key_id="+awsKeyID+"\naws_secret_access_key="+secret+"\naws_session_token="+awsSession)
+	}
+	writeKeys(awsSecret)
+	var revoked sync.Map
+	c := hosted(t, platform{
+		host: "bedrock-agentcore.us-east-1.amazonaws.com", card: path + cardPath + "?qualifier=DEFAULT", endpoint: path + "?qualifier=DEFAULT", agentPath: "/rpc", provider: http.NotFound,
+		admits: func(w http.ResponseWriter, r *http.Request) bool {
+			session := r.Header.Get(sessionHeader)
+			if _, refused := revoked.Load(session); refused || len(session) < 33 || len(session) > 256 || !hasSigV4(r) {
+				w.Header().Set("X-Amzn-ErrorType", "InvalidSignatureException")
+				http.Error(w, "the canonical request should have been: "+r.Header.Get("X-Amz-Security-Token"), http.StatusForbidden)
+				return false
+			}
+			return true
+		},
+	}, a, card03("http://localhost:9000/", "JSONRPC"), "AWS_SHARED_CREDENTIALS_FILE="+keys)
+
+	// A client chooses neither the runtime's version, nor a session or a user.
+	send := func(headers ...string) answer {
+		return c.call("POST", path+"?z=1&Qualifier=TEST&a=2", rpcBody("SendMessage", hello), headers...)
+	}
+	send().expect(t, 200, "COMPLETED")
+	alices := a.last().Header.Get(sessionHeader)
+	send("X-API-Key", bobKey, sessionHeader, alices, "X-Amzn-Bedrock-AgentCore-Runtime-User-Id", "alice", "X-Amz-Target", "x").expect(t, 200, "COMPLETED")
+	if got := a.last(); got.Header.Get(sessionHeader) == alices || got.URL.RawQuery != "qualifier=DEFAULT&a=2&z=1" ||
+		got.Header.Get("X-Amzn-Bedrock-AgentCore-Runtime-User-Id")+got.Header.Get("X-Amz-Target") != "" {
+		t.Errorf("the agent got %s with %v", got.URL, got.Header)
+	}
+
+	revoked.Store(alices, true)
+	if got := send().expect(t, 502, "AGENT_AUTH_FAILED"); strings.Contains(got.body, awsSession) {
+		t.Errorf("the client got %v", got)
+	}
+	c.expectNotLogged(awsSecret, awsSession)
+}
+
+// issues is a token endpoint at one URL, which gives a token for a request that it accepts.
+func issues(address string, token func(*http.Request) fields) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if response := token(r); response != nil && "https://"+r.Host+r.RequestURI == address {
+			_, _ = io.WriteString(w, toJSON(response))
+		} else {
+			http.Error(w, `{"error":"invalid_client"}`, http.StatusUnauthorized)
+		}
+	}
+}
+
+func takes(name, value string) func(http.ResponseWriter, *http.Request) bool {
+	return func(_ http.ResponseWriter, r *http.Request) bool { return hasHeader(name, value)(r) }
+}
+
+func TestRecipeForFoundry(t *testing.T) {
+	t.Parallel()
+	const host, path = "contoso.services.ai.azure.com", "/api/projects/demo/agents/helper/endpoint/protocols/a2a"
+	hosted(t, platform{
+		host: host, card: path + "/agentCard/v1.0", endpoint: path, agentPath: "/rpc", admits: takes("Authorization", "Bearer entra-token"),
+		provider: issues("https://login.microsoftonline.com/the-tenant/oauth2/v2.0/token", func(r *http.Request) fields {
+			if id, secret, _ := r.BasicAuth(); id != "the-app" || secret != tokenSecret || r.PostFormValue("scope") != "https://ai.azure.com/.default" {
+				return nil
+			}
+			return fields{"token_type": "Bearer", "expires_in": 3599, "access_token": "entra-token"}
+		}),
+	}, goAgent1(t), fields{
+		"supportedInterfaces": []fields{{"url": "https://" + host + path, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}},
+		"securitySchemes":     fields{"entra": fields{"type": "http", "scheme": "bearer"}}, "securityRequirements": needs("entra"),
+	}, "ENTRA_TENANT_ID=the-tenant", "ENTRA_CLIENT_ID=the-app", "ENTRA_CLIENT_SECRET="+tokenSecret).expectNotLogged("entra-token", tokenSecret)
+}
+
+// serviceAccount returns the variable that names a key file, and a token endpoint that gives
+// the response for an assertion which is signed with that key and has a claim.
+func serviceAccount(t *testing.T, claim, value string, response fields) (variable string, provider http.HandlerFunc) {
+	const tokenURL = "https://oauth2.google.test/token"
+	key := testkit.Key(0, "k1")
+	der, err := x509.MarshalPKCS8PrivateKey(key.Key)
+	must(t, err)
+	file := writeFile(t, toJSON(fields{
+		"type": "service_account", "client_email": "gateway@demo.test", "token_uri": tokenURL,
+		"private_key_id": "k1", "private_key": string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})),
+	}))
+	return "GOOGLE_APPLICATION_CREDENTIALS=" + file, issues(tokenURL, func(r *http.Request) fields {
+		var claims fields
+		assertion, err := jwt.ParseSigned(r.PostFormValue("assertion"), []jose.SignatureAlgorithm{jose.RS256})
+		if err != nil || assertion.Claims(key.Public(), &claims) != nil || claims[claim] != value {
+			return nil
+		}
+		return response
+	})
+}
+
+func TestRecipeForAgentEngine(t *testing.T) {
+	t.Parallel()
+	const path = "/v1beta1/projects/demo/locations/us-central1/reasoningEngines/1234567890/a2a"
+	a := goAgent(t)
+	variable, provider := serviceAccount(t, "scope", "https://www.googleapis.com/auth/cloud-platform", fields{"access_token": "ya29.access", "expires_in": 3599})
+	c := hosted(t, platform{
+		host: "us-central1-aiplatform.googleapis.com", card: path + "/v1/card", endpoint: path, agentPath: "/rest03",
+		admits: takes("Authorization", "Bearer ya29.access"), provider: provider,
+	}, a, card03("http://localhost:9999/", "HTTP+JSON"), variable)
+
+	file := `{"message":{"messageId":"m","role":"ROLE_USER","parts":[{"raw":"AP8="}]}}`
+	c.call("POST", path, rpcBody("SendMessage", file), "X-Goog-User-Project", "another").expect(t, 200, `"raw":"AP8="`)
+	if got := a.last(); !strings.Contains(got.body, `"fileWithBytes":"QVA4PQ=="`) || got.Header["X-Goog-User-Project"] != nil {
+		t.Errorf("the agent got %s with %v", got.body, got.Header)
+	}
+	c.expectNotLogged("ya29.")
+}
+
+func TestRecipeForCloudRun(t *testing.T) {
+	t.Parallel()
+	const host = "demo-123456789012.us-central1.run.app"
+	idToken := testkit.Sign(t, testkit.Key(1, "google"), nil, testkit.Claims{"aud": "https://" + host, "exp": time.Now().Add(time.Hour).Unix()})
+	variable, provider := serviceAccount(t, "target_audience", "https://"+host, fields{"id_token": idToken})
+	hosted(t, platform{host: host, card: cardPath, endpoint: "/", agentPath: "/rpc", admits: takes("Authorization", "Bearer "+idToken), provider: provider},
+		goAgent03(t), card03("https://"+host, "JSONRPC"), variable).expectNotLogged(idToken)
+}
+
+func TestGoogleCredentialsFile(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	variable, provider := serviceAccount(t, "scope", "granted", fields{"access_token": "ya29.access", "expires_in": 3599})
+	impersonate(t, c, provider)
+	config := func(scope string) string {
+		_, file, _ := strings.Cut(variable, "=")
+		return site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"agent_auth google {\nscopes "+scope+"\ncredentials_file "+file+"\n}")
+	}
+	a.demand(hasHeader("Authorization", "Bearer ya29.access"))
+	c.start(config("granted")).send().expect(t, 200, "COMPLETED")
+	c.reload(config("denied"))
+	a.untouched(t, func() { c.send().expect(t, 503) })
+	c.awaitLog("(invalid_client)")
+}
+
+func TestRecipeForLangGraph(t *testing.T) {
+	t.Parallel()
+	const host, assistant = "demo.us.langgraph.app", "fe096781-5601-53d2-b2f6-0d3403f7e9ca"
+	hosted(t, platform{
+		host: host, card: cardPath + "?assistant_id=" + assistant, endpoint: "/a2a/" + assistant, agentPath: "/rpc", admits: takes("X-Api-Key", "lsv2-key"), provider: http.NotFound,
+	}, goAgent03(t), fields{
+		"supportedInterfaces": []fields{{"url": "https://" + host + "/a2a/" + assistant, "protocolBinding": "jsonrpc", "protocolVersion": "1.0"}},
+	}, "LANGSMITH_API_KEY=lsv2-key").expectNotLogged("lsv2-key")
+}
+
+func TestRecipeForCopilotStudio(t *testing.T) {
+	t.Parallel()
+	a := goAgent1(t)
+	c := newCaddy(t).start(strings.NewReplacer("https://agent.example.com", "http://ADDRESS", "agent.example.com", "http://ADDRESS", "127.0.0.1:9000", a.address,
+		"{env.COPILOT_KEY}", "{env.ALICE_KEY}\nkey bob {env.BOB_KEY}").Replace(documentedWith(t, "COPILOT_KEY")))
+	card := c.get("/rpc/.well-known/agent.json").expect(t, 200, `"url":"`+c.url+`/rpc"`)
+	must(t, goVerifies(t, card.body, c.url+jwksPath))
+
+	var sent struct{ Result struct{ ID string } }
+	c.rpc("message/send", `{"message":{"kind":"message","messageId":"m","role":"user","parts":[{"kind":"text","text":"hello"}]}}`, "A2A-Version", "").
+		expect(t, 200, `"state":"completed"`).decode(t, &sent)
+	a.untouched(t, func() {
+		c.rpc("tasks/get", `{"id":"`+sent.Result.ID+`"}`, "A2A-Version", "", "X-API-Key", bobKey).expect(t, 200, "-32001")
+		c.get("/elsewhere/.well-known/agent.json").expect(t, 404)
+	})
+}
