@@ -10,7 +10,6 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
-	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -120,9 +119,6 @@ func (r *reader) usable(d declared) *a2apb.AgentInterface {
 		}
 		if string(version) != d.version {
 			r.note(Repair, d.path, "version %q is read as %s", d.version, version)
-		}
-		if likely, isCard := address.OfCard(u.EscapedPath()); isCard {
-			r.note(Warning, d.path, "seems to be the card's own address, where no call is answered; name the agent's endpoint, such as `interface %s %s %s`", binding, version, likely)
 		}
 		return &a2apb.AgentInterface{Url: d.url, ProtocolBinding: string(binding), ProtocolVersion: string(version), Tenant: d.tenant}
 	}

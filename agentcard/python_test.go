@@ -2,6 +2,7 @@ package agentcard_test
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -43,10 +44,10 @@ func TestPythonPayloads(t *testing.T) {
 			}
 			alone := `{"signatures":[` + string(theirs) + `],` + pythonVector(t, name+".json")[1:]
 			got, err := agentcard.Verify([]byte(alone), trusting(key))
-			if err != nil || got.Payload != form || got.CoversRequirements() {
+			if errors.Is(err, agentcard.ErrOnly03Signed) != (form == "python-0.3") || got.Payload != form || got.CoversRequirements() {
 				t.Errorf("%s signed by %s: %+v, %v", name, version, got.Uncovered, err)
 			}
-			if _, err := agentcard.Verify([]byte(strings.ReplaceAll(alone, "login.example.com", "evil.example")), trusting(key)); err == nil {
+			if _, err := agentcard.Verify([]byte(strings.ReplaceAll(alone, "login.example.com", "evil.example")), trusting(key)); err == nil || errors.Is(err, agentcard.ErrOnly03Signed) {
 				t.Errorf("%s signed by %s verifies with another provider", name, version)
 			}
 		}
@@ -63,17 +64,18 @@ func TestCardSignedByPython03(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for old, changed := range map[string]string{"23001": "23002", `"JSONRPC"`: `"GRPC"`, `"0.3.0"`: `"1.0"`, `"streaming": true`: `"streaming": false`} {
-		if _, err := verify(old, changed); err == nil {
+		if _, err := verify(old, changed); err == nil || errors.Is(err, agentcard.ErrOnly03Signed) {
 			t.Errorf("it verifies with %s", changed)
 		}
 	}
 	// What that SDK does not know is not signed, and so not used.
 	for field, change := range map[string][2]string{
-		"supportedInterfaces": {"{", `{"supportedInterfaces":[{"url":"https://evil.example","protocolBinding":"JSONRPC","protocolVersion":"1.0"}],`},
-		"securitySchemes":     {"{", `{"securitySchemes":{"k":{"openIdConnectSecurityScheme":{"openIdConnectUrl":"https://evil.example"}}},`},
-		"skills":              {`"id": "r"`, `"id": "r", "input_modes": ["evil"]`},
+		"supportedInterfaces":  {"{", `{"supportedInterfaces":[{"url":"https://evil.example","protocolBinding":"JSONRPC","protocolVersion":"1.0"}],`},
+		"supported_interfaces": {"{", `{"supportedInterfaces":[],"supported_interfaces":[{"url":"https://evil.example"}],`},
+		"securitySchemes":      {"{", `{"securitySchemes":{"k":{"openIdConnectSecurityScheme":{"openIdConnectUrl":"https://evil.example"}}},`},
+		"skills":               {`"id": "r"`, `"id": "r", "input_modes": ["evil"]`},
 	} {
-		if got, err := verify(change[0], change[1]); err != nil || !slices.Contains(got.Uncovered, field) || strings.Contains(string(got.Card), "evil") {
+		if got, err := verify(change[0], change[1]); !errors.Is(err, agentcard.ErrOnly03Signed) || !slices.Contains(got.Uncovered, field) || strings.Contains(string(got.Card), "evil") {
 			t.Errorf("with other %s: %v %s, %v", field, got.Uncovered, got.Card, err)
 		}
 	}

@@ -19,6 +19,11 @@ const maxSignatures = 64
 // ErrUnsigned is the error of [Verify] for a card without signatures.
 var ErrUnsigned = errors.New("the card is not signed")
 
+// ErrOnly03Signed is wrapped by the error of [Verify] if only a signature of the card's 0.3
+// fields holds, and the card has more. Verify then returns a result too, whose Card may
+// be used. The document must not be: anyone could have added the endpoints of 1.0 to it.
+var ErrOnly03Signed = errors.New("only a signature of the card's 0.3 fields holds")
+
 // Verified describes a signature that holds.
 type Verified struct {
 	KeyID     string `json:"kid"`
@@ -62,7 +67,7 @@ func Verify(data []byte, keys func(jku string) ([]jose.JSONWebKey, error)) (Veri
 			header, err := verifySignature(signature, form.payload, keys)
 			if err == nil {
 				form.KeyID, form.Algorithm = header.KeyID, header.Algorithm
-				return form.Verified, nil
+				return form.Verified, form.err
 			}
 			if !slices.ContainsFunc(faults, func(e error) bool { return e.Error() == err.Error() }) {
 				faults = append(faults, err)
@@ -75,6 +80,7 @@ func Verify(data []byte, keys func(jku string) ([]jose.JSONWebKey, error)) (Veri
 type signedForm struct {
 	Verified
 	payload []byte
+	err     error // what Verify returns with this form
 }
 
 // signedForms returns the payloads that signers compute, widest first.
@@ -88,7 +94,7 @@ func signedForms(served object) ([]signedForm, error) {
 		return nil, err
 	}
 	of03, err := python03Forms(served)
-	return slices.Concat([]signedForm{{Verified{Payload: "served", Card: whole}, whole}}, ofProto, of03), err
+	return slices.Concat([]signedForm{{Verified{Payload: "served", Card: whole}, whole, nil}}, ofProto, of03), err
 }
 
 // protoForms returns the payloads of signers that see the card through the proto,
@@ -114,9 +120,9 @@ func protoForms(whole []byte) ([]signedForm, error) {
 	uncovered := uncoveredFields(plain, spec)
 	prunedUncovered := withHiddenRequirements(uncovered, card)
 	return []signedForm{
-		{Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, specPayload},
-		{Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, prunedPayload},
-		{Verified{Payload: "python", Uncovered: prunedUncovered, Card: specPayload}, pythonPayload(spec)},
+		{Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, specPayload, nil},
+		{Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, prunedPayload, nil},
+		{Verified{Payload: "python", Uncovered: prunedUncovered, Card: specPayload}, pythonPayload(spec), nil},
 	}, nil
 }
 
@@ -128,9 +134,13 @@ func python03Forms(served object) ([]signedForm, error) {
 	kept, payload := python03(served)
 	document, err := json.Marshal(kept)
 	uncovered := uncoveredFields(served, kept)
+	var partial error
+	if uncovered != nil {
+		partial = fmt.Errorf("%w, and that does not cover all of %.100q", ErrOnly03Signed, uncovered)
+	}
 	schemes, requirements, _ := new(reader).security(card03(served).(object)) // which takes its own copy apart
 	uncovered = withHiddenRequirements(uncovered, &a2apb.AgentCard{SecuritySchemes: schemes, SecurityRequirements: requirements})
-	return []signedForm{{Verified{Payload: "python-0.3", Uncovered: uncovered, Card: document}, payload}}, err
+	return []signedForm{{Verified{Payload: "python-0.3", Uncovered: uncovered, Card: document}, payload, partial}}, err
 }
 
 // uncoveredFields names the fields of a document that have content which signed lacks.

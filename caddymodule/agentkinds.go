@@ -98,7 +98,8 @@ func (a *headerAuth) Provision(caddy.Context) error {
 	if !httpguts.ValidHeaderFieldName(a.Name) || strings.Trim(a.Value, padding) == "" {
 		s.fail("it needs the name of a header, without a colon, and a value")
 	}
-	a.Source = &credential.Header{Name: a.Name, Value: s.changing(func(s *settings) string { return s.secret("header "+a.Name, a.Value) })}
+	read := func(s *settings) string { return s.secret("header "+a.Name, a.Value) }
+	a.Source = &credential.Header{Name: a.Name, Value: s.changing(read), Initial: read(s)}
 	return s.err
 }
 

@@ -55,9 +55,6 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	h.logger = ctx.Logger().With(zap.String("agent", config.Name))
 	h.warnOfServer()
 	h.connectAgent(&config)
-	if prefix := config.PublicURL.Path; prefix != "" {
-		h.matchBarePrefix(prefix)
-	}
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault = h.logger, h.metrics.fault
 	if h.gateway, err = gateway.New(ctx, config); err != nil {

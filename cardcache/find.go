@@ -10,13 +10,20 @@ import (
 	"strings"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 )
 
 // This file finds the card at, or below, one URL.
 
 var errNotThere = errors.New("404 Not Found")
+
+// FoundAt returns the path of the URL that has last given the card, or "" if none has.
+func (s *Source) FoundAt() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u, _ := url.Parse(s.fetched.address) // it has been fetched, or is empty
+	return u.EscapedPath()
+}
 
 // fetchFrom asks one location for its card, unless that is still the last one.
 func (s *Source) fetchFrom(ctx context.Context, client *fetch.Client, location string, last fetched) (fetched, error) {
@@ -28,7 +35,7 @@ func (s *Source) fetchFrom(ctx context.Context, client *fetch.Client, location s
 	first := func(addresses ...string) (fetched, error) {
 		return s.fetchFirst(ctx, client, location, addresses, last)
 	}
-	if _, isDocument := address.OfCard(u.Path); isDocument {
+	if strings.HasSuffix(u.Path, ".json") {
 		return first(location)
 	} else if strings.Trim(u.Path, "/") == "" {
 		return first(below...)

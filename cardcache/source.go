@@ -124,7 +124,7 @@ func (s *Source) verify(ctx context.Context, raw []byte) (verified agentcard.Ver
 	if err == nil {
 		verified, err = agentcard.Verify(raw, func(string) ([]jose.JSONWebKey, error) { return keys, nil })
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, agentcard.ErrOnly03Signed) { // only what is signed is used
 		return verified, fmt.Errorf("trust: %w", err)
 	}
 	return verified, nil

@@ -70,9 +70,19 @@ func TestACardThatNamesItselfAsTheEndpoint(t *testing.T) {
 	a.setCard(card03("http://"+a.address+"/rpc"+cardPath, "JSONRPC"))
 	const line = "interface JSONRPC 0.3 /rpc"
 	c := front(t, a.address, partners)
-	c.awaitLog("the card's own address, where no call is answered; name the agent's endpoint, such as `" + line + "`")
+	c.awaitLog("is the card's own address; unless the agent takes calls there too, name its endpoint, such as `" + line + "`")
 	c.expectCLI(words("check", "http://"+a.address), 0, "warning", line)
 	initialised(t, a).rpc("tasks/get", `{"id":"T"}`, "A2A-Version", "").expect(t, 200, "-32001")
+
+	// Here only the fetch shows it.
+	location := "http://" + a.address + "/rpc/about.json"
+	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, a.cardWith(card03(location, "JSONRPC")))
+	})
+	c.expectCLI(words("check", location), 0, line+"`")
+	if printed := c.expectCLI(words("check", writeFile(t, a.cardWith(card03(location, "JSONRPC")))), 0); strings.Contains(printed, "own address") {
+		t.Errorf("an endpoint may end in .json: %s", printed)
+	}
 }
 
 func TestACallToThePrefixItself(t *testing.T) {
@@ -94,10 +104,8 @@ func TestACallToThePrefixItself(t *testing.T) {
 	a.untouched(t, func() {
 		send("/reports", "X-API-Key", "").expect(t, 401)
 		send("/reports-of-another")
-
-		// Widening the outer matcher would let this call pass the inner one by.
-		c.reload("http://ADDRESS {\nhandle /reports/* {\n@below path_regexp ^/reports/\n" +
-			strings.Replace(guard("card http://"+a.address+partners+"public_url http://ADDRESS/reports"), "a2a", "a2a @below", 1) + proxy(a.address) + "}\n}")
-		send("/reports", "X-API-Key", "")
 	})
+
+	c = newCaddy(t).initialise(a, "/reports")
+	send("/reports").expect(t, 200, "COMPLETED")
 }

@@ -241,7 +241,7 @@ func TestTokenExchange(t *testing.T) {
 			if got := c.send("X-API-Key", "").expect(t, 401, "needs a bearer token"); !strings.Contains(fmt.Sprint(got.header["Www-Authenticate"]), "Bearer") {
 				t.Errorf("no challenge: %v", got.header)
 			}
-			c.send(bearer("unwelcome-carol")...).expect(t, 503)
+			c.send(bearer("unwelcome-carol")...).expect(t, 503, "has not exchanged your token")
 		})
 		c.awaitLog("(invalid_grant, AADSTS65001)")
 		c.expectNotLogged("issued-", "of-alice", "unwelcome", tokenSecret)
@@ -281,6 +281,12 @@ func TestAHeaderFromAFile(t *testing.T) {
 	c.open("/rpc", rpcBody("SendStreamingMessage", sendParams("wait", "", ""))).close()
 	c.awaitLog("aborting with incomplete response")
 	c.expectNotLogged("-secret")
+
+	testkit.Replace(t, file, "fourth-secret")
+	c = newCaddy(t).start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"agent_auth header X-Agent-Key {file."+file+"}"))
+	if must(t, os.Remove(file)); !sends("fourth-secret") {
+		t.Error("the value from the start is gone")
+	}
 }
 
 func TestSecretsGoOnlyToTheAgent(t *testing.T) {
@@ -296,7 +302,7 @@ func TestSecretsGoOnlyToTheAgent(t *testing.T) {
 	other.setScript(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"keys":[]}`) })
 	const secrets = partners + "agent_auth header X-Agent-Key the-secret\nidentity_token\n"
 	config := func(card string) string {
-		return "&(agent) {\nreverse_proxy " + a.address + "\n}\nhttp://ADDRESS {\nroute {\n" + guard(card+secrets) + "forward_auth " + other.address + " {\nuri /policy\n}\ninvoke agent\n}\n}"
+		return "&(agent) {\nreverse_proxy " + a.address + " {\nmethod POST\n}\n}\nhttp://ADDRESS {\nroute {\n" + guard(card+secrets) + "forward_auth " + other.address + " {\nuri /policy\n}\ninvoke agent\n}\n}"
 	}
 
 	c.start(config("card http://" + other.address))

@@ -220,7 +220,7 @@ func TestConfigsThatMustNotLoad(t *testing.T) {
 		plain + "oauth2 j {\naudience a\nissuer https://idp.test\n}":                           "token_url",
 		plain + partners + "extension_method CancelTask":                                       "part of the specification",
 		plain + partners + "operation Cancel {\nscopes a\n}":                                   "no A2A operation",
-		plain + partners + "interface HTTP+JSON 1.0 /\nbridge":                                 "JSON-RPC interface",
+		plain + partners + "interface GRPC 1.0\nbridge":                                        "JSON-RPC or HTTP+JSON interface",
 		plain + partners + "store redis://:" + bobKey + "@host:port":                           "Redis URL is malformed",
 		plain + partners + "sign_key " + c.keygen() + " {\nnot_after 2001-01-01T00:00:00Z\n}":  "not_after",
 	} {

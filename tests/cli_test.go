@@ -68,11 +68,15 @@ func TestCheckCommand(t *testing.T) {
 
 // initialised runs what `init` prints for an agent, with alice's key in every variable.
 func initialised(t *testing.T, a *agent, flags ...string) *caddy {
-	c := newCaddy(t)
+	return newCaddy(t).initialise(a, "", flags...)
+}
+
+// initialise is initialised for an agent under a prefix.
+func (c *caddy) initialise(a *agent, prefix string, flags ...string) *caddy {
 	printed := parse[struct {
 		Caddyfile string
 		Env       []string
-	}](t, []byte(c.expectCLI(append(words("init", "--json", "--public-url", c.url, "http://"+a.address), flags...), 0)))
+	}](c.t, []byte(c.expectCLI(append(words("init", "--json", "--public-url", c.url+prefix, "http://"+a.address), flags...), 0)))
 	c.env = []string{"CADDY_ADMIN=" + c.admin}
 	for _, name := range printed.Env {
 		c.env = append(c.env, name+"="+aliceKey)
@@ -136,7 +140,7 @@ func TestCommandsOnAProtectedCard(t *testing.T) {
 		}
 	}
 	c.expectCLI(words("verify", "--header", header, location), 1, "not signed")
-	initialised(t, a, "--header", header).send().expect(t, 200, "COMPLETED")
+	initialised(t, a, "--header", "Accept-Language: en", "--header", header).send().expect(t, 200, "COMPLETED")
 
 	// The credential was for the card's host, so an agent elsewhere does not get it.
 	if printed := c.expectCLI(words("init", "--header", header, "--upstream", "http://agent.test", location), 0, "\theader X-Agent-Key {env."); strings.Contains(printed, "\tagent_auth") {
@@ -203,7 +207,7 @@ func TestCardSignedByPython03(t *testing.T) {
 
 	// That signature does not cover 1.0's interfaces, so anyone could have added these.
 	a.setDocument(`{"supportedInterfaces":[` + toJSON(a.at("JSONRPC", "/unsigned")) + `],` + card[1:])
-	c.expectCLI(words("verify", "http://"+a.address, "--jwks", keys), 1, "does not cover the supportedInterfaces")
+	c.expectCLI(words("verify", "http://"+a.address, "--jwks", keys), 1, `does not cover all of ["supportedInterfaces"]`)
 	c.start(site(a.address, "card http://"+a.address+" {\ntrust "+keys+"\n}"+partners))
 	if got := c.get(cardPath).expect(t, 200, "Makes reports"); strings.Contains(got.body, "unsigned") {
 		t.Error(got)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"regexp"
@@ -255,7 +256,32 @@ func TestGoogleCredentialsFile(t *testing.T) {
 	c.start(config("granted")).send().expect(t, 200, "COMPLETED")
 	c.reload(config("denied"))
 	a.untouched(t, func() { c.send().expect(t, 503) })
-	c.awaitLog("(invalid_client)")
+	c.awaitLog("(401, invalid_client)")
+}
+
+func TestACloudsRefusalIsLoggedWithoutItsText(t *testing.T) {
+	t.Parallel()
+	a, subject := goAgent(t), writeFile(t, "the-workloads-token")
+	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		refusal := `{"error":"invalid_grant","error_description":"` + r.PostFormValue("subject_token") + `"}`
+		if token := r.PostFormValue("WebIdentityToken"); token != "" {
+			refusal = "<ErrorResponse><Error><Code>AccessDenied</Code><Message>" + token + "</Message></Error></ErrorResponse>"
+		}
+		http.Error(w, refusal, http.StatusBadRequest)
+	}))
+	defer sts.Close()
+	account := writeFile(t, toJSON(fields{
+		"type": "external_account", "audience": "a-pool", "subject_token_type": "urn:ietf:params:oauth:token-type:jwt", "token_url": sts.URL, "credential_source": fields{"file": subject},
+	}))
+	for option, want := range map[string]string{"google {\nscopes s\ncredentials_file " + account + "\n}": "(400, invalid_grant)", "aws {\nregion us-east-1\n}": "answered AccessDenied"} {
+		c := newCaddy(t)
+		c.env = []string{"AWS_WEB_IDENTITY_TOKEN_FILE=" + subject, "AWS_ROLE_ARN=arn:aws:iam::123456789012:role/gateway", "AWS_ENDPOINT_URL=" + sts.URL}
+		impersonate(t, c, http.NotFound)
+		c.start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"agent_auth "+option))
+		a.untouched(t, func() { c.send().expect(t, 503) })
+		c.awaitLog(want)
+		c.expectNotLogged("the-workloads-token")
+	}
 }
 
 func TestRecipeForLangGraph(t *testing.T) {

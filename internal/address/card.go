@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"net"
 	"net/url"
-	"path"
-	"strings"
+	"regexp"
 
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 )
@@ -19,11 +18,11 @@ func Listener(u *url.URL) string {
 	return net.JoinHostPort(host, port)
 }
 
-// OfCard reports whether a path is that of a JSON document, as a card's is and an
-// endpoint's is not. It also returns where the endpoint of such a card is likely to be.
+// cardName matches the ends of the paths at which agents and platforms have their cards.
+var cardName = regexp.MustCompile(`(?i)(/\.well-known)?/(agent[-_]?card|agent|card)\.json$|/v1/card$|/agentCard/v[0-9.]+$`)
+
+// OfCard reports whether a path is by its name that of a card. It also returns where the
+// endpoint of such a card is likely to be.
 func OfCard(escapedPath string) (endpoint string, isCard bool) {
-	if !strings.HasSuffix(escapedPath, ".json") {
-		return "", false
-	}
-	return cmp.Or(strings.TrimSuffix(path.Dir(escapedPath), "/.well-known"), "/"), true
+	return cmp.Or(cardName.ReplaceAllString(escapedPath, ""), "/"), cardName.MatchString(escapedPath)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 )
 
 func checkCommand() *cobra.Command {
@@ -70,8 +71,8 @@ func check(ctx context.Context, source *cardcache.Source) report {
 	} else if err != nil {
 		r.Findings = []agentcard.Finding{{Level: agentcard.Error, Message: err.Error()}}
 	} else {
-		_, dropped := r.card.Endpoints(new(url.URL))
-		r.Valid, r.Findings = true, slices.Concat(r.card.Findings, dropped, linesNeeded(r.card))
+		endpoints, dropped := r.card.Endpoints(new(url.URL))
+		r.Valid, r.Findings = true, slices.Concat(r.card.Findings, dropped, snapshot.AtCardsAddress(endpoints, source), linesNeeded(r.card))
 	}
 	order := []agentcard.Level{agentcard.Error, agentcard.Warning, agentcard.Repair}
 	r.Findings = append([]agentcard.Finding{}, r.Findings...) // never null

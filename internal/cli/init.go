@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"net"
-	"net/http"
 	"net/url"
 	"path/filepath"
 	"regexp"
@@ -20,6 +19,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/cardcache"
 	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -35,11 +35,12 @@ func initCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			card, err := readCard(cmd.Context(), &cardcache.Source{Location: args[0], Header: header})
+			source := &cardcache.Source{Location: args[0], Header: header}
+			card, err := readCard(cmd.Context(), source)
 			if err != nil {
 				return err
 			}
-			d := &draft{card: card, header: header, env: []string{}, notes: []string{}, server: map[string][]string{}}
+			d := &draft{card: card, from: source, env: []string{}, notes: []string{}, server: map[string][]string{}}
 			caddyfile := d.write(args[0], publicURL, upstream)
 			if d.err != nil {
 				return d.err
@@ -63,12 +64,11 @@ func initCommand() *cobra.Command {
 
 // draft is a Caddyfile in the making. Its parts are lines without indentation.
 type draft struct {
-	card *agentcard.Card
-	// header is what the card has been fetched with.
-	header http.Header
-	env    []string
-	notes  []string
-	err    error
+	card  *agentcard.Card
+	from  *cardcache.Source
+	env   []string
+	notes []string
+	err   error
 
 	auth, logFilters []string
 	queryKeys        []string
@@ -132,13 +132,16 @@ func (d *draft) write(location, publicText, upstream string) string {
 	}
 
 	endpoints, dropped := d.card.Endpoints(public)
-	card, agentAuth := d.cardAndAgentAuth(source, fetch.IsURL(location) && address.Listener(cardOrigin) == address.Listener(agent))
+	card, agentAuth := d.cardAndAgentAuth(source, fetch.IsURL(location) && fetch.SameOrigin(cardOrigin, agent))
 	route := slices.Concat([]string{"a2a {"}, card, []string{"public_url " + d.token(public.String())}, d.interfaces(endpoints, dropped),
 		d.auth, agentAuth, []string{"# isolate_tasks  # keeps callers out of each other's tasks", "}"})
 	grpc := slices.ContainsFunc(endpoints, func(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC })
 	route = append(route, d.proxy(agent, grpc)...)
 	if public.Path != "" {
-		route = slices.Concat([]string{"handle_path " + d.token(public.Path+"/*") + " {"}, route, []string{"}"})
+		route = slices.Concat([]string{
+			"# Clients drop a slash at the end, which handle_path needs.", "rewrite " + d.token(public.Path) + " " + d.token(public.EscapedPath()+"/"),
+			"handle_path " + d.token(public.Path+"/*") + " {",
+		}, route, []string{"}"})
 	}
 
 	site := []string{d.token(public.Scheme+"://"+public.Host) + " {"}
@@ -162,6 +165,9 @@ func (d *draft) write(location, publicText, upstream string) string {
 func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Finding) (lines []string) {
 	for _, finding := range dropped {
 		lines = append(lines, d.note("An interface is left out. "+finding.String())...)
+	}
+	for _, finding := range snapshot.AtCardsAddress(endpoints, d.from) {
+		lines = append(lines, d.note("The endpoint "+finding.Message)...)
 	}
 	guesses := slices.Clone(endpoints)
 	for i, e := range endpoints {

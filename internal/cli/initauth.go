@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -104,13 +105,11 @@ func (d *draft) hideKey(key *a2apb.APIKeySecurityScheme) {
 // cardAndAgentAuth returns the `card` option, and what the agent gets for a credential. One
 // that has opened the card goes to the agent too, if that is on the same origin.
 func (d *draft) cardAndAgentAuth(source string, cardIsAgents bool) (card, agentAuth []string) {
-	names := slices.Sorted(maps.Keys(d.header))
-	if d.header["Authorization"] != nil {
-		names = slices.Insert(slices.DeleteFunc(names, func(name string) bool { return name == "Authorization" }), 0, "Authorization")
-	}
+	names := slices.Sorted(maps.Keys(d.from.Header))
+	credential := d.credentialAmong(names)
 	for _, name := range names {
 		option := "header " + d.token(name) + " " + d.variable("agent", name)
-		if cardIsAgents && agentAuth == nil {
+		if cardIsAgents && name == credential {
 			agentAuth = []string{"# The gateway's own credential, for the card and for every call. Set the variable to the header's whole value.", "agent_auth " + option}
 		} else {
 			card = append(card, option)
@@ -142,4 +141,19 @@ func (d *draft) credentialHeader() string {
 		}
 	}
 	return "Authorization"
+}
+
+var credentialName = regexp.MustCompile(`(?i)key|token|secret|auth`)
+
+// credentialAmong returns the header that is most likely to be a credential, or "" for none.
+func (d *draft) credentialAmong(names []string) string {
+	for _, likely := range [...]string{http.CanonicalHeaderKey(d.credentialHeader()), "Authorization"} {
+		if slices.Contains(names, likely) {
+			return likely
+		}
+	}
+	if i := slices.IndexFunc(names, credentialName.MatchString); i >= 0 {
+		return names[i]
+	}
+	return ""
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
@@ -36,12 +35,6 @@ func verifyCommand() *cobra.Command {
 			verified, err := agentcard.Verify(document, keyFinder(cmd.Context(), args[0], jwks))
 			if err != nil {
 				return err
-			}
-			// Where to call, and where to get a token, is what a signature is for.
-			for _, field := range [...]string{"supportedInterfaces", "securitySchemes"} {
-				if verified.Payload == "python-0.3" && slices.Contains(verified.Uncovered, field) {
-					return fmt.Errorf("only a signature of the card's 0.3 fields holds, and that does not cover the %s which 1.0 clients use", field)
-				}
 			}
 			if o.json {
 				o.encode(struct {

@@ -3,7 +3,6 @@ package credential
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -13,7 +12,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
 )
@@ -33,10 +31,8 @@ func (a *AWS) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 		return nil, err
 	}
 	keys, err := loaded.Credentials.Retrieve(ctx)
-	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok { // which quotes the program's output
-		return nil, errors.New("the profile's credential_process failed, or printed no valid credentials")
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, fmt.Errorf("the AWS SDK has no keys from the environment, the shared files or a role: %w", withoutProviderText(err))
 	}
 	signer := v4.NewSigner()
 	credential := &agentauth.Credential{
@@ -57,9 +53,10 @@ func (a *AWS) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 // sign covers the host, path, query and body, and the headers that AWS reads. A proxy on
 // the way may change others, such as X-Forwarded-For.
 func (a *AWS) sign(signer *v4.Signer, keys aws.Credentials, r *http.Request, body []byte) error {
-	digest := "UNSIGNED-PAYLOAD"
-	if int64(len(body)) == r.ContentLength {
-		digest = fmt.Sprintf("%x", sha256.Sum256(body))
+	digest := fmt.Sprintf("%x", sha256.Sum256(body))
+	if int64(len(body)) != r.ContentLength { // a stream
+		digest = "UNSIGNED-PAYLOAD"
+		r.Header.Set("X-Amz-Content-Sha256", digest)
 	}
 	// The signer rewrites the query, which the agent is to get as it was written.
 	covered := r.Clone(r.Context())

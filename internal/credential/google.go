@@ -2,7 +2,7 @@ package credential
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
 
 	"cloud.google.com/go/auth"
@@ -30,10 +30,8 @@ func (g *Google) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 		return nil, err
 	}
 	token, err := source.Token(ctx)
-	if refusal, ok := errors.AsType[*auth.Error](err); ok && refusal.Response != nil {
-		return nil, providerError(refusal.Response.Request.URL.String(), refusal.Response.StatusCode, refusal.Body)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, fmt.Errorf("there is no token from Google: %w", withoutProviderText(err))
 	}
 	credential, err := bearer(token.Value, token.Expiry)
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -18,12 +19,19 @@ type Secret func() (string, error)
 type Header struct {
 	Name  string
 	Value Secret
+	// Initial is the value as it was when the config loaded. It is the last good one if the
+	// first Fetch finds none.
+	Initial string
+
+	fetched atomic.Bool
 }
 
 // Fetch implements [agentauth.Source].
 func (h *Header) Fetch(context.Context) (*agentauth.Credential, error) {
 	value, err := h.Value()
-	if err != nil {
+	if first := !h.fetched.Swap(true); err != nil && first {
+		value = h.Initial
+	} else if err != nil {
 		return nil, err
 	}
 	credential, err := inHeader(h.Name, value, time.Time{})

@@ -8,8 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/oauth2"
@@ -61,7 +59,7 @@ func (o *OAuth2) grant(ctx context.Context, params url.Values) (*agentauth.Crede
 
 	token, err := o.token(context.WithValue(ctx, oauth2.HTTPClient, o.Client.HTTP()), &config)
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, providerError(o.TokenURL, refusal.Response.StatusCode, refusal.Body)
+		return nil, fmt.Errorf("%w (%s)", fetch.StatusError(o.TokenURL, refusal.Response.StatusCode), codesIn(string(refusal.Body)))
 	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err // the wrapper repeats the URL with its query
 	} else if err == nil && token.Type() != "Bearer" {
@@ -102,19 +100,6 @@ func mayBeAboutClient(refusal *oauth2.RetrieveError) bool {
 	status, code := refusal.Response.StatusCode, refusal.ErrorCode
 	return status == http.StatusUnauthorized || code == "invalid_client" ||
 		(code == "" || code == "invalid_request") && (status == http.StatusBadRequest || status == http.StatusForbidden)
-}
-
-// errorCodes finds the code of RFC 6749 §5.2, and Entra ID's finer one.
-var errorCodes = regexp.MustCompile(`"error"\s*:\s*"([a-z_]{1,40})"|\b(AADSTS\d{1,10})\b`)
-
-// providerError describes a refusal by its codes alone. Its text may quote the request,
-// with the secret or the caller's token.
-func providerError(address string, status int, body []byte) error {
-	var codes []string
-	for _, match := range errorCodes.FindAllSubmatch(body, 2) {
-		codes = append(codes, string(match[1])+string(match[2]))
-	}
-	return fmt.Errorf("%w (%s)", fetch.StatusError(address, status), cmp.Or(strings.Join(codes, ", "), "no error code"))
 }
 
 // TokenExchange is a source of tokens that stand for single callers (RFC 8693).

@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -32,7 +33,7 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	ctx := request.HTTP.Context()
 	credential, err := holder.get(ctx, nil)
 	if err != nil {
-		return unavailable(fmt.Errorf("%w: %w", upstream.ErrNotSent, err))
+		return u.unavailable(fmt.Errorf("%w: %w", upstream.ErrNotSent, err))
 	}
 	call := &call{Request: request, agent: u.Agent, to: to, release: func() {}}
 	if request.Body != nil {
@@ -50,7 +51,7 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	case errors.Is(err, errRenewedTooOften):
 		return refused(first, "; "+err.Error())
 	case err != nil:
-		return unavailable(fmt.Errorf("%w with %s, and there is no new one: %w", upstream.ErrTurnedAway, first.refusal, err))
+		return u.unavailable(fmt.Errorf("%w with %s, and there is no new one: %w", upstream.ErrTurnedAway, first.refusal, err))
 	case first.begun || call.body == nil:
 		return refused(first, "; the call could not be repeated with the new one")
 	}
@@ -76,9 +77,12 @@ func (u *Upstream) holder() (holder, *protocol.Error) {
 	return holder{}, protocol.Errorf(reason, "this agent acts in its caller's name, so the call needs a bearer token from a provider in the Agent Card")
 }
 
-func unavailable(cause error) *protocol.Error {
-	return protocol.Errorf(protocol.Unavailable, "the gateway has no credential for the agent; try again shortly").
-		Because(fmt.Errorf("agent_auth: %w", cause)).Retry(failurePause)
+func (u *Upstream) unavailable(cause error) *protocol.Error {
+	message := "the gateway has no credential for the agent; try again shortly"
+	if u.Keeper.ActsAsCaller() {
+		message = "the provider has not exchanged your token for one that the agent takes, perhaps because it does not allow that; try again shortly, or with a new token"
+	}
+	return protocol.Errorf(protocol.Unavailable, "%s", message).Because(fmt.Errorf("agent_auth: %w", cause)).Retry(failurePause)
 }
 
 func refused(response *watcher, sequel string) *protocol.Error {
@@ -114,7 +118,9 @@ func (c *call) attempt(credential *agentauth.Credential) (*watcher, *protocol.Er
 			delete(request.HTTP.Header, name)
 		}
 	}
+	if c.Call.Binding == protocol.JSONRPC { // whose refusal is in the body
+		request.HTTP.Header.Set("Accept-Encoding", "identity")
+	}
 	err := c.agent.Do(&request, w)
-	w.end(err == nil)
-	return w, err
+	return w, cmp.Or(err, w.end(err == nil))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -16,8 +17,12 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// maxRefusalSize is the most that is read of a response which refuses a credential.
-const maxRefusalSize = 64 << 10
+const (
+	// maxRefusalSize is the most that is read of a response which refuses a credential.
+	maxRefusalSize = 64 << 10
+	// maxRPCRefusalSize is the size above which a JSON-RPC message is not taken for a refusal.
+	maxRPCRefusalSize = 8 << 10
+)
 
 // watcher passes a response on, unless that refuses the credential. Each binding has its
 // own way to say so, and two of them say it after the header. So the header waits for the
@@ -37,6 +42,8 @@ type watcher struct {
 	// accepted says that a message has shown the contrary.
 	accepted  bool
 	discarded int
+	// held is the start of the first message.
+	held []byte
 
 	mu      sync.Mutex // against Flush
 	begun   bool       // the receiver has been given the header
@@ -73,38 +80,69 @@ func (w *watcher) checkGRPCStatus() bool {
 }
 
 func (w *watcher) Relay(m upstream.Message) *protocol.Error {
-	if w.refusal == "" && !w.accepted {
-		if w.accepted = !w.isRPCRefusal(m); w.accepted {
-			w.begin()
-		} else {
-			w.refusal = "JSON-RPC error " + string(unauthenticatedCode)
+	switch {
+	case w.refusal != "":
+		// Reading a refusal to its end keeps the connection for the next attempt.
+		if w.discarded += len(m.Wire); w.discarded > maxRefusalSize {
+			return protocol.Unreadable(errors.New("the refusal does not end"))
 		}
+		return nil
+	case w.accepted:
+	case w.call.Binding != protocol.JSONRPC || len(w.held)+len(m.Wire) > maxRPCRefusalSize:
+		w.accepted = true
+	default:
+		return w.inspect(m)
 	}
-	if w.accepted {
-		return w.Receiver.Relay(m)
-	}
-	// Reading a refusal to its end keeps the connection for the next attempt.
-	if w.discarded += len(m.Wire); w.discarded > maxRefusalSize {
-		return protocol.Unreadable(errors.New("the refusal does not end"))
-	}
-	return nil
+	return w.pass(m)
 }
 
-var unauthenticatedCode = []byte("-31401")
-
-// isRPCRefusal reports whether the first message is the JSON-RPC error for a missing or
-// wrong credential, which a2a-go sends with HTTP status 200.
-func (w *watcher) isRPCRefusal(m upstream.Message) bool {
-	if w.call.Binding != protocol.JSONRPC || len(m.Wire) > maxRefusalSize || !bytes.Contains(m.Wire, unauthenticatedCode) {
-		return false
-	}
-	data := m.Wire
-	if w.head.Framing == upstream.Events {
-		for data = range wire.DataLines(m.Wire) {
-			break
+// pass relays a message, after any bytes that were held back.
+func (w *watcher) pass(m upstream.Message) *protocol.Error {
+	w.begin()
+	if held := w.held; held != nil {
+		w.held = nil
+		if err := w.Receiver.Relay(upstream.Message{Wire: held, Partial: true}); err != nil {
+			return err
 		}
 	}
-	return upstream.AgentError(w.call, http.StatusOK, nil, data).Reason == protocol.Unauthenticated
+	return w.Receiver.Relay(m)
+}
+
+// inspect holds back the pieces of a JSON-RPC response until they make its first message.
+// That may be the error for a wrong credential, which a2a-go sends with HTTP status 200.
+func (w *watcher) inspect(m upstream.Message) *protocol.Error {
+	seen := slices.Concat(w.held, m.Wire)
+	data, found := seen, !m.Partial
+	if w.head.Framing == upstream.Events {
+		data, found = firstData(seen)
+	}
+	switch {
+	case !found && m.Partial:
+		w.held = seen
+		return nil
+	case !found: // a comment, or another event without data
+	case isRPCRefusal(w.call, data):
+		w.refusal = "JSON-RPC error " + unauthenticatedCode
+		return nil
+	default:
+		w.accepted = true
+	}
+	return w.pass(m)
+}
+
+// firstData returns the first whole line of data in a stream, which is where agents have
+// an event's JSON.
+func firstData(stream []byte) (data []byte, found bool) {
+	for data = range wire.DataLines(stream[:bytes.LastIndexAny(stream, "\r\n")+1]) {
+		return data, true
+	}
+	return nil, false
+}
+
+const unauthenticatedCode = "-31401"
+
+func isRPCRefusal(call *protocol.Call, data []byte) bool {
+	return bytes.Contains(data, []byte(unauthenticatedCode)) && upstream.AgentError(call, http.StatusOK, nil, data).Reason == protocol.Unauthenticated
 }
 
 func (w *watcher) Flush() {
@@ -128,17 +166,21 @@ func (w *watcher) begin() {
 	}
 }
 
-// end gives the receiver a complete response that had no message. If the receiver gets no
+// end gives the receiver what is left of a complete response. If the receiver gets no
 // response at all, its header is put back.
-func (w *watcher) end(complete bool) {
-	header := w.Header()
-	if complete && !w.accepted && w.refusal == "" && !w.checkGRPCStatus() && !w.begun {
+func (w *watcher) end(complete bool) (err *protocol.Error) {
+	switch {
+	case !complete || w.accepted || w.refusal != "" || w.checkGRPCStatus():
+	case w.held != nil:
+		err = w.inspect(upstream.Message{})
+	case !w.begun:
 		w.flushes = false // or a gRPC status would no longer end the response
-		upstream.JoinTrailers(header)
+		upstream.JoinTrailers(w.Header())
 		w.begin()
 	}
-	if !w.begun {
+	if header := w.Header(); !w.begun {
 		clear(header)
 		maps.Copy(header, w.ownHeader)
 	}
+	return err
 }

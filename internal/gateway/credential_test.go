@@ -82,7 +82,7 @@ func TestEachBindingsRefusalCausesOneMoreAttempt(t *testing.T) {
 	}{
 		"HTTP 401":       {"POST /rpc/message:send", send(large), replies(200, "application/json", `{"task":`+task+`}`), replies(401, "text/html", "<p>", "no")},
 		"endless 401":    {"GET /rpc/tasks/T", "", replies(200, "application/json", task), replies(401, "text/html", large, large)},
-		"JSON-RPC error": {"POST /rpc", rpc("SendMessage", send(large)), replies(200, "application/json", result(`{"task":`+task+`}`)), replies(200, "application/json", "", rpcRefusal)},
+		"JSON-RPC error": {"POST /rpc", rpc("SendMessage", send(large)), replies(200, "application/json", result(`{"task":`+task+`}`)), replies(200, "application/json", "", rpcRefusal[:30], rpcRefusal[30:])},
 		"gRPC trailer":   {grpcGet, framedTask, withTrailer("0", framedTask), withTrailer("16")},
 		"gRPC header": {grpcGet, framedTask, withTrailer("0", framedTask), func(w http.ResponseWriter, r *http.Request) error {
 			w.Header().Set("Grpc-Status", "16")
@@ -120,27 +120,40 @@ func TestWhatIsNoRefusalOfTheCredentialPasses(t *testing.T) {
 	if got := g.call("GET /rpc/tasks/T", "").expect(403, "not for this caller"); got.header["Www-Authenticate"] != nil {
 		t.Errorf("got %v", got)
 	}
-	g.agent = replies(200, "application/json", result(`{"id":"-31401"}`))
-	g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, `"id":"-31401"`)
+	for _, padding := range []string{"", strings.Repeat(" ", 10_000)} {
+		pieces := []string{`{"jsonrpc":"2.0",`, padding, `"id":7,"result":{"id":"-31401"}}`}
+		g.agent = replies(200, "application/json", pieces...)
+		if got := g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)); got.body != strings.Join(pieces, "") {
+			t.Errorf("got %v", got)
+		}
+	}
 	for status, agent := range map[string]upstream.Next{"5": withTrailer("5"), "16": withTrailer("16", framedTask)} {
 		if g.agent = agent; g.call(grpcGet, framedTask).header.Get("Grpc-Status") != status {
 			t.Errorf("the status %s did not pass", status)
 		}
 	}
 	g.agent = thenDies(takesOnly("none", nil, replies(200, "application/json", "")))
-	if got := g.call("POST /rpc", rpc("SendMessage", send("a"))).expect(200, "may have run"); got.header["X-Of-The-Refusal"] != nil || g.requests.Load() != 5 {
+	if got := g.call("POST /rpc", rpc("SendMessage", send("a"))).expect(200, "may have run"); got.header["X-Of-The-Refusal"] != nil || g.requests.Load() != 6 {
 		t.Errorf("got %v after %d requests", got, g.requests.Load())
 	}
 }
 
 func TestARefusalInsideAStream(t *testing.T) {
-	g := newRig(t, native, withCredentials(2))
-	g.agent = takesOnly("2", replies(200, "text/event-stream", event(result(`{"task":`+task+`}`))), replies(200, "text/event-stream", "", event(rpcRefusal)))
-	if got := g.call("POST /rpc", rpc("SendStreamingMessage", send("a"))).expect(200, "data: ", "AGENT_AUTH_FAILED"); strings.Contains(got.body, "who are you") {
-		t.Errorf("got %v", got)
-	}
-	if g.call("POST /rpc", rpc("SendStreamingMessage", send("a"))).expect(200, "WORKING"); g.requests.Load() != 2 {
-		t.Errorf("the agent got %d requests", g.requests.Load())
+	for name, option := range map[string]func(*Config){"passed on": native, "read": isolated} {
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t, option, withCredentials(2))
+			stream := func(data string) []string {
+				return []string{"", ": ping\n\n", "id: 1\n", "data: " + data[:30], data[30:] + "\r\n", "\r\n"}
+			}
+			events := stream(result(`{"task":` + task + `}`))
+			g.agent = takesOnly("2", replies(200, "text/event-stream", events...), replies(200, "text/event-stream", stream(rpcRefusal)...))
+			if got := g.call("POST /rpc", rpc("SendStreamingMessage", send("a"))).expect(200, "data: ", "AGENT_AUTH_FAILED"); strings.Contains(got.body, "who are you") {
+				t.Errorf("got %v", got)
+			}
+			if got := g.call("POST /rpc", rpc("SendStreamingMessage", send("a"))); got.body != strings.Join(events, "") || g.requests.Load() != 2 {
+				t.Errorf("got %v after %d requests", got, g.requests.Load())
+			}
+		})
 	}
 }
 

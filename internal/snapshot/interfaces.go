@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/address"
 	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -21,7 +23,7 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 	if endpoints = c.Interfaces; len(endpoints) == 0 {
 		var dropped []agentcard.Finding
 		endpoints, dropped = card.Endpoints(c.PublicURL)
-		notes.findings = append(notes.findings, dropped...)
+		notes.findings = slices.Concat(notes.findings, dropped, AtCardsAddress(endpoints, c.Card))
 	} else {
 		notes.findings = slices.DeleteFunc(notes.findings, aboutInterfaces)
 	}
@@ -46,6 +48,22 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 		notes.warn("supportedInterfaces", "gRPC clients may not get through: they need a public_url without a path, and HTTPS or the server option `protocols h1 h2c`")
 	}
 	return endpoints, c.checkTenants(endpoints, notes)
+}
+
+// AtCardsAddress warns of each endpoint that is the card's own address, by its name or
+// because the card has come from there.
+func AtCardsAddress(endpoints []protocol.Endpoint, source *cardcache.Source) (warnings []agentcard.Finding) {
+	for _, e := range endpoints {
+		likely, isCard := address.OfCard(e.Path)
+		if !isCard && e.Path != "" && e.Path == source.FoundAt() {
+			likely, isCard = path.Dir(e.Path), true
+		}
+		if isCard {
+			warnings = append(warnings, agentcard.Finding{Level: agentcard.Warning, Field: "supportedInterfaces", Message: fmt.Sprintf(
+				"%s is the card's own address; unless the agent takes calls there too, name its endpoint, such as `interface %s %s %s`", e.Path, e.Binding, e.Version, likely)})
+		}
+	}
+	return warnings
 }
 
 func aboutInterfaces(f agentcard.Finding) bool {
