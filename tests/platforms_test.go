@@ -275,8 +275,8 @@ func TestACloudsRefusalIsLoggedWithoutItsText(t *testing.T) {
 	}))
 	for option, want := range map[string]string{"google {\nscopes s\ncredentials_file " + account + "\n}": "(400, invalid_grant)", "aws {\nregion us-east-1\n}": "answered AccessDenied"} {
 		c := newCaddy(t)
-		c.env = []string{"AWS_WEB_IDENTITY_TOKEN_FILE=" + subject, "AWS_ROLE_ARN=arn:aws:iam::123456789012:role/gateway", "AWS_ENDPOINT_URL=" + sts.URL}
-		impersonate(t, c, http.NotFound)
+		c.env = []string{"AWS_WEB_IDENTITY_TOKEN_FILE=" + subject, "AWS_ROLE_ARN=arn:aws:iam::123456789012:role/gateway", "AWS_ENDPOINT_URL_STS=" + sts.URL}
+		impersonate(t, c, http.NotFound) // so that no mistake leads to the real one
 		c.start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"agent_auth "+option))
 		a.untouched(t, func() { c.send().expect(t, 503) })
 		c.awaitLog(want)

@@ -41,7 +41,6 @@ func (g *Google) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 	return credential, err
 }
 
-//nolint:staticcheck // CredentialsJSON is deprecated for files from strangers, and this one is the operator's
 func (g *Google) source() (*auth.Credentials, error) {
 	var account string
 	if g.Account != nil {
