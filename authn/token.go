@@ -140,11 +140,8 @@ func (c *TokenConfig) checkJWKSFile() error {
 
 func (s *token) checkURLs(addresses ...string) error {
 	for _, address := range addresses {
-		if address == "" || s.config.AllowHTTP && fetch.IsURL(address) {
-			continue
-		}
-		if err := fetch.RequireHTTPS(address); err != nil {
-			return fmt.Errorf("%w; use HTTPS, or write `allow_http`", err)
+		if err := fetch.CheckProviderURL(address, s.config.AllowHTTP); address != "" && err != nil {
+			return err
 		}
 	}
 	return nil

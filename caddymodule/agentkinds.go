@@ -46,16 +46,6 @@ func kindBlock(inner options) option {
 	return option{block: func([]string) (options, func() error) { return inner, done }}
 }
 
-// changing returns a secret that is read anew each time, and checks it once now.
-func (s *settings) changing(read func(*settings) string) credential.Secret {
-	read(s)
-	return func() (string, error) {
-		now := &settings{repl: caddy.NewReplacer()}
-		secret := read(now)
-		return secret, now.err
-	}
-}
-
 const maxCredentialFileSize = 64 << 10
 
 // secretFile returns the text of a file. Its name must not be the secret itself, which would
@@ -94,12 +84,13 @@ func (a *headerAuth) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 func (a *headerAuth) Provision(caddy.Context) error {
-	s := &settings{repl: caddy.NewReplacer()}
+	s := newSettings()
 	if !httpguts.ValidHeaderFieldName(a.Name) || strings.Trim(a.Value, padding) == "" {
 		s.fail("it needs the name of a header, without a colon, and a value")
 	}
-	read := func(s *settings) string { return s.secret("header "+a.Name, a.Value) }
-	a.Source = &credential.Header{Name: a.Name, Value: s.changing(read), Initial: read(s)}
+	source := &credential.Header{Name: a.Name}
+	source.Initial, source.Value = changing(s, func(s *settings) string { return s.secret("header "+a.Name, a.Value) })
+	a.Source = source
 	return s.err
 }
 
@@ -142,7 +133,7 @@ func (c *tokenClient) options() options {
 }
 
 func (c *tokenClient) source() (*credential.OAuth2, error) {
-	s := &settings{repl: caddy.NewReplacer()}
+	s := newSettings()
 	roots, _ := s.authorities("ca", c.CA)
 	style, knownStyle := map[string]oauth2.AuthStyle{"": oauth2.AuthStyleAutoDetect, "basic": oauth2.AuthStyleInHeader, "body": oauth2.AuthStyleInParams}[c.ClientAuth]
 	source := &credential.OAuth2{
@@ -157,13 +148,11 @@ func (c *tokenClient) source() (*credential.OAuth2, error) {
 	case !knownStyle || c.ClientAuth != "" && c.ClientSecret == "":
 		s.fail("client_auth: expected basic or body, beside a `client_secret`")
 	case c.ClientSecret != "":
-		source.Secret = s.changing(func(s *settings) string { return s.secret("client_secret", c.ClientSecret) })
+		_, source.Secret = changing(s, func(s *settings) string { return s.secret("client_secret", c.ClientSecret) })
 	default:
-		source.Assertion = s.changing(func(s *settings) string { return s.secretFile("client_assertion_file", c.ClientAssertionFile) })
+		_, source.Assertion = changing(s, func(s *settings) string { return s.secretFile("client_assertion_file", c.ClientAssertionFile) })
 	}
-	if err := fetch.RequireHTTPS(source.TokenURL); err != nil && (!c.AllowHTTP || !fetch.IsURL(source.TokenURL)) {
-		s.fail("token_url: %w; use HTTPS, or write `allow_http`", err)
-	}
+	s.check("token_url", fetch.CheckProviderURL(source.TokenURL, c.AllowHTTP))
 	return source, s.err
 }
 
@@ -238,13 +227,13 @@ func (a *googleAuth) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 func (a *googleAuth) Provision(caddy.Context) error {
-	s := &settings{repl: caddy.NewReplacer()}
+	s := newSettings()
 	source := &credential.Google{Audience: s.text("audience", a.Audience), Scopes: s.texts("scopes", a.Scopes)}
 	if (source.Audience == "") == (source.Scopes == nil) {
 		s.fail("it needs either `audience <URL>` for an ID token, or `scopes <scopes...>` for an access token")
 	}
 	if a.CredentialsFile != "" {
-		source.Account = s.changing(func(s *settings) string {
+		_, source.Account = changing(s, func(s *settings) string {
 			text := s.secretFile("credentials_file", a.CredentialsFile)
 			if !json.Valid([]byte(text)) {
 				s.fail("credentials_file: expected the JSON file that Google has made")
@@ -282,7 +271,7 @@ func (a *awsAuth) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 var awsName = regexp.MustCompile(`^[a-z0-9-]+$`)
 
 func (a *awsAuth) Provision(caddy.Context) error {
-	s := &settings{repl: caddy.NewReplacer()}
+	s := newSettings()
 	source := &credential.AWS{Region: s.text("region", a.Region), Service: cmp.Or(s.text("service", a.Service), "bedrock-agentcore"), Profile: s.text("profile", a.Profile)}
 	if !awsName.MatchString(source.Region) || !awsName.MatchString(source.Service) {
 		s.fail("it needs `region <name>`, such as us-east-1, and any `service` in lower case too")

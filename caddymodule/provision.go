@@ -37,7 +37,7 @@ const (
 
 // gatewayConfig checks the options, and fills in their defaults.
 func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
-	s := &settings{repl: caddy.NewReplacer()}
+	s := newSettings()
 	c := gateway.Config{
 		Config: snapshot.Config{
 			PublicURL:        h.publicURL(s),

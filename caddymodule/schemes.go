@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/caddyauth"
 	"golang.org/x/crypto/bcrypt"
 
@@ -144,12 +143,7 @@ func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.S
 		return nil, errors.New("an issuer, audience or token type is empty")
 	}
 	if len(c.Headers) > 0 {
-		s.header(block, c.Headers) // a mistake should stop the config from loading
-		config.Header = func() (http.Header, error) {
-			now := &settings{repl: caddy.NewReplacer()}
-			header := now.header(block, c.Headers)
-			return header, now.err
-		}
+		_, config.Header = changing(s, func(s *settings) http.Header { return s.header(block, c.Headers) })
 	}
 	if i := c.Introspect; i != nil {
 		config.ClientID, config.IntrospectionURL = s.text(block+": introspect", i.ClientID), s.text(block+": introspect", i.URL)

@@ -24,6 +24,18 @@ type settings struct {
 	err  error
 }
 
+func newSettings() *settings { return &settings{repl: caddy.NewReplacer()} }
+
+// changing is for a value that may be in a file which changes. It reads the value now, so
+// that a mistake stops the config from loading, and returns a function that reads it anew.
+func changing[T any](s *settings, read func(*settings) T) (initial T, current func() (T, error)) {
+	return read(s), func() (T, error) {
+		now := newSettings()
+		value := read(now)
+		return value, now.err
+	}
+}
+
 func (s *settings) fail(format string, args ...any) {
 	if s.err == nil {
 		s.err = fmt.Errorf(format, args...)

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -50,9 +49,7 @@ func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 // operation names, if any.
 func (c *Call) SetRoute(r *http.Request, configID string) *Error {
 	o := byName[c.Operation]
-	if c.route = o.route; c.Version == V03 {
-		c.route = cmp.Or(o.route03, o.route)
-	}
+	c.route = o.routeIn(c.Version)
 	for _, id := range [...]struct{ placeholder, text string }{{"{task}", c.TaskID}, {"{config}", configID}} {
 		if strings.Contains(o.route, id.placeholder) && !plainSegment(id.text) {
 			return Errorf(InvalidParams, "the id %s cannot reach this agent, which has it in a path", quote(id.text))

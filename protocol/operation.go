@@ -100,6 +100,14 @@ type operation struct {
 	traits  trait
 }
 
+// routeIn returns the operation's REST route in a version.
+func (o operation) routeIn(v Version) string {
+	if v == V03 && o.route03 != "" {
+		return o.route03
+	}
+	return o.route
+}
+
 // trait is a set of the things that an operation may do.
 type trait int
 

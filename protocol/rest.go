@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -82,10 +81,7 @@ func (c *Call) matchRoute(r *http.Request, path string) *Error {
 
 	var allowed []string
 	for _, o := range operations {
-		if c.Version == V03 {
-			o.route = cmp.Or(o.route03, o.route)
-		}
-		if o.route != route {
+		if o.routeIn(c.Version) != route {
 			continue
 		}
 		allowed = append(allowed, o.methods)

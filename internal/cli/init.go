@@ -41,7 +41,7 @@ func initCommand() *cobra.Command {
 				return err
 			}
 			d := &draft{card: card, from: source, env: []string{}, notes: []string{}, server: map[string][]string{}}
-			caddyfile := d.write(args[0], publicURL, upstream)
+			caddyfile := d.write(publicURL, upstream)
 			if d.err != nil {
 				return d.err
 			}
@@ -114,7 +114,8 @@ func (d *draft) variable(words ...string) string {
 	return "{env." + name + "}"
 }
 
-func (d *draft) write(location, publicText, upstream string) string {
+func (d *draft) write(publicText, upstream string) string {
+	location := d.from.Location
 	d.writeAuth()
 	source, agent := d.source(location)
 	cardOrigin := agent

@@ -42,15 +42,12 @@ func (g *Google) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 }
 
 func (g *Google) source() (*auth.Credentials, error) {
-	var account string
+	var file []byte
 	if g.Account != nil {
-		var err error
-		if account, err = g.Account(); err != nil {
+		account, err := g.Account()
+		if err != nil {
 			return nil, err
 		}
-	}
-	var file []byte // which the library tells from an empty one
-	if account != "" {
 		file = []byte(account)
 	}
 	client, silent := fetch.Default.HTTP(), slog.New(slog.DiscardHandler) // its debug log has the tokens

@@ -60,13 +60,11 @@ func (o *OAuth2) grant(ctx context.Context, params url.Values) (*agentauth.Crede
 	token, err := o.token(context.WithValue(ctx, oauth2.HTTPClient, o.Client.HTTP()), &config)
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return nil, fmt.Errorf("%w (%s)", fetch.StatusError(o.TokenURL, refusal.Response.StatusCode), codesIn(string(refusal.Body)))
-	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err // the wrapper repeats the URL with its query
 	} else if err == nil && token.Type() != "Bearer" {
 		err = fmt.Errorf("the token_type is %.20q, and not Bearer", token.TokenType)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", fetch.Redact(o.TokenURL), err)
+		return nil, fetch.CallError(o.TokenURL, err)
 	}
 	return bearer(token.AccessToken, token.Expiry)
 }
@@ -75,25 +73,24 @@ func (o *OAuth2) grant(ctx context.Context, params url.Values) (*agentauth.Crede
 // that, in the body. The library's own detection would try twice after any failure, and
 // report the second, which says nothing about the cause.
 func (o *OAuth2) token(ctx context.Context, config *clientcredentials.Config) (*oauth2.Token, error) {
-	if config.AuthStyle != oauth2.AuthStyleAutoDetect {
+	ask := func(style oauth2.AuthStyle) (*oauth2.Token, error) {
+		config.AuthStyle = style
 		return config.Token(ctx)
 	}
-	if !o.takesBody.Load() {
-		config.AuthStyle = oauth2.AuthStyleInHeader
-		token, err := config.Token(ctx)
-		refusal, refused := errors.AsType[*oauth2.RetrieveError](err)
-		if !refused || !mayBeAboutClient(refusal) {
-			return token, err
-		}
-		config.AuthStyle = oauth2.AuthStyleInParams
-		if token, second := config.Token(ctx); second == nil {
+	switch {
+	case config.AuthStyle != oauth2.AuthStyleAutoDetect:
+		return ask(config.AuthStyle)
+	case o.takesBody.Load():
+		return ask(oauth2.AuthStyleInParams)
+	}
+	token, err := ask(oauth2.AuthStyleInHeader)
+	if refusal, refused := errors.AsType[*oauth2.RetrieveError](err); refused && mayBeAboutClient(refusal) {
+		if token, second := ask(oauth2.AuthStyleInParams); second == nil {
 			o.takesBody.Store(true)
 			return token, nil
 		}
-		return nil, err
 	}
-	config.AuthStyle = oauth2.AuthStyleInParams
-	return config.Token(ctx)
+	return token, err
 }
 
 func mayBeAboutClient(refusal *oauth2.RetrieveError) bool {

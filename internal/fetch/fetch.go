@@ -66,13 +66,18 @@ type Response struct {
 // Do sends a GET request, or with a form a POST request.
 func (c *Client) Do(ctx context.Context, address string, header http.Header, form url.Values) (Response, error) {
 	response, err := c.do(ctx, address, header, form)
+	if err != nil {
+		return Response{}, CallError(address, err)
+	}
+	return response, nil
+}
+
+// CallError describes a call that has failed, without what may be secret in its address.
+func CallError(address string, err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err // the wrapper repeats the URL with its query
 	}
-	if err != nil {
-		return Response{}, fmt.Errorf("%s: %w", Redact(address), err)
-	}
-	return response, nil
+	return fmt.Errorf("%s: %w", Redact(address), err)
 }
 
 func (c *Client) do(ctx context.Context, address string, header http.Header, form url.Values) (Response, error) {
@@ -132,6 +137,17 @@ func RequireHTTPS(address string) error {
 	}
 	if ip, _ := netip.ParseAddr(u.Hostname()); u.Scheme != "https" && !ip.IsLoopback() && u.Hostname() != "localhost" {
 		return fmt.Errorf("%s is neither HTTPS nor loopback", Redact(address))
+	}
+	return nil
+}
+
+// CheckProviderURL is RequireHTTPS for an identity provider, which has the option allow_http.
+func CheckProviderURL(address string, allowHTTP bool) error {
+	if allowHTTP && IsURL(address) {
+		return nil
+	}
+	if err := RequireHTTPS(address); err != nil {
+		return fmt.Errorf("%w; use HTTPS, or write `allow_http`", err)
 	}
 	return nil
 }
