@@ -41,6 +41,9 @@ func TestCheckCommand(t *testing.T) {
 	if strings.Contains(printed, "private address") {
 		t.Errorf("check warns of an address that the gateway replaces: %s", printed)
 	}
+	if links := c.expectCLI(words("check", writeFile(t, a.cardWith(fields{"iconUrl": "http://" + a.address + "/icon"}))), 0); strings.Contains(links, "private address") {
+		t.Errorf("check warns of a link that the gateway removes: %s", links)
+	}
 	c.expectCLI(words("check", writeFile(t, a.cardWith(fields{"description": "See http://10.0.0.7/docs."}))), 0, "description: names the private address")
 	if strings.Contains(printed, "hunter2") || a.cardFetches.Load()+int64(a.requests()) > 0 {
 		t.Errorf("check repeats a secret, or made a call: %s", printed)

@@ -162,6 +162,19 @@ func TestRecipeForAgentCore(t *testing.T) {
 	c.expectNotLogged(awsSecret, awsSession)
 }
 
+func TestTheSignatureCoversWhatTheProxyChanges(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	a.demand(hasSigV4)
+	c.env = []string{"AWS_ACCESS_KEY_ID=" + awsKeyID, "AWS_SECRET_ACCESS_KEY=" + awsSecret, "AWS_SESSION_TOKEN=" + awsSession}
+	c.start("http://ADDRESS {\n" + guard("card http://"+a.address+partners+"interface JSONRPC 1.0 /public\nagent_auth aws {\nregion us-east-1\n}") +
+		"reverse_proxy " + a.address + " {\nrewrite /rpc?stage=prod\nheader_up Host agent.test\n}\n}")
+	c.call("POST", "/public", rpcBody("SendMessage", hello)).expect(t, 200, "COMPLETED")
+	if got := a.last(); got.Host+got.RequestURI != "agent.test/rpc?stage=prod" {
+		t.Errorf("the agent got %s%s", got.Host, got.RequestURI)
+	}
+}
+
 // issues is a token endpoint at one URL, which gives a token for a request that it accepts.
 func issues(address string, token func(*http.Request) fields) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
