@@ -3,14 +3,14 @@ package authn
 import (
 	"cmp"
 	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"golang.org/x/net/http/httpguts"
@@ -22,7 +22,7 @@ type APIKeyConfig struct {
 	// the card decides, or else the key is in the header X-API-Key.
 	In, Name string
 	Keys     []Key
-	// File holds more keys, one on each line: caller, secret, scopes.
+	// File holds more keys, one on each line: caller, secret, scopes and attributes.
 	File string
 }
 
@@ -32,6 +32,10 @@ type Key struct {
 	// Secret is the key itself, or what [HashKey] returns for it.
 	Secret string
 	Scopes []string
+	// NotAfter, unless it is zero, is the last moment at which the key works.
+	NotAfter time.Time
+	// ID, unless it is empty, tells the key from the caller's others in the log.
+	ID string
 }
 
 const (
@@ -49,29 +53,30 @@ func HashKey(key string) string {
 
 type apiKey struct {
 	in, name string
-	keys     keyTable
+	// keys are those in force, which a file may replace.
+	keys     atomic.Pointer[keyTable]
 	file     *keyFile // or nil
 	warnings []string
 }
 
 // NewAPIKey returns an API key scheme. It reads the key file.
 func NewAPIKey(config APIKeyConfig) (Scheme, error) {
-	s := &apiKey{in: config.In, name: config.Name, keys: keyTable{}}
+	s, fixed := &apiKey{in: config.In, name: config.Name}, keyTable{}
 	if len(config.Keys) == 0 && config.File == "" {
 		return nil, errors.New("it has no keys; add `key <caller> <secret>` or `keys_file <file>`")
 	}
 	for i, key := range config.Keys {
-		if err := s.keys.add(key); err != nil {
+		if err := fixed.add(key); err != nil {
 			return nil, fmt.Errorf("key number %d: %w", i+1, err) // its caller may be a misplaced secret
 		}
 		if !isHash(key.Secret) && len(key.Secret) < soundKeyLength {
 			s.warnings = append(s.warnings, fmt.Sprintf("key number %d has fewer than %d characters, so it can be guessed; is a column or an environment variable missing? `caddy a2a apikey` makes a key", i+1, soundKeyLength))
 		}
 	}
-	if config.File == "" {
+	if s.keys.Store(&fixed); config.File == "" {
 		return s, nil
 	}
-	s.file = &keyFile{path: config.File, fixed: s.keys}
+	s.file = &keyFile{apiKey: s, path: config.File, fixed: fixed}
 	return s, s.file.load()
 }
 
@@ -115,50 +120,42 @@ func placeOf(in, name string) place {
 func (*apiKey) cost(string) int64 { return cheapGuess }
 
 func (s *apiKey) verify(_ *http.Request, _ netip.Addr, key string) (*grant, error) {
-	return s.keys.find(key)
+	granted := s.keys.Load().find(sha256.Sum256([]byte(key)))
+	if err := checkKey(granted, time.Now()); err != nil {
+		return nil, err
+	}
+	return granted, nil
 }
 
-// keyTable finds a key by the first half of its digest, and then compares the
-// whole digest in constant time. Timing can reveal something of a digest at
-// most, and nothing of a key.
-type keyTable map[[sha256.Size / 2]byte]keyEntry
-
-type keyEntry struct {
-	digest [sha256.Size]byte
-	grant  *grant
+func (s *apiKey) recheck(earlier *grant) error {
+	granted := s.keys.Load().find(earlier.secret)
+	if granted == nil || granted.subject != earlier.subject {
+		return fail(unknownKey, "the API key has been removed")
+	}
+	return checkKey(granted, time.Now())
 }
 
-func (t keyTable) add(key Key) error {
-	digest := sha256.Sum256([]byte(key.Secret))
-	if isHash(key.Secret) {
-		decoded, err := hex.DecodeString(key.Secret[len(hashPrefix):])
-		if err != nil || len(decoded) != sha256.Size {
-			return errors.New("sha256: must be followed by 64 hexadecimal digits")
+// checkKey takes nil for a key that is not known.
+func checkKey(granted *grant, now time.Time) error {
+	switch {
+	case granted == nil:
+		return fail(unknownKey, "the API key is none of those configured")
+	case granted.notAfter.IsZero() || !now.After(granted.notAfter):
+		return nil
+	}
+	label := ""
+	if granted.keyID != "" {
+		label = " " + granted.keyID
+	}
+	return fail(expired, "the API key%s of %q expired at %s", label, granted.subject, granted.notAfter.UTC().Format(time.RFC3339))
+}
+
+// nextExpiry returns when the next key ends, or the zero time if none will.
+func (s *apiKey) nextExpiry(now time.Time) (next time.Time) {
+	for _, granted := range *s.keys.Load() {
+		if end := granted.notAfter; end.After(now) && (next.IsZero() || end.Before(next)) {
+			next = end
 		}
-		digest = [sha256.Size]byte(decoded)
 	}
-	index := [sha256.Size / 2]byte(digest[:])
-	switch other, taken := t[index]; {
-	case key.Caller == "" || digest == sha256.Sum256(nil):
-		return errors.New("neither the caller nor the key may be empty")
-	case looksLikeKey(key.Caller) || slices.ContainsFunc(key.Scopes, looksLikeKey):
-		return errors.New("a hash or a placeholder stands where a caller or a scope is due; expected <caller> <key> [<scopes...>], with a caller of one word")
-	case taken:
-		return fmt.Errorf("the same key is already given to %q", other.grant.subject)
-	}
-	t[index] = keyEntry{digest, &grant{subject: key.Caller, scopes: key.Scopes}}
-	return nil
-}
-
-func looksLikeKey(column string) bool {
-	return isHash(column) || strings.HasPrefix(column, "{") && strings.HasSuffix(column, "}")
-}
-
-func (t keyTable) find(key string) (*grant, error) {
-	digest := sha256.Sum256([]byte(key))
-	entry := t[[sha256.Size / 2]byte(digest[:])]
-	if subtle.ConstantTimeCompare(digest[:], entry.digest[:]) != 1 {
-		return nil, fail(unknownKey, "the API key is none of those configured")
-	}
-	return entry.grant, nil
+	return next
 }

@@ -144,7 +144,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		case undecided:
 			f, _ := errors.AsType[*failure](err)
 			open, charged = err, charged || f.charged
-		case expired: // a client with an old token must learn to renew it
+		case expired: // a client with an old token or key must learn to renew it
 			guess = false
 		}
 	}

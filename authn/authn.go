@@ -11,6 +11,7 @@
 package authn
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -28,6 +29,9 @@ type Scheme interface {
 	bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error)
 	// directive is the scheme's name in the Caddyfile.
 	directive() string
+	// recheck returns an error if a credential that a scheme of this name has accepted
+	// earlier, perhaps under another config, has been withdrawn since.
+	recheck(earlier *grant) error
 }
 
 // binding is a scheme as one card has it.
@@ -71,6 +75,15 @@ type grant struct {
 	namespace string
 	// certificate is the SHA-256 of the certificate that a token is bound to, or nil.
 	certificate []byte
+	// introspected is the provider's response about a token, as JSON. It is nil for a
+	// JWT that was verified here, which holds its claims itself.
+	introspected []byte
+
+	// secret is the SHA-256 of an API key, or of a password's hash.
+	secret [sha256.Size]byte
+	// keyID and notAfter are those of an API key.
+	keyID    string
+	notAfter time.Time
 }
 
 // Health is the state of a scheme's identity provider or key file.

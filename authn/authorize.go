@@ -29,7 +29,7 @@ func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Err
 		return p.unauthenticated(p.requirements, nil, cause, "this %s call needs credentials; the Agent Card's securitySchemes say which", op)
 	}
 	if lacks := lacking(caller.Scopes, scopes); len(lacks) > 0 {
-		return p.insufficient(scopes, lacks)
+		return p.insufficient(caller, scopes, lacks)
 	}
 	if requirements, ok := p.rules.Tenants[call.Endpoint.Tenant]; ok {
 		_, err := p.choose(caller, requirements, call.Endpoint.Tenant)
@@ -39,17 +39,23 @@ func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Err
 }
 
 // scopesOf returns the scopes of every operation that the call performs.
-func (r *Rules) scopesOf(call *protocol.Call) (scopes []string) {
-	for op, own := range r.Operations {
-		if call.Performs(op) {
-			scopes = append(scopes, lacking(scopes, own)...)
-		}
-	}
-	// A streaming send is a send, unless the operator has set the two apart.
-	if call.Operation == protocol.SendStreamingMessage && r.Operations[call.Operation] == nil {
-		scopes = append(scopes, lacking(scopes, r.Operations[protocol.SendMessage])...)
+func (r *Rules) scopesOf(call *protocol.Call) []string {
+	scopes := r.scopesFor(call.Operation)
+	if call.Performs(protocol.CreatePushConfig) {
+		return slices.Concat(scopes, lacking(scopes, r.scopesFor(protocol.CreatePushConfig)))
 	}
 	return scopes
+}
+
+// scopesFor returns one operation's scopes, which must not be changed.
+func (r *Rules) scopesFor(op protocol.Operation) []string {
+	switch own := r.Operations[op]; {
+	case own != nil:
+		return own
+	case op == protocol.SendStreamingMessage: // it is a send, unless the operator has set the two apart
+		return r.scopesFor(protocol.SendMessage)
+	}
+	return r.Operations[OtherOperations]
 }
 
 // scopeWarnings names the operations that have no scopes, although they return
@@ -60,7 +66,7 @@ func (r *Rules) scopeWarnings() (warnings []string) {
 		{protocol.GetTask, protocol.SubscribeToTask},
 		{protocol.GetPushConfig, protocol.ListPushConfigs},
 	} {
-		if r.Operations[pair.guarded] != nil && r.Operations[pair.sibling] == nil {
+		if r.Operations[pair.guarded] != nil && r.scopesFor(pair.sibling) == nil {
 			warnings = append(warnings, fmt.Sprintf("%s needs scopes, but %s returns the same data without any; name it in an `operation` line too", pair.guarded, pair.sibling))
 		}
 	}
@@ -85,7 +91,7 @@ func (p *Policy) choose(caller Caller, requirements []Requirement, tenant string
 		return nil, protocol.Errorf(protocol.Unauthorized, "this caller may not use tenant %q", tenant).
 			Because(fail(insufficientScope, "tenant %q needs one of %v", tenant, requirements))
 	case nearest != nil:
-		return nil, p.insufficient(slices.Concat(slices.Collect(maps.Values(nearest))...), lacks)
+		return nil, p.insufficient(caller, slices.Concat(slices.Collect(maps.Values(nearest))...), lacks)
 	}
 	return nil, p.unauthenticated(requirements, nil, fail(missing, "credentials for one of %v are needed", requirements),
 		"credentials are missing; the Agent Card's securityRequirements say which to send")

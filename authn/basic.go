@@ -24,6 +24,9 @@ type User struct {
 	// Matches compares a password with the user's hash. It is slow by design.
 	Matches func(password []byte) bool
 	Scopes  []string
+	// Hash is the one that Matches compares with. If it is set, [Rules.Recheck] takes a
+	// new one for the withdrawal of the password.
+	Hash string
 }
 
 const (
@@ -118,7 +121,14 @@ func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant
 		s.wrong.Add(key, nil)
 		return nil, wrong
 	}
-	granted := &grant{subject: name, scopes: s.users[i].Scopes}
+	granted := &grant{subject: name, scopes: s.users[i].Scopes, secret: sha256.Sum256([]byte(s.users[i].Hash))}
 	s.right.Add(key, granted)
 	return granted, nil
+}
+
+func (s *basic) recheck(earlier *grant) error {
+	if i, known := s.index[earlier.subject]; !known || sha256.Sum256([]byte(s.users[i].Hash)) != earlier.secret {
+		return fail(badPassword, "the user has been removed, or has a new password")
+	}
+	return nil
 }

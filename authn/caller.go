@@ -106,6 +106,43 @@ func (c Caller) Token() string {
 	return ""
 }
 
+// KeyID returns the id of the API key that identifies the caller, or "".
+func (c Caller) KeyID() string {
+	for _, h := range c.identity {
+		if h.keyID != "" {
+			return h.keyID
+		}
+	}
+	return ""
+}
+
+// Claim returns a claim of the token that identifies the caller: as a text, or else as a list
+// of texts. Dots in the name lead into nested objects.
+func (c Caller) Claim(name string) (text string, list []string) {
+	i := slices.IndexFunc(c.identity, func(h held) bool { return h.token != "" })
+	if i < 0 {
+		return "", nil
+	}
+	// The claims are read anew, so that the cache of tokens need not hold them.
+	token := parseClaims(c.identity[i].introspected)
+	if token == nil {
+		_, token = peek(c.identity[i].token) // whose signature has been verified
+	}
+	if _, isList := token.find(name).([]any); isList {
+		return "", token.texts(name)
+	}
+	return token.text(name), nil
+}
+
+// Is reports whether the caller has an identity. If that names no issuer, any will do.
+func (c Caller) Is(identity Identity) bool {
+	return slices.ContainsFunc(c.identity, func(h held) bool {
+		return h.scheme.name == identity.Scheme && h.subject == identity.Name &&
+			(identity.Issuer == nil || *identity.Issuer == h.issuer || slices.Contains(h.spellings, *identity.Issuer)) &&
+			(identity.namespace() == "" || identity.namespace() == h.namespace)
+	})
+}
+
 // ID returns a text that only this caller has: scheme, issuer and subject of
 // each of its identities. Stored task ownership depends on this format.
 func (c Caller) ID() string {

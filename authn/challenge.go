@@ -80,7 +80,11 @@ func (p *Policy) metadataParameter() string {
 // rejected is the refusal of a wrong credential.
 func (p *Policy) rejected(shared sharedPlace, cause error) *protocol.Error {
 	if FailureKind(cause) == expired {
-		return p.unauthenticated(p.requirements, shared.schemes, cause, "the token has expired; get a new one")
+		what := "token"
+		if !slices.ContainsFunc(shared.schemes, func(s *enforced) bool { return s.authScheme == bearerScheme }) {
+			what = "API key"
+		}
+		return p.unauthenticated(p.requirements, shared.schemes, cause, "the %s has expired; get a new one", what)
 	}
 	return p.unauthenticated(p.requirements, shared.schemes, cause, "the credential was not accepted; the Agent Card's securitySchemes say what to send")
 }
@@ -92,10 +96,10 @@ func (p *Policy) unauthenticated(requirements []Requirement, rejected []*enforce
 }
 
 // insufficient is RFC 6750 §3.1's answer, whichever scheme granted too little.
-func (p *Policy) insufficient(needed, lacks []string) *protocol.Error {
+func (p *Policy) insufficient(caller Caller, needed, lacks []string) *protocol.Error {
 	slices.Sort(lacks)
 	err := protocol.Errorf(protocol.Unauthorized, "insufficient_scope: the caller lacks %s", strings.Join(lacks, " ")).
-		Because(fail(insufficientScope, "the caller lacks the scopes %q", lacks))
+		Because(fail(insufficientScope, "the caller %q lacks the scopes %q", cmp.Or(caller.Name, caller.held[0].subject), lacks))
 	scope := strings.Join(slices.Compact(slices.Sorted(slices.Values(needed))), " ")
 	err.Challenges = []string{bearerScheme + " realm=" + quoted(p.rules.Realm) + `, error="insufficient_scope", scope=` + quoted(scope) + p.metadataParameter()}
 	return err

@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -91,7 +92,11 @@ func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw s
 	if response.claims["cnf"] == nil {
 		response.claims["cnf"] = payload["cnf"]
 	}
-	return v.checkClaims(response.claims, v.issuers(), false)
+	found := v.checkClaims(response.claims, v.issuers(), false)
+	if found.err == nil {
+		found.grant.introspected = bytes.Clone(response.body)
+	}
+	return found
 }
 
 // peek returns the unverified header and payload of a JWT with any algorithm. Each
@@ -155,6 +160,7 @@ func (v *tokenVerifier) probe(ctx context.Context, endpoint string) *introspecti
 type introspectionResponse struct {
 	status   int    // 0 if there was no response
 	claims   claims // nil if the provider rejected the token with an error status
+	body     []byte // the JSON of the claims
 	err      error  // set if the provider gave no verdict on the token
 	badLogin bool   // the provider says that the gateway's own login is at fault
 }
@@ -174,7 +180,7 @@ func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw str
 	switch {
 	case err != nil:
 	case r.status == http.StatusOK && answered:
-		r.claims = body
+		r.claims, r.body = body, response.Body
 	case r.status == http.StatusOK:
 		err = errors.New(`the response has no "active" field`)
 	case r.badLogin || !rejectsToken:

@@ -4,29 +4,32 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
-	"net/netip"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/caddya2a/caddy-a2a/internal/keyline"
 	"github.com/caddya2a/caddy-a2a/internal/textfile"
 )
 
-const maxKeyFileSize = 16 << 20
+const (
+	maxKeyFileSize = 16 << 20
+	// maxReportedLines is how many of a file's bad lines an error names.
+	maxReportedLines = 5
+)
 
-// keyFile holds the keys of a file together with those of the Caddyfile. A file
-// that turns bad or goes missing leaves the last good keys in force.
+// keyFile keeps a scheme's keys up to date with a file. A file that cannot be read
+// leaves them as they are.
 type keyFile struct {
-	path  string
+	*apiKey
+	path string
+	// fixed holds the keys of the Caddyfile.
 	fixed keyTable
-	keys  atomic.Pointer[keyTable]
 
 	mu       sync.Mutex
 	seen     os.FileInfo
@@ -34,27 +37,51 @@ type keyFile struct {
 	fault    error
 }
 
-func (*keyFile) cost(string) int64 { return cheapGuess }
-
-func (f *keyFile) verify(_ *http.Request, _ netip.Addr, key string) (*grant, error) {
-	return f.keys.Load().find(key)
-}
-
+// load puts the file's good lines in force even if others are bad, so that a typing
+// error cannot hold up the removal of a key.
 func (f *keyFile) load() error {
 	f.seen, _ = os.Stat(f.path) // before reading, so that no change is missed
 	text, err := textfile.Read(f.path, maxKeyFileSize)
 	if err != nil {
 		return fmt.Errorf("keys_file: %w", err)
 	}
-	keys := maps.Clone(f.fixed)
+	before, keys, kept := *f.keys.Load(), maps.Clone(f.fixed), keyTable{}
+	var faults []error
 	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 	for i, line := range strings.Split(lines, "\n") {
-		if err := addKeyLine(keys, line); err != nil {
-			return fmt.Errorf("keys_file %s, line %d: %w", f.path, i+1, err)
+		err := addKeyLine(keys, line)
+		if err == nil {
+			continue
+		}
+		if granted := stillOn(line, before); granted != nil {
+			kept[keyIndex(granted.secret[:])] = granted
+		}
+		if len(faults) < maxReportedLines {
+			faults = append(faults, fmt.Errorf("keys_file %s, line %d: %w", f.path, i+1, err))
 		}
 	}
-	f.keys.Store(&keys)
-	f.loadedAt = time.Now()
+	maps.Copy(kept, keys)
+	if f.keys.Store(&kept); faults == nil {
+		f.loadedAt = time.Now()
+	}
+	return errors.Join(faults...)
+}
+
+// punctuation is what people put between or around columns, and a line may not hold.
+const punctuation = `,;|"'“”‘’`
+
+// stillOn returns the key in force that a bad line starts with, after its caller. Such a
+// line is being edited, not removed, so its key stays as it was. It returns nil for any
+// other line.
+func stillOn(line string, inForce keyTable) *grant {
+	columns := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) || strings.ContainsRune(punctuation, r) })
+	if len(columns) < 2 {
+		return nil
+	}
+	digest, _ := digestOf(columns[1]) // a malformed hash is that of no key
+	if granted := inForce.find(digest); granted != nil && granted.subject == columns[0] {
+		return granted
+	}
 	return nil
 }
 
@@ -76,16 +103,22 @@ func addKeyLine(keys keyTable, line string) error {
 		return nil
 	case !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }):
 		return errors.New("it holds an invisible character or is not UTF-8")
-	case len(columns) == 1 || strings.ContainsAny(text, `,;|"'“”‘’`) || strings.HasSuffix(columns[0], ":"):
+	case len(columns) == 1 || strings.ContainsAny(text, punctuation) || strings.HasSuffix(columns[0], ":"):
 		return errors.New("expected <caller> <key> [<scopes...>], separated by spaces and without quotes")
 	case strings.HasPrefix(columns[0], "//") || strings.HasPrefix(columns[0], "--"):
 		return errors.New("start a comment with #")
+	case keyline.NamesAttribute(columns[0]) || keyline.NamesAttribute(columns[1]):
+		return keyline.ErrMisplaced
 	case len(columns[1]) < 8 || plainWord.MatchString(columns[1]):
 		return errors.New("the second column is too short for a key (8 characters, or 16 if all are letters); start a heading or a note with #")
 	case variable.MatchString(columns[1]):
 		return errors.New("placeholders are not expanded in this file; write the key, or its hash from `caddy a2a apikey`")
 	}
-	return keys.add(Key{columns[0], columns[1], columns[2:]})
+	granted, err := keyline.Parse(columns[2:])
+	if err != nil {
+		return err
+	}
+	return keys.add(Key{Caller: columns[0], Secret: columns[1], Scopes: granted.Scopes, NotAfter: granted.NotAfter, ID: granted.ID})
 }
 
 func (f *keyFile) maintain(_ time.Time, force bool) error {

@@ -1,6 +1,7 @@
 package authn_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -28,29 +29,46 @@ func TestKeyFileAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
-func TestBadKeyFileLeavesTheLastGoodOne(t *testing.T) {
+func TestBadLineHoldsUpNothingElse(t *testing.T) {
+	const good, removed = "alice " + secret + " use\n", "bobs-long-secret"
+	for line, test := range map[string]struct{ fault, alice string }{
+		"alice," + secret:                          {"separated by spaces", "alice use"},
+		`alice "` + secret + `" admin`:             {"without quotes", "alice use"},
+		"alice " + secret + " admin notafter=2030": {"looks like an attribute", "alice use"},
+		"alice " + secret + " not_after=31.1.2030": {"takes a date", "alice use"},
+		"alice " + secret + " id=a id=b":           {"given twice", "alice use"},
+		"mallory," + secret:                        {"separated by spaces", "unknown_key"},
+		"alice not_after=2030-01-31 " + secret:     {"where the caller or the key is due", "unknown_key"},
+		"caller key scopes":                        {"too short", "unknown_key"},
+		"alice {env.ALICE_KEY}":                    {"not expanded", "unknown_key"},
+		"Partner accounts":                         {"too short", "unknown_key"},
+		"alice $ALICE_KEY":                         {"not expanded", "unknown_key"},
+		"// alice " + secret:                       {"with #", "unknown_key"},
+		"Acme Corp-2000 " + authn.HashKey(secret):  {"caller of one word", "unknown_key"},
+		"alice sha256:12":                          {"64 hexadecimal digits", "unknown_key"},
+		"zo\xeb " + secret:                         {"not UTF-8", "unknown_key"},
+		"alice " + secret + "\nbob " + secret:      {"line 2", "alice"},
+	} {
+		file := testkit.WriteFile(t, "keys", good+"bob "+removed)
+		p := only(authn.NewAPIKey(authn.APIKeyConfig{File: file}))(t)
+		testkit.Replace(t, file, line+"\ncarol carols-new-secret")
+		if err := p.Maintain(time.Now(), true); err == nil || !strings.Contains(err.Error(), test.fault) || strings.Contains(err.Error(), secret) {
+			t.Errorf("%q: got %v, want %q and no secret", line, err, test.fault)
+		}
+		expect(t, line, outcome(p, request("X-API-Key", secret), home), test.alice)
+		expect(t, line+", the removed key", outcome(p, request("X-API-Key", removed), home), "unknown_key")
+		expect(t, line+", the added key", outcome(p, request("X-API-Key", "carols-new-secret"), home), "carol")
+	}
+}
+
+func TestMissingKeyFileRemovesNothingAndAnEmptyOneAll(t *testing.T) {
 	file := testkit.WriteFile(t, "keys", "alice "+secret)
 	p := only(authn.NewAPIKey(authn.APIKeyConfig{File: file}))(t)
-	for text, want := range map[string]string{
-		"alice," + secret:                         "separated by spaces",
-		`alice "` + secret + `"`:                  "without quotes",
-		"caller key scopes":                       "too short",
-		"alice {env.ALICE_KEY}":                   "not expanded",
-		"Partner accounts":                        "too short",
-		"alice $ALICE_KEY":                        "not expanded",
-		"// bob " + secret:                        "with #",
-		"Acme Corp-2000 " + authn.HashKey(secret): "caller of one word",
-		"alice sha256:12":                         "64 hexadecimal digits",
-		"zo\xeb " + secret:                        "not UTF-8",
-		"alice " + secret + "\nbob " + secret:     "line 2",
-	} {
-		testkit.Replace(t, file, text)
-		if err := p.Maintain(time.Now(), true); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
-			t.Errorf("%q: got %v, want %q and no secret", text, err, want)
-		}
-		expect(t, text, outcome(p, request("X-API-Key", secret), home), "alice")
+	if must(t, os.Remove(file)); p.Maintain(time.Now(), false) == nil {
+		t.Error("the missing file is not reported")
 	}
+	expect(t, "a missing file", outcome(p, request("X-API-Key", secret), home), "alice")
 	testkit.Replace(t, file, "")
 	must(t, p.Maintain(time.Now(), false))
-	expect(t, "a removed key", outcome(p, request("X-API-Key", secret), home), "unknown_key")
+	expect(t, "an empty file", outcome(p, request("X-API-Key", secret), home), "unknown_key")
 }

@@ -22,6 +22,16 @@ type Identity struct {
 	CallerID string
 }
 
+func (i Identity) namespace() string {
+	switch {
+	case i.ByUsername:
+		return "username"
+	case i.CallerID != "":
+		return delegatedNamespace(i.CallerID)
+	}
+	return ""
+}
+
 // OwnerIDs returns what [Caller.OwnerIDs] does for a caller that is not present. Under a
 // requirement with several schemes, that has an identity in each. With none it is the
 // anonymous caller.
@@ -41,12 +51,7 @@ func (p *Policy) OwnerIDs(identities ...Identity) ([]string, error) {
 			if identity.Issuer == nil {
 				return nil, fmt.Errorf("a caller of scheme %q needs its issuer, as the log has it", scheme.name)
 			}
-			g.issuer, g.spellings = *identity.Issuer, possibleSpellings(*identity.Issuer)
-			if identity.ByUsername {
-				g.namespace = "username"
-			} else if identity.CallerID != "" {
-				g.namespace = delegatedNamespace(identity.CallerID)
-			}
+			g.issuer, g.spellings, g.namespace = *identity.Issuer, possibleSpellings(*identity.Issuer), identity.namespace()
 		}
 		caller.held, requirement[scheme.name] = append(caller.held, held{scheme: scheme, grant: g}), nil
 	}

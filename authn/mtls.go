@@ -61,3 +61,10 @@ func (s mtls) verify(r *http.Request, _ netip.Addr, _ string) (*grant, error) {
 	}
 	return nil, fail(badCertificate, "no `allow` line names the certificate, whose names are %q", slices.Concat(names, leaf.DNSNames))
 }
+
+func (s mtls) recheck(earlier *grant) error {
+	if !slices.ContainsFunc(s, func(peer Peer) bool { return peer.Name == earlier.subject }) {
+		return fail(badCertificate, "the certificate's `allow` line has been removed")
+	}
+	return nil
+}

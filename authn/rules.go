@@ -21,7 +21,8 @@ type Rules struct {
 	Require []Requirement
 	// AllowAnonymous admits requests that bring no credential.
 	AllowAnonymous bool
-	// Operations holds the scopes that an operation needs on top.
+	// Operations holds the scopes that an operation needs on top. Those under
+	// [OtherOperations] are for each operation that has none of its own.
 	Operations map[protocol.Operation][]string
 	// Tenants holds, for each tenant, the ways to be let into it.
 	Tenants map[string][]Requirement
@@ -33,6 +34,9 @@ type Rules struct {
 	// (RFC 9728). If set, the challenges of token schemes name it.
 	ResourceMetadataURL string
 }
+
+// OtherOperations is a key of [Rules.Operations].
+const OtherOperations protocol.Operation = "*"
 
 var errNoRequirement = errors.New("nothing says who may call this agent; add a scheme block, such as `api_key partners` with the line `key acme {env.ACME_KEY}` in it, or `allow_anonymous` to let everyone in")
 

@@ -149,6 +149,9 @@ func (s *token) checkURLs(addresses ...string) error {
 
 func (s *token) directive() string { return s.config.Type }
 
+// recheck lets a token stand. Tokens are short-lived by design, and what they have begun is not.
+func (*token) recheck(*grant) error { return nil }
+
 func (s *token) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error) {
 	c := &s.config
 	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true}

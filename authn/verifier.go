@@ -17,6 +17,8 @@ import (
 const (
 	maxCachedTokens  = 50_000
 	maxRefusedTokens = 10_000
+	// maxCachedIntrospection is the size of the largest response that is remembered.
+	maxCachedIntrospection = 16 << 10
 )
 
 // tokenVerifier checks the tokens of one scheme, and remembers its verdicts under
@@ -106,7 +108,9 @@ func (v *tokenVerifier) verify(r *http.Request, client netip.Addr, raw string) (
 		if found.err != nil {
 			return nil, found.err
 		}
-		v.accepted.Add(key, found)
+		if len(found.grant.introspected) <= maxCachedIntrospection {
+			v.accepted.Add(key, found)
+		}
 	}
 	// This depends on the connection, so it is never part of a cached verdict.
 	if err := found.grant.checkPossession(r); err != nil {

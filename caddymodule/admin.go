@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 )
 
@@ -31,6 +33,7 @@ func (adminAPI) Routes() []caddy.AdminRoute {
 		{Pattern: "/a2a/refresh", Handler: agentsRoute(http.MethodPost, func(r *http.Request, h *Handler) error {
 			return h.gateway.RefreshNow(r.Context(), r.URL.Query().Get("accept") == "true")
 		})},
+		{Pattern: "/a2a/end-streams", Handler: caddy.AdminHandlerFunc(endStreams)},
 		{Pattern: "/a2a/tasks", Handler: storeRoute(http.MethodGet, listTasks)},
 		{Pattern: "/a2a/forget", Handler: storeRoute(http.MethodPost, forgetCaller)},
 		{Pattern: "/a2a/backup", Handler: storeRoute(http.MethodGet, backUp)},
@@ -42,16 +45,29 @@ func chooseAgents(method string, r *http.Request) (*app, error) {
 	if r.Method != method {
 		return nil, caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: fmt.Errorf("this path takes %s", method)}
 	}
-	running := new(app)
-	if loaded, err := caddy.ActiveContext().AppIfConfigured(appID); err == nil {
-		running = loaded.(*app)
-	}
 	name := r.URL.Query().Get("agent")
-	chosen := &app{handlers: slices.DeleteFunc(slices.Clone(running.handlers), func(h *Handler) bool { return name != "" && h.gateway.Name != name })}
+	chosen := &app{handlers: slices.DeleteFunc(slices.Clone(runningApp().handlers), func(h *Handler) bool { return name != "" && h.gateway.Name != name })}
 	if name != "" && len(chosen.handlers) == 0 {
 		return nil, caddy.APIError{HTTPStatus: http.StatusNotFound, Err: fmt.Errorf("no agent is named %q", name)}
 	}
 	return chosen, nil
+}
+
+// identitiesOf returns the caller that a request names, which is anonymous if it has none.
+func identitiesOf(r *http.Request) (identities []authn.Identity, _ error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	schemes, names := query["scheme"], query["caller"]
+	if anonymous := query.Get("anonymous") == "true"; err != nil || len(schemes) != len(names) || anonymous == (len(names) > 0) {
+		return nil, badRequest(errors.New("name the caller with ?scheme=<scheme>&caller=<name>, percent-encoded, or with ?anonymous=true"))
+	}
+	for i, scheme := range schemes {
+		identity := authn.Identity{Scheme: scheme, Name: names[i], ByUsername: query.Get("claim") == "username", CallerID: query.Get("caller_id")}
+		if query.Has("issuer") {
+			identity.Issuer = new(query.Get("issuer"))
+		}
+		identities = append(identities, identity)
+	}
+	return identities, nil
 }
 
 // agentsRoute acts on the chosen agents, and answers with their status.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/ownership"
 )
@@ -55,18 +53,9 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 
 // ledgerOf returns what the caller that a request names owns.
 func ledgerOf(r *http.Request, h *Handler) (*ownership.Ledger, error) {
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	schemes, names := query["scheme"], query["caller"]
-	if anonymous := query.Get("anonymous") == "true"; err != nil || len(schemes) != len(names) || anonymous == (len(names) > 0) {
-		return nil, badRequest(errors.New("name the caller with ?scheme=<scheme>&caller=<name>, percent-encoded, or with ?anonymous=true"))
-	}
-	var identities []authn.Identity
-	for i, scheme := range schemes {
-		identity := authn.Identity{Scheme: scheme, Name: names[i], ByUsername: query.Get("claim") == "username", CallerID: query.Get("caller_id")}
-		if query.Has("issuer") {
-			identity.Issuer = new(query.Get("issuer"))
-		}
-		identities = append(identities, identity)
+	identities, err := identitiesOf(r)
+	if err != nil {
+		return nil, err
 	}
 	ledger, err := h.gateway.LedgerOf(identities...)
 	if errors.Is(err, gateway.ErrNotReady) {

@@ -33,6 +33,14 @@ func (a *app) Provision(ctx caddy.Context) error {
 	return registerMetrics(ctx.GetMetricsRegistry(), a)
 }
 
+// runningApp returns that of the config in force, which is empty if that has no handler.
+func runningApp() *app {
+	if loaded, err := caddy.ActiveContext().AppIfConfigured(appID); err == nil {
+		return loaded.(*app)
+	}
+	return new(app)
+}
+
 // add admits one name twice only for one agent, as when a site has two listeners.
 func (a *app) add(h *Handler) error {
 	for _, other := range a.handlers {

@@ -42,10 +42,11 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 
 func parseDirective(d *caddyfile.Dispenser, all options) error {
 	d.Next()
-	if directive := d.Val(); d.NextArg() {
+	directive := d.Val()
+	if d.NextArg() {
 		return d.Errf("%s takes no argument but a matcher", directive)
 	}
-	return all.parse(d)
+	return all.parse(d, directive)
 }
 
 func (c *Config) options() options {
@@ -75,6 +76,9 @@ func (c *Config) options() options {
 		"allow_anonymous":     flag(&c.AllowAnonymous),
 		"forward_credentials": flag(&c.ForwardCredentials),
 
+		"report_only":    {usage: "[<rules...>]", set: c.setReportOnly},
+		"caller_metrics": {usage: "[<max callers>]", set: c.setCallerMetrics},
+
 		"agent_auth":     {module: c.parseAgentAuth},
 		"identity_token": {block: c.identityOptions},
 
@@ -84,8 +88,8 @@ func (c *Config) options() options {
 		"enforce_input_modes": flag(&c.EnforceInputModes),
 		"isolate_tasks":       {usage: "[<retention>]", block: c.isolationOptions},
 		"store":               {usage: "<file|URL>", block: c.storeOptions},
-		"rate_limit":          {usage: "<count> <window> [<operations...>]", repeats: true, set: c.addRateLimit},
-		"max_streams":         value("<count>", &c.MaxStreams, parseCount),
+		"rate_limit":          {usage: "<count> <window> [<operations...>]", repeats: true, block: c.rateLimitOptions},
+		"max_streams":         {usage: "<count>", repeats: true, block: c.streamLimitOptions},
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
 		"bridge":              flag(&c.Bridge),
@@ -183,11 +187,52 @@ func (c *Config) storeOptions(args []string) (options, func() error) {
 	}, done
 }
 
-func (c *Config) addRateLimit(args []string) error {
+func (c *Config) setReportOnly(args []string) error {
+	c.ReportOnly = &ReportOnly{Rules: args}
+	return c.ReportOnly.check()
+}
+
+func (c *Config) setCallerMetrics(args []string) (err error) {
+	if c.CallerMetrics = new(CallerMetrics); len(args) > 0 {
+		c.CallerMetrics.MaxCallers, err = parseCount(args[0])
+	}
+	return err
+}
+
+func (c *Config) rateLimitOptions(args []string) (options, func() error) {
 	count, badCount := parseCount(args[0])
 	window, badWindow := parseDuration(args[1])
-	c.RateLimits = append(c.RateLimits, RateLimit{count, window, args[2:]})
-	return errors.Join(badCount, badWindow)
+	c.RateLimits = append(c.RateLimits, RateLimit{Count: count, Window: window, Operations: args[2:]})
+	return c.RateLimits[len(c.RateLimits)-1].options(), func() error { return errors.Join(badCount, badWindow) }
+}
+
+func (c *Config) streamLimitOptions(args []string) (options, func() error) {
+	count, err := parseCount(args[0])
+	limit := StreamLimit{Count: count}
+	return limit.options(), func() error {
+		switch {
+		case limit.Scopes != nil || limit.Callers != nil:
+			c.StreamLimits = append(c.StreamLimits, limit)
+		case c.MaxStreams != 0:
+			return errors.New("it is given twice; a limit for some callers has a block with `scope` or `caller`")
+		default:
+			c.MaxStreams = count
+		}
+		return err
+	}
+}
+
+func (p *Plan) options() options {
+	return options{
+		"scope": words("<scopes...>", &p.Scopes),
+		"caller": {usage: "<scheme> <names...>", repeats: true, set: func(args []string) error {
+			if p.Callers == nil {
+				p.Callers = map[string][]string{}
+			}
+			p.Callers[args[0]] = append(p.Callers[args[0]], args[1:]...)
+			return nil
+		}},
+	}
 }
 
 func (c *Config) webhookOptions(args []string) (options, func() error) {
@@ -197,106 +242,6 @@ func (c *Config) webhookOptions(args []string) (options, func() error) {
 			return errors.New("expected `webhooks off`, or a block with `allow <hosts or CIDRs...>`")
 		}
 		return nil
-	}
-}
-
-// named is a block that is stored under its one argument.
-func named[T any](into *map[string]T, inner func(*T) options) option {
-	return option{usage: "<name>", repeats: true, block: func(args []string) (options, func() error) {
-		block := new(T)
-		return inner(block), func() error {
-			if _, taken := (*into)[args[0]]; taken {
-				return errors.New("this name is given twice")
-			}
-			if *into == nil {
-				*into = map[string]T{}
-			}
-			(*into)[args[0]] = *block
-			return nil
-		}
-	}}
-}
-
-// require is one line, or a block whose lines are all needed.
-func require(into *[]Requirement) option {
-	return option{usage: "[<scheme>] [<scopes...>]", repeats: true, block: func(args []string) (options, func() error) {
-		requirement := Requirement{}
-		*into = append(*into, requirement)
-		if len(args) > 0 {
-			requirement[args[0]] = append([]string{}, args[1:]...)
-			return nil, done
-		}
-		return options{"*": {usage: "<scheme> [<scopes...>]", set: func(args []string) error {
-			requirement[args[0]] = append([]string{}, args[1:]...)
-			return nil
-		}}}, done
-	}}
-}
-
-func accounts(usage string, into *[]Account, hasSecret bool) option {
-	return option{usage: usage, repeats: true, set: func(args []string) error {
-		account := Account{Caller: args[0], Scopes: args[1:]}
-		if hasSecret {
-			account.Secret, account.Scopes = args[1], args[2:]
-		}
-		*into = append(*into, account)
-		return nil
-	}}
-}
-
-func (s *APIKeyScheme) options() options {
-	all := options{"key": accounts("<caller> <secret> [<scopes...>]", &s.Keys, true), "keys_file": word("<file>", &s.KeysFile)}
-	for _, in := range [...]string{"header", "query", "cookie"} {
-		all[in] = option{usage: "<name>", set: func(args []string) error {
-			if s.In != "" {
-				return errors.New("a scheme has its key in one place; add another api_key block")
-			}
-			s.In, s.Name = in, args[0]
-			return nil
-		}}
-	}
-	return all
-}
-
-func (s *BasicScheme) options() options {
-	return options{"user": accounts("<caller> <hash> [<scopes...>]", &s.Users, true)}
-}
-
-func (s *MTLSScheme) options() options {
-	return options{"allow": accounts("<SAN or SPIFFE id> [<scopes...>]", &s.Allow, false)}
-}
-
-func (s *TokenScheme) options() options {
-	s.Claims, s.Headers = map[string][]string{}, map[string][]string{}
-	return options{
-		"discovery_url":  word("<URL>", &s.DiscoveryURL),
-		"jwks_url":       word("<URL>", &s.JWKSURL),
-		"jwks_file":      word("<file>", &s.JWKSFile),
-		"header":         headers(s.Headers),
-		"trust_domain":   word("<name>", &s.TrustDomain),
-		"token_type":     words("<values...>", &s.TokenTypes),
-		"issuer":         words("<values...>", &s.Issuers),
-		"audience":       words("<values...>", &s.Audiences),
-		"audience_claim": word("<name>", &s.AudienceClaim),
-		"caller_claim":   word("<name>", &s.CallerClaim),
-		"scope_claim":    word("<name>", &s.ScopeClaim),
-		"claim": {usage: "<name> <allowed values...>", repeats: true, set: func(args []string) error {
-			if s.Claims[args[0]] != nil {
-				return errors.New("this claim is given twice; list its allowed values on one line")
-			}
-			s.Claims[args[0]] = args[1:]
-			return nil
-		}},
-		"introspect": {usage: "<client id> <secret> [<URL>]", set: func(args []string) error {
-			s.Introspect = &Introspect{args[0], args[1], argument(args, 2)}
-			return nil
-		}},
-		"token_url":           word("<URL>", &s.TokenURL),
-		"ca":                  word("<file>", &s.CA),
-		"allow_http":          flag(&s.AllowHTTP),
-		"refresh":             duration(&s.Refresh),
-		"max_stale":           duration(&s.MaxStale),
-		"introspection_cache": duration(&s.IntrospectionCache),
 	}
 }
 

@@ -94,7 +94,16 @@ func TestSyntaxErrorsSayWhatToWrite(t *testing.T) {
 		"api_key a {\nkey Hunter2\n}":                    "expected `key <caller> <secret>",
 		"api_key a {\nHunter2\n}":                        "expected one of",
 		"api_key a {\nquery k\ncookie k\n}":              "one place",
-		"sign_key k {\nnot_after 2031-01\n}":             "RFC 3339",
+		"bridge {\nstrict\n}":                            "`bridge` takes no block",
+		"api_key a {\nkey b Hunter2 {\nnot_after 2031-01-31\n}\n}": "`key` takes no block here, at Testfile:4",
+		"api_key a {\nkey b Hunter2 expires=2031-01-31\n}":         "not_after=<date or time> and id=<label>, without spaces, at Testfile:3",
+		"api_key a {\nkey b not_after=2031-01-31 Hunter2\n}":       "where the caller or the key is due",
+		"basic a {\nuser b Hunter2 not_after=2031-01-31\n}":        "only an API key has",
+		"mtls a {\nallow b id=c\n}":                                "only an API key has",
+		"max_streams 1\nmax_streams 2":                             "given twice",
+		"rate_limit 1 1m {\ncaller acme\n}":                        "expected `caller <scheme> <names...>`",
+		"report_only protocol":                                     "auth capabilities limits ownership replay webhooks",
+		"sign_key k {\nnot_after 2031-01\n}":                       "RFC 3339",
 	} {
 		if _, err := adapt("a2a {\n" + lines + "\n}"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "Hunter2") {
 			t.Errorf("%q: got %v, want %q and no secret", lines, err, want)

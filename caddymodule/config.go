@@ -57,6 +57,9 @@ type Config struct {
 	// Passes credentials on to the agent, which otherwise never sees them.
 	ForwardCredentials bool `json:"forward_credentials,omitempty"`
 
+	// Lets through what rules would refuse, and logs and counts it. For a rollout.
+	ReportOnly *ReportOnly `json:"report_only,omitempty"`
+
 	// The gateway's own credential towards the agent, for calls and for the card.
 	AgentAuthRaw json.RawMessage `json:"agent_auth,omitempty" caddy:"namespace=a2a.agent_auth inline_key=kind"`
 	// Tells the agent who calls in a signed token, in the header X-A2A-Identity.
@@ -76,10 +79,16 @@ type Config struct {
 	IsolateTasks *IsolateTasks `json:"isolate_tasks,omitempty"`
 	// Where ownership is kept. Default: a file in Caddy's data directory.
 	Store *Store `json:"store,omitempty"`
-	// Limits on each caller's calls. All of them apply.
+	// Limits on each caller's calls. All that have no plan apply, unless one with a
+	// plan replaces them.
 	RateLimits []RateLimit `json:"rate_limits,omitempty"`
 	// How many streams a caller may have open on this Caddy. Default: no limit.
 	MaxStreams int `json:"max_streams,omitempty"`
+	// Limits that replace max_streams for some callers; the first that matches counts.
+	// With any of these and a Redis store, streams are counted across all gateways.
+	StreamLimits []StreamLimit `json:"stream_limits,omitempty"`
+	// Counts calls and refusals for each caller.
+	CallerMetrics *CallerMetrics `json:"caller_metrics,omitempty"`
 	// Which webhooks callers may set. Default: HTTPS to public addresses.
 	Webhooks Webhooks `json:"webhooks,omitzero"`
 	// The silence after which an SSE stream gets a comment; 0 for never.
@@ -147,8 +156,8 @@ type APIKeyScheme struct {
 	Name string `json:"name,omitempty"`
 	// Each secret is a key, or "sha256:" and the key's hash in hexadecimal.
 	Keys []Account `json:"keys,omitempty"`
-	// A file with a caller, a secret and scopes on each line. It is read again
-	// when it changes.
+	// A file with a caller, a secret, scopes and attributes on each line. It is read
+	// again when it changes.
 	KeysFile string `json:"keys_file,omitempty"`
 }
 
@@ -169,6 +178,10 @@ type Account struct {
 	Caller string   `json:"caller,omitempty"`
 	Secret string   `json:"secret,omitempty"`
 	Scopes []string `json:"scopes,omitempty"`
+	// API keys only: the last moment at which the key works. Default: it never ends.
+	NotAfter time.Time `json:"not_after,omitzero"`
+	// API keys only: a label that tells the key from the caller's others in the log.
+	ID string `json:"id,omitempty"`
 }
 
 // TokenScheme checks bearer tokens: JWTs, and opaque ones by introspection.
@@ -230,6 +243,7 @@ type Requirement map[string][]string
 
 // Operation adds scopes to operations.
 type Operation struct {
+	// "*" stands for each operation that no entry names.
 	Names  []string `json:"names,omitempty"`
 	Scopes []string `json:"scopes,omitempty"`
 }
@@ -276,6 +290,36 @@ type RateLimit struct {
 	Window caddy.Duration `json:"window,omitempty"`
 	// Counts just these, all together. Default: every operation.
 	Operations []string `json:"operations,omitempty"`
+	// For its callers, the limit replaces those without a plan on the same operations.
+	// Of several that match, the first counts.
+	Plan
+}
+
+// StreamLimit allows each caller of a plan a number of open streams.
+type StreamLimit struct {
+	Count int `json:"count,omitempty"`
+	Plan
+}
+
+// Plan says which callers a limit is for.
+type Plan struct {
+	// Callers that have any of these scopes.
+	Scopes []string `json:"scopes,omitempty"`
+	// For each scheme, callers by name.
+	Callers map[string][]string `json:"callers,omitempty"`
+}
+
+// ReportOnly says which rules are not enforced.
+type ReportOnly struct {
+	// Any of auth, capabilities, limits, webhooks, ownership and replay. Default: all,
+	// and requests that are no A2A call pass too.
+	Rules []string `json:"rules,omitempty"`
+}
+
+// CallerMetrics turns the metrics for each caller on.
+type CallerMetrics struct {
+	// How many callers get series of their own; the rest count as "other". Default: 100.
+	MaxCallers int `json:"max_callers,omitempty"`
 }
 
 // Webhooks limits the URLs in push notification configs.

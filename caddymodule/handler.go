@@ -5,6 +5,7 @@ package caddymodule
 
 import (
 	"context"
+	"crypto/rand"
 	"net/http"
 	"net/netip"
 	"time"
@@ -30,6 +31,7 @@ type Handler struct {
 	server    *caddyhttp.Server // nil outside an HTTP server
 	logger    *zap.Logger
 	metrics   *agentMetrics
+	callers   *callerMetrics // nil without caller_metrics
 	openStore storeOpener
 	file      *store.File    // the embedded store, if it is open
 	ancestors []caddy.Module // the modules around this one
@@ -54,6 +56,9 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.logger = ctx.Logger().With(zap.String("agent", config.Name))
 	h.warnOfServer()
+	h.warnOfReportOnly(config.ReportOnly)
+	warnOfShadowed(h, "`rate_limit`", config.Rates)
+	warnOfShadowed(h, "the `max_streams` block", config.StreamPlans)
 	h.connectAgent(&config)
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault = h.logger, h.metrics.fault
@@ -103,8 +108,24 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	o.client, _ = netip.ParseAddr(text)
 
 	defer o.finish(ctx) // a response that cannot be completed panics
-	h.gateway.Serve(w, r, o.client, &o.Record, asUpstream(ctx, next))
+	later := laterHandlers{next: next, observation: o}
+	later.noteRoutes(ctx)
+	if h.gateway.Serve(w, r, o.client, &o.Record, later.serve); o.Unchecked {
+		return later.err // Caddy answers, as it does without the gateway
+	}
 	return nil
+}
+
+// newRequestID takes Caddy's id for the request, so that there is only one.
+func newRequestID(ctx context.Context) string {
+	id := ""
+	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
+		id, _ = repl.GetString("http.request.uuid")
+	}
+	if id == "" { // outside an HTTP server
+		return rand.Text()
+	}
+	return id
 }
 
 var (

@@ -30,15 +30,19 @@ var (
 	storeErrors       = counter("store_errors_total", "Requests that failed because the store did.")
 	agentAuthErrors   = counter("agent_auth_errors_total", "Failed attempts to obtain a credential for the agent.")
 	agentAuthRefusals = counter("agent_auth_refusals_total", "Requests that failed because the agent refused the gateway's credential.")
+	agentErrors       = counter("agent_errors_total", "Calls that the agent answered with an error, as far as the gateway sees it.", "operation", "kind")
+	wouldRefusals     = counter("would_refuse_total", "Requests that a rule would have refused, but for report_only.", "rule", "refusal")
 
 	openStreams = prometheus.NewDesc(metricPrefix+"open_streams", "Streams that are open now.", []string{"agent"}, nil)
 	cardAge     = prometheus.NewDesc(metricPrefix+"card_age_seconds", "Time since the card's source was last read and found good.", []string{"agent"}, nil)
 	ready       = prometheus.NewDesc(metricPrefix+"ready", "1 if a card is in force.", []string{"agent"}, nil)
+	reportOnly  = prometheus.NewDesc(metricPrefix+"report_only", "1 if any rule is not enforced.", []string{"agent"}, nil)
+	keyExpiry   = prometheus.NewDesc(metricPrefix+"next_key_expiry_timestamp_seconds", "When the next of a scheme's API keys ends.", []string{"agent", "scheme"}, nil)
 )
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, gauges{a}} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, gauges{a}, callerCollector{a}} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -51,13 +55,19 @@ func (gauges) Describe(out chan<- *prometheus.Desc) {
 	out <- openStreams
 	out <- cardAge
 	out <- ready
+	out <- reportOnly
+	out <- keyExpiry
 }
 
 func (g gauges) Collect(out chan<- prometheus.Metric) {
 	for _, h := range g.app.agents() {
 		status := h.gateway.Status()
-		gauge := func(desc *prometheus.Desc, value float64) {
-			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, status.Name)
+		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{status.Name}, labels...)...)
+		}
+		gauge(reportOnly, float64(min(len(status.ReportOnly), 1)))
+		for scheme, end := range status.NextKeyExpiry {
+			gauge(keyExpiry, float64(end.Unix()), scheme)
 		}
 		gauge(openStreams, float64(status.OpenStreams))
 		if status.Ready {

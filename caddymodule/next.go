@@ -19,19 +19,31 @@ import (
 // as the handle blocks of a site. It skips the rest of such a group.
 const routeGroupsKey = caddy.CtxKey("route_group")
 
-// asUpstream returns the later handlers as a way to the agent. One request may take that
-// several times, and finds the same routes each time.
-func asUpstream(ctx context.Context, next caddyhttp.Handler) upstream.Next {
-	groups, _ := ctx.Value(routeGroupsKey).(map[string]struct{})
-	var usedBefore map[string]struct{}
-	if len(groups) > 0 {
-		usedBefore = maps.Clone(groups)
+// laterHandlers are the way to the agent. One request may take that several times, and
+// finds the same routes each time.
+type laterHandlers struct {
+	next        caddyhttp.Handler
+	observation *observation
+
+	groups, usedBefore map[string]struct{}
+	// err is what the handlers have last returned.
+	err error
+}
+
+// noteRoutes must be called before the handlers first are.
+func (l *laterHandlers) noteRoutes(ctx context.Context) {
+	if l.groups, _ = ctx.Value(routeGroupsKey).(map[string]struct{}); len(l.groups) > 0 {
+		l.usedBefore = maps.Clone(l.groups)
 	}
-	return func(w http.ResponseWriter, r *http.Request) error {
-		clear(groups)
-		maps.Copy(groups, usedBefore)
-		return explain(next.ServeHTTP(w, r), w.Header())
-	}
+}
+
+// serve is an [upstream.Next].
+func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
+	l.observation.report() // now, as a stream may last for days
+	clear(l.groups)
+	maps.Copy(l.groups, l.usedBefore)
+	l.err = l.next.ServeHTTP(w, r)
+	return explain(l.err, w.Header())
 }
 
 // explain turns the error of a later handler into what [upstream.Next] promises.

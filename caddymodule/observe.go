@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/identity"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -27,27 +29,8 @@ type observation struct {
 	handler *Handler
 	client  netip.Addr
 	started time.Time
-}
-
-func (o *observation) placeholder(name string) (any, bool) {
-	if o.Call == nil || !strings.HasPrefix(name, "http.a") {
-		return nil, false
-	}
-	switch name {
-	case "http.auth.user.id":
-		return o.Caller.Name, !o.Caller.Anonymous()
-	case "http.a2a.caller_id":
-		return identity.CallerID(&o.Caller), true
-	case "http.a2a.operation":
-		return string(o.Call.Operation), true
-	case "http.a2a.binding":
-		return string(o.Call.Binding), true
-	case "http.a2a.version":
-		return string(o.Call.Version), true
-	case "http.a2a.tenant":
-		return o.Call.Endpoint.Tenant, true
-	}
-	return nil, false
+	// reported counts the entries of WouldRefuse that have been logged.
+	reported int
 }
 
 // labels returns the request's labels. Each comes from a fixed set.
@@ -60,67 +43,148 @@ func (o *observation) labels() requestLabels {
 			l.operation = string(o.Call.Operation)
 		}
 	}
-	if o.Err != nil {
-		l.outcome = strings.ToLower(string(o.Err.Reason))
-	} else if !o.Completed {
+	switch {
+	case o.Err != nil:
+		l.outcome = label(o.Err.Reason)
+	case len(o.WouldRefuse) > 0:
+		l.outcome = wouldRefuse
+	case !o.Completed:
 		l.outcome = "aborted"
 	}
 	return l
 }
 
+// wouldRefuse is the outcome of a request that only report_only has let through.
+const wouldRefuse = "would_refuse"
+
+// label returns a kind of error as the log and the metrics have it.
+func label(kind protocol.Reason) string { return strings.ToLower(string(kind)) }
+
+// entry is a request as one line of the log tells of it.
+type entry struct {
+	*observation
+	outcome string
+	// refusal has no error for a request that has met none.
+	refusal rules.Refusal
+}
+
+// result returns the entry for a request that has ended.
+func (o *observation) result() entry {
+	e := entry{o, o.labels().outcome, rules.Refusal{Rule: o.Rule, Err: o.Err}}
+	if e.outcome == wouldRefuse {
+		e.refusal = o.WouldRefuse[0]
+	}
+	return e
+}
+
 // fields yields what is known of the request.
-func (o *observation) fields(yield func(name, value string)) {
-	l := o.labels()
+func (e entry) fields(yield func(name, value string)) {
+	l := e.labels()
 	add := func(name, value string) {
 		if value != "" && value != "none" {
 			yield(name, value)
 		}
 	}
-	add("agent", o.handler.gateway.Name)
+	add("agent", e.handler.gateway.Name)
 	add("operation", l.operation)
 	add("binding", l.binding)
-	if o.Call != nil {
-		add("version", string(o.Call.Version))
-		add("tenant", o.Call.Endpoint.Tenant)
+	if e.Call != nil {
+		add("version", string(e.Call.Version))
+		add("tenant", e.Call.Endpoint.Tenant)
 	}
-	add("caller", o.Caller.Name)
-	add("scheme", o.Caller.Scheme)
-	add("issuer", o.Caller.Issuer)
-	if o.handler.IdentityToken != nil && !o.Caller.Anonymous() { // other gateways know the caller by this
-		add("caller_id", identity.CallerID(&o.Caller))
+	add("caller", e.Caller.Name)
+	add("scheme", e.Caller.Scheme)
+	add("issuer", e.Caller.Issuer)
+	add("key_id", e.Caller.KeyID())
+	if e.handler.IdentityToken != nil && !e.Caller.Anonymous() { // other gateways know the caller by this
+		add("caller_id", identity.CallerID(&e.Caller))
 	}
-	add("task_id", o.TaskID)
-	add("outcome", l.outcome)
-	if o.Err != nil {
-		add("reason", o.Err.Message)
-		if o.Err.Cause != nil {
-			add("cause", o.Err.Cause.Error())
+	add("task_id", e.TaskID)
+	add("outcome", e.outcome)
+	if err := e.refusal.Err; err != nil {
+		if e.outcome == wouldRefuse {
+			add("refusal", label(err.Reason))
 		}
-		add("rule", o.Rule)
+		add("reason", err.Message)
+		if err.Cause != nil {
+			add("cause", err.Cause.Error())
+		}
+		add("rule", e.refusal.Rule)
 	}
+	add("agent_error", label(e.AgentError))
 }
 
 // MarshalLogObject implements zapcore.ObjectMarshaler.
-func (o *observation) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
-	o.fields(encoder.AddString)
+func (e entry) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
+	e.fields(encoder.AddString)
 	return nil
 }
 
+// log writes to the gateway's own log. Unlike Caddy's error log, that holds no copy of the request.
+func (e entry) log(level zapcore.Level, message string) {
+	if line := e.handler.logger.Check(level, message); line != nil {
+		line.Write(zap.Stringer("client_ip", e.client), zap.String("request_id", e.RequestID), zap.Object("a2a", e))
+	}
+}
+
+// report logs and counts what rules would have refused since it was last called.
+func (o *observation) report() {
+	for _, refusal := range o.WouldRefuse[o.reported:] {
+		wouldRefusals.WithLabelValues(o.handler.gateway.Name, refusal.Rule, label(refusal.Err.Reason)).Inc()
+		entry{o, wouldRefuse, refusal}.log(zap.InfoLevel, "request would be refused")
+	}
+	o.reported = len(o.WouldRefuse)
+}
+
+// failed reports whether the request has ended in a fault, and not in a refusal.
+func (o *observation) failed() bool {
+	faults := []protocol.Reason{protocol.AgentUnavailable, protocol.AgentAuthFailed, protocol.InvalidAgentResponse, protocol.Unavailable}
+	return o.Err != nil && slices.Contains(faults, o.Err.Reason)
+}
+
 func (o *observation) finish(ctx context.Context) {
-	h := o.handler
-	h.metrics.request(o.labels(), time.Since(o.started))
-	if h.server != nil && h.server.Logs != nil {
+	o.report()
+	o.count()
+	if server := o.handler.server; server != nil && server.Logs != nil {
 		if extra, ok := ctx.Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
-			extra.Set(zap.Object("a2a", o))
+			if extra.Set(zap.Object("a2a", o.result())); o.RequestID != "" {
+				extra.Set(zap.String("request_id", o.RequestID))
+			}
 		}
 	}
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
-		o.fields(func(name, value string) { span.SetAttributes(attribute.String("a2a."+name, value)) })
+		o.result().fields(func(name, value string) { span.SetAttributes(attribute.String("a2a."+name, value)) })
+		if o.RequestID != "" {
+			span.SetAttributes(attribute.String("a2a.request_id", o.RequestID))
+		}
+	}
+
+	switch {
+	case o.AgentError != "":
+		o.result().log(zap.InfoLevel, "the agent answered with an error")
+	case o.Err == nil:
+	case o.Call == nil: // scanners, and the wait for a first card, which has its own entry
+		o.result().log(zap.DebugLevel, "request refused")
+	case o.failed():
+		o.result().log(zap.ErrorLevel, "request failed")
+	default:
+		o.result().log(zap.InfoLevel, "request refused")
+	}
+}
+
+// count adds a request that has ended to the metrics.
+func (o *observation) count() {
+	h, l := o.handler, o.labels()
+	h.metrics.request(l, time.Since(o.started))
+	if h.callers != nil && o.Call != nil {
+		h.callers.count(&o.Caller, l.outcome, l.outcome == wouldRefuse || o.Err != nil && !o.failed())
+	}
+	if o.AgentError != "" {
+		agentErrors.WithLabelValues(h.gateway.Name, l.operation, label(o.AgentError)).Inc()
 	}
 	if o.Err == nil {
 		return
 	}
-
 	if kind := authn.FailureKind(o.Err); kind != "" {
 		authFailures.WithLabelValues(h.gateway.Name, kind).Inc()
 	}
@@ -129,16 +193,5 @@ func (o *observation) finish(ctx context.Context) {
 	}
 	if o.Err.Reason == protocol.AgentAuthFailed {
 		h.metrics.agentAuthRefusals.Inc()
-	}
-	level, message := zap.InfoLevel, "request refused"
-	switch reason := o.Err.Reason; {
-	case o.Call == nil: // scanners, and the wait for a first card, which has its own entry
-		level = zap.DebugLevel
-	case reason == protocol.AgentUnavailable || reason == protocol.AgentAuthFailed || reason == protocol.InvalidAgentResponse || reason == protocol.Unavailable:
-		level, message = zap.ErrorLevel, "request failed"
-	}
-	// Unlike Caddy's error log, this one holds no copy of the request.
-	if entry := h.logger.Check(level, message); entry != nil {
-		entry.Write(zap.Stringer("client_ip", o.client), zap.Object("a2a", o))
 	}
 }

@@ -63,6 +63,9 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	h.configureLimits(s, &c)
 	c.Keys = h.keyring(s, ctx, c)
 	c.Auth = h.authRules(s, c)
+	h.configureQuotas(s, &c)
+	c.ReportOnly, h.callers = h.reportOnly(s), h.callerMetrics(s, c.Name)
+	c.Watch, c.Successors, c.NewRequestID = &openStreamsOfAll, h.successors, newRequestID
 	c.AgentAuth, c.IdentityTokens = h.agentAuth(s, ctx, c), h.identityTokens(s, c)
 	h.openStore = h.storeOpener(s, c)
 	return c, s.err
@@ -166,18 +169,6 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 		c.Patience = s.duration("wait_for_ids", h.IsolateTasks.WaitForIDs, 10*time.Minute)
 		c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Streams { return new(quota.Streams) })
 	}
-	for _, limit := range h.RateLimits {
-		if limit.Count < 1 || limit.Window == 0 {
-			s.fail("rate_limit: needs a count and a window above 0, as in `rate_limit 100 1m`")
-		}
-		c.Rates = append(c.Rates, quota.Rate{
-			Count: limit.Count, Window: s.duration("rate_limit", limit.Window, 0), Operations: s.operations("rate_limit", limit.Operations),
-		})
-	}
-	if c.MaxStreams = h.MaxStreams; c.MaxStreams < 0 {
-		s.fail("max_streams: must be above 0")
-	}
-	c.Streams = shareNew(h, c.Name, func() *quota.Streams { return new(quota.Streams) })
 
 	if !h.Webhooks.Off {
 		var err error

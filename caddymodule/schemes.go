@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/keyline"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -39,8 +40,13 @@ func (h *Handler) authRules(s *settings, c gateway.Config) authn.Rules {
 		if len(o.Names) == 0 || len(o.Scopes) == 0 {
 			s.fail("operation: needs names and scopes, such as `operation CancelTask` with the line `scopes admin` in its block")
 		}
-		for _, op := range s.operations("operation", o.Names) {
-			rules.Operations[op] = append(rules.Operations[op], o.Scopes...)
+		named := slices.DeleteFunc(slices.Clone(o.Names), func(name string) bool { return name == string(authn.OtherOperations) })
+		operations := s.operations("operation", named)
+		if len(named) < len(o.Names) {
+			operations = append(operations, authn.OtherOperations)
+		}
+		for _, op := range operations {
+			rules.Operations[op] = slices.Compact(slices.Sorted(slices.Values(append(rules.Operations[op], o.Scopes...))))
 		}
 	}
 	for name, own := range h.Tenants {
@@ -78,9 +84,18 @@ func (s *settings) apiKey(block string, c APIKeyScheme) (authn.Scheme, error) {
 	}
 	config := authn.APIKeyConfig{In: c.In, Name: c.Name, File: s.text(block, c.KeysFile)}
 	for _, key := range c.Keys {
-		config.Keys = append(config.Keys, authn.Key{Caller: key.Caller, Secret: s.secret(fmt.Sprintf("%s: key of %q", block, key.Caller), key.Secret), Scopes: key.Scopes})
+		secret := s.secret(fmt.Sprintf("%s: key of %q", block, key.Caller), key.Secret)
+		config.Keys = append(config.Keys, authn.Key{Caller: key.Caller, Secret: secret, Scopes: key.Scopes, NotAfter: key.NotAfter, ID: key.ID})
 	}
 	return authn.NewAPIKey(config)
+}
+
+// refuseAttributes is for an account that is no API key, and so would never end.
+func (a Account) refuseAttributes() error {
+	if !a.NotAfter.IsZero() || a.ID != "" || slices.ContainsFunc(a.Scopes, keyline.ResemblesAttribute) {
+		return errors.New("a word looks like an attribute or a date, but only an API key has not_after= and id=")
+	}
+	return nil
 }
 
 func (s *settings) mtls(block string, c MTLSScheme) (authn.Scheme, error) {
@@ -89,6 +104,7 @@ func (s *settings) mtls(block string, c MTLSScheme) (authn.Scheme, error) {
 		if peer.Caller == "" || strings.Contains(peer.Caller, "*") {
 			return nil, errors.New("`allow` takes one whole name, without wildcards")
 		}
+		s.check(block, peer.refuseAttributes())
 		peers = append(peers, authn.Peer{Name: s.text(block, peer.Caller), Scopes: peer.Scopes})
 	}
 	return authn.NewMTLS(peers)
@@ -99,6 +115,7 @@ func (h *Handler) basic(s *settings, block string, c BasicScheme) (authn.Scheme,
 	accounts := slices.Clone(c.Users)
 	for i, account := range accounts {
 		accounts[i].Secret = s.secret(fmt.Sprintf("%s: user %q", block, account.Caller), account.Secret)
+		s.check(block, account.refuseAttributes())
 		hash := []byte(accounts[i].Secret)
 		var comparer caddyauth.Comparer
 		if _, err := bcrypt.Cost(hash); err == nil {
@@ -108,7 +125,7 @@ func (h *Handler) basic(s *settings, block string, c BasicScheme) (authn.Scheme,
 		} else {
 			return nil, fmt.Errorf("user %q: expected a hash from `caddy hash-password`, not a password", account.Caller)
 		}
-		users = append(users, authn.User{Caller: account.Caller, Scopes: account.Scopes, Matches: func(password []byte) bool {
+		users = append(users, authn.User{Caller: account.Caller, Scopes: account.Scopes, Hash: accounts[i].Secret, Matches: func(password []byte) bool {
 			same, err := comparer.Compare(hash, password)
 			return same && err == nil
 		}})

@@ -34,9 +34,9 @@ func (o option) accepts(n int) bool {
 	return n >= words-strings.Count(o.usage, "[") && (n <= words || strings.Contains(o.usage, "..."))
 }
 
-// parse reads the block that follows the current token. An entry named "*"
-// takes every line, with its first word as the first argument.
-func (all options) parse(d *caddyfile.Dispenser) error {
+// parse reads the block of the option owner, which follows the current token. An entry
+// named "*" takes every line, with its first word as the first argument.
+func (all options) parse(d *caddyfile.Dispenser, owner string) error {
 	seen := map[string]bool{}
 	for nesting := d.Nesting(); d.NextBlock(nesting); {
 		name := d.Val()
@@ -50,7 +50,7 @@ func (all options) parse(d *caddyfile.Dispenser) error {
 		}
 		switch {
 		case len(all) == 0:
-			return d.Err("the option before this line takes no block")
+			return d.Errf("`%s` takes no block here", owner)
 		case !ok && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_") != "": // a secret on a line of its own, perhaps
 			return d.Errf("expected one of: %s", all.names())
 		case !ok:
@@ -79,7 +79,7 @@ func (o option) parse(d *caddyfile.Dispenser, name string, args []string) error 
 	} else if err := o.set(args); err != nil {
 		return d.Errf("%s: %v", name, err)
 	}
-	if err := inner.parse(d); err != nil {
+	if err := inner.parse(d, name); err != nil {
 		return err
 	}
 	if err := finish(); err != nil {

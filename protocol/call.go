@@ -63,6 +63,9 @@ type Call struct {
 	// services, such as health checking. Its clients know nothing of A2A.
 	GRPCService bool
 
+	// RequestID, unless it is empty, is written into each error that is not the agent's.
+	RequestID string
+
 	// PageSize and PageToken belong to ListTasks.
 	PageSize  int
 	PageToken string

@@ -29,10 +29,7 @@ func (c *Call) Status(e *Error) *status.Status {
 	if c.Version == V03 && c.askedText == "" && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
 		grpcCode = codes.Unimplemented
 	}
-	info := &errdetails.ErrorInfo{Reason: string(e.Reason), Domain: errorDomain}
-	if e.agentCode != 0 && e.agentCode != codesOf[e.Reason].rpc {
-		info.Metadata = map[string]string{"agentCode": strconv.Itoa(e.agentCode)}
-	}
+	info := &errdetails.ErrorInfo{Reason: string(e.Reason), Domain: errorDomain, Metadata: c.errorMetadata(e)}
 	details := []protoadapt.MessageV1{info}
 	if e.Field != "" {
 		details = append(details, &errdetails.BadRequest{
@@ -44,6 +41,17 @@ func (c *Call) Status(e *Error) *status.Status {
 		return detailed
 	}
 	return plain
+}
+
+// errorMetadata returns that of the error's ErrorInfo, or nil.
+func (c *Call) errorMetadata(e *Error) map[string]string {
+	switch {
+	case e.agentCode != 0 && e.agentCode != codesOf[e.Reason].rpc:
+		return map[string]string{"agentCode": strconv.Itoa(e.agentCode)}
+	case !e.FromAgent && c.RequestID != "":
+		return map[string]string{"requestId": c.RequestID}
+	}
+	return nil
 }
 
 type errorObject struct {
@@ -83,6 +91,9 @@ func (c *Call) errorData(e *Error) jsontext.Value {
 	switch {
 	case c.Version == V1:
 		encoded, _ := json.Marshal(c.errorDetails(e), jsonOptions...) // each is valid JSON
+		return encoded
+	case !e.FromAgent && c.RequestID != "":
+		encoded, _ := json.Marshal(c.errorMetadata(e), jsonOptions...) // these options take any text
 		return encoded
 	case e.agentData == nil || e.agentData.Kind() == '{':
 		return e.agentData

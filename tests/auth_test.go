@@ -65,7 +65,7 @@ func TestAPIKeys(t *testing.T) {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
 
-	testkit.Replace(t, keys, "only-one-column\n")
+	testkit.Replace(t, keys, "only-one-column\n"+carol["line"])
 	c.awaitLog("line 1")
 	send("?key="+carol["key"]).expect(t, 200, "COMPLETED")
 	testkit.Replace(t, keys, "dave daves-new-key\n")

@@ -89,7 +89,7 @@ func TestCallersAreKeptApart(t *testing.T) {
 	gateway.rpc("GetTask", `{"id":"`+anonymous+`"}`, "X-API-Key", "").expect(t, 200, "COMPLETED")
 	a.untouched(t, func() {
 		gateway.rpc("GetTask", `{"id":"`+anonymous+`"}`).expect(t, 200, "-32001")
-		unknown := gateway.rpc("GetTask", `{"id":"nobody's"}`, "X-API-Key", bobKey).expect(t, 200, "-32001")
+		unknown := gateway.rpc("GetTask", `{"id":"nobody's"}`, "X-API-Key", bobKey, "X-Request-Id", "same").expect(t, 200, "-32001")
 		for _, call := range [][2]string{
 			{"GetTask", `{"id":"` + task + `"}`},
 			{"ListTaskPushNotificationConfigs", `{"task_id":"` + task + `"}`},
@@ -98,7 +98,7 @@ func TestCallersAreKeptApart(t *testing.T) {
 			{"SendMessage", sendParams("a", `,"reference_task_ids":["`+task+`"]`, "")},
 			{"SendMessage", sendParams("a", "", `,"configuration":{"taskPushNotificationConfig":{"url":"`+hook+`","taskId":"`+task+`"}}`)},
 		} {
-			if got := gateway.rpc(call[0], call[1], "X-API-Key", bobKey); got.body != unknown.body {
+			if got := gateway.rpc(call[0], call[1], "X-API-Key", bobKey, "X-Request-Id", "same"); got.body != unknown.body {
 				t.Errorf("%s: %v differs from %v", call, got, unknown)
 			}
 		}

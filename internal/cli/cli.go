@@ -8,18 +8,19 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
 )
 
-// AddTo adds the commands below parent.
-func AddTo(parent *cobra.Command) {
+// AddTo adds the commands below parent. They read durations as a Caddyfile does.
+func AddTo(parent *cobra.Command, parseDuration func(string) (time.Duration, error)) {
 	parent.Use = "a2a <command>"
 	parent.Args = cobra.NoArgs
 	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	parent.PersistentFlags().Bool("json", false, "Print the result as JSON")
-	parent.AddCommand(checkCommand(), initCommand(), verifyCommand(), keygenCommand(), apiKeyCommand())
+	parent.AddCommand(checkCommand(), initCommand(), verifyCommand(), keygenCommand(), apiKeyCommand(parseDuration))
 }
 
 // errReported fails a command that has already said why.

@@ -1,18 +1,15 @@
 package cli
 
 import (
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/authn"
 )
 
 func keygenCommand() *cobra.Command {
@@ -64,31 +61,4 @@ func writeNew(path string, content []byte) error {
 	}
 	_, err = file.Write(content)
 	return errors.Join(err, file.Close())
-}
-
-func apiKeyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "apikey [<caller> [<scopes...>]]",
-		Short: "Makes an API key, and its hashed line for keys_file",
-		RunE: run(func(_ *cobra.Command, args []string, o output) error {
-			if len(args) == 0 {
-				args = []string{"caller"}
-			}
-			for _, word := range args {
-				if word == "" || word != printable(word) || strings.ContainsAny(word, ` #,;|"'“”‘’{}`) || strings.HasSuffix(word, ":") {
-					return errors.New("a caller or a scope is one word, without quotes, braces, commas, semicolons, # or a colon at its end")
-				}
-			}
-			key := "a2a_" + strings.ToLower(rand.Text()+rand.Text())
-			entry := strings.Join(append([]string{args[0], authn.HashKey(key)}, args[1:]...), " ")
-			if o.json {
-				o.encode(map[string]string{"caller": args[0], "key": key, "line": entry})
-				return nil
-			}
-			line(o.out, "key:  %s", key)
-			line(o.out, "line: %s", entry)
-			line(o.err, "Give the key to the caller, and add the line to keys_file. The key is not stored anywhere.")
-			return nil
-		}),
-	}
 }

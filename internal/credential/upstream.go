@@ -21,14 +21,15 @@ import (
 type Upstream struct {
 	Agent  upstream.Upstream
 	Keeper *Keeper
+	// Caller must have a token if the keeper acts as the caller.
 	Caller *authn.Caller
 }
 
 // Do implements [upstream.Upstream].
 func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
-	holder, refusal := u.holder()
-	if refusal != nil {
-		return refusal
+	holder := u.Keeper.own()
+	if u.Keeper.ActsAsCaller() {
+		holder = u.Keeper.forCaller(u.Caller.Token())
 	}
 	ctx := request.HTTP.Context()
 	credential, err := holder.get(ctx, nil)
@@ -61,20 +62,6 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 		return failure
 	}
 	return refused(second, ", also after renewing it")
-}
-
-func (u *Upstream) holder() (holder, *protocol.Error) {
-	if !u.Keeper.ActsAsCaller() {
-		return u.Keeper.own(), nil
-	}
-	if token := u.Caller.Token(); token != "" {
-		return u.Keeper.forCaller(token), nil
-	}
-	reason := protocol.Unauthorized
-	if u.Caller.Anonymous() {
-		reason = protocol.Unauthenticated
-	}
-	return holder{}, protocol.Errorf(reason, "this agent acts in its caller's name, so the call needs a bearer token from a provider in the Agent Card")
 }
 
 func (u *Upstream) unavailable(cause error) *protocol.Error {

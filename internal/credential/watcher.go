@@ -121,10 +121,11 @@ func (w *watcher) inspect(m upstream.Message) *protocol.Error {
 		w.held = seen
 		return nil
 	case !found: // a comment, or another event without data
-	case isRPCRefusal(w.call, data):
-		w.refusal = "JSON-RPC error " + unauthenticatedCode
-		return nil
 	default:
+		if m.Failure = rpcFailure(w.call, data); m.Failure == protocol.Unauthenticated {
+			w.refusal = "JSON-RPC error -31401"
+			return nil
+		}
 		w.accepted = true
 	}
 	return w.pass(m)
@@ -139,10 +140,12 @@ func firstData(stream []byte) (data []byte, found bool) {
 	return nil, false
 }
 
-const unauthenticatedCode = "-31401"
-
-func isRPCRefusal(call *protocol.Call, data []byte) bool {
-	return bytes.Contains(data, []byte(unauthenticatedCode)) && upstream.AgentError(call, http.StatusOK, nil, data).Reason == protocol.Unauthenticated
+// rpcFailure returns the kind of a JSON-RPC error, or "" for any other message.
+func rpcFailure(call *protocol.Call, data []byte) protocol.Reason {
+	if !bytes.Contains(data, []byte(`"error"`)) {
+		return ""
+	}
+	return upstream.KindOf(upstream.AgentError(call, http.StatusOK, nil, data))
 }
 
 func (w *watcher) Flush() {

@@ -43,11 +43,15 @@ func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
 	case errors.Is(err, buffer.ErrNoRoom) || errors.Is(err, buffer.ErrOverShare):
 		return upstream.RequestMemoryError(err)
 	case errors.Is(err, buffer.ErrTooLarge):
-		return protocol.Errorf(protocol.TooLarge, "the body is larger than %s; send large files by URL", humanize.IBytes(uint64(limit))) //nolint:gosec // positive
+		return overMaxBody(limit)
 	case limitedByCaddy:
 		return protocol.Errorf(protocol.TooLarge, "the body is too large; send large files by URL").Because(err)
 	}
 	return protocol.Errorf(protocol.InvalidRequest, "the body did not arrive whole, or not in time").Because(err)
+}
+
+func overMaxBody(limit int) *protocol.Error {
+	return protocol.Errorf(protocol.TooLarge, "the body is larger than %s; send large files by URL", humanize.IBytes(uint64(limit))) //nolint:gosec // positive
 }
 
 // timedReader ends a body that trickles. One that stalls is ended by the

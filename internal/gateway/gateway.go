@@ -65,14 +65,26 @@ type Config struct {
 	// route. It may be set until Start.
 	Replicated bool
 
-	Rates      []quota.Rate
-	MaxStreams int
-	Streams    *quota.Streams
-	Webhooks   *webhook.Guard // nil for no guard
-	Keepalive  time.Duration  // 0 for none
+	// ReportOnly is nil if every rule is enforced.
+	ReportOnly *rules.ReportOnly
+
+	Rates       []quota.Rate
+	MaxStreams  int
+	StreamPlans []quota.StreamPlan
+	Streams     *quota.Streams
+	Webhooks    *webhook.Guard // nil for no guard
+	Keepalive   time.Duration  // 0 for none
 
 	// ClientCertificates says whether the server asks clients for a certificate.
 	ClientCertificates bool
+
+	// Watch holds the open streams of all gateways.
+	Watch *Watch
+	// Successors returns the gateways that stand before this agent now. It is called once
+	// this one's configuration has been unloaded, while its streams go on.
+	Successors func() []*Gateway
+	// NewRequestID returns the id for a request that brings no usable one.
+	NewRequestID func(context.Context) string
 
 	// OnFault is told of each failure in the background.
 	OnFault func(Fault)
@@ -115,6 +127,7 @@ func (c *Config) maxMessage() int { return max(4*c.MaxBody, 4<<20) }
 // New checks the configuration against the card, if that can be had without the
 // network. It starts nothing. ctx lasts as long as the configuration.
 func New(ctx context.Context, config Config) (*Gateway, error) {
+	config.ReportsAuth = config.ReportOnly.Covers(rules.Auth)
 	g := &Gateway{Config: config, ended: ctx.Done(), started: make(chan struct{})}
 	g.credentialHint.Interval = time.Minute
 	g.extendedCards = extended.NewSigner(config.Keys, g.signer)
@@ -148,9 +161,11 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 			Patience: g.Patience, Abandoned: g.Abandoned, Replicated: g.Replicated, Started: time.Now(), Logger: g.Logger,
 		}
 	}
+	slots, _ := counter.(store.Slots)
 	g.rules = rules.New(rules.Config{
 		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
-		Rates: quota.NewRates(g.Name, g.Rates, counter), Streams: g.Streams, MaxStreams: g.MaxStreams,
+		Rates: quota.NewRates(g.Name, g.Rates, counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
+		Streams: &quota.StreamLimits{Agent: g.Name, Plain: g.MaxStreams, Plans: g.StreamPlans, Local: g.Streams, Shared: slots},
 	})
 	if err := g.Keys.Sync(ctx, time.Now()); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -12,12 +13,35 @@ import (
 // maxGRPCPage keeps a page of tasks within the 4 MiB that gRPC clients take by default.
 const maxGRPCPage = 3 << 20
 
+// openLedger gives the rules the caller's view of ownership, if tasks are isolated.
+func (x *exchange) openLedger() {
+	g, record := x.gateway, x.record
+	if g.owners == nil {
+		return
+	}
+	ids := record.Caller.OwnerIDs()
+	ledger := g.owners.Ledger(ids[0], record.Call.Endpoint.Tenant, ids[1:]...)
+	switch {
+	case !g.ReportOnly.Covers(rules.Ownership):
+	case !record.Caller.Anonymous():
+		ledger.Rollout = ownership.Verified
+	case record.Reported(rules.Auth):
+		ledger.Rollout = ownership.Unverified
+	default:
+		ledger.Rollout = ownership.Anonymous
+	}
+	ledger.RequestID, x.subject.Ledger = record.RequestID, ledger
+}
+
 // isolate returns an upstream that keeps the caller to its own tasks.
 func (x *exchange) isolate(agent upstream.Upstream) upstream.Upstream {
 	g, call := x.gateway, x.record.Call
 	u := &ownership.Upstream{
 		Agent: agent, Ledger: x.subject.Ledger, Caller: x.subject.QuotaKey, OnTask: x.noteTask,
 		MaxPage: g.maxMessage() / 4, MaxTask: g.maxMessage(),
+	}
+	if u.Ledger.Rollout != 0 {
+		u.Report = func(refusal *protocol.Error) { _ = x.subject.Refuse(rules.Ownership, refusal) } // which is not enforced
 	}
 	if call.Endpoint.Via != nil { // the page has to fit beside its translation
 		u.MaxTask /= 2

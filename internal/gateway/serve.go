@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -16,29 +17,10 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/extended"
 	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
-
-// Record is what became of a request. Serve fills it in as it goes, so that
-// later handlers can read it too.
-type Record struct {
-	// Document is "AgentCard", "JWKS" or "ResourceMetadata" for a request for one
-	// of those.
-	Document string
-	// Call is nil for a request that matched no interface.
-	Call   *protocol.Call
-	Caller authn.Caller
-	// TaskID is the task that the call named, or the gateway saw it create.
-	TaskID string
-	// Err is the error that the gateway answered with. It is nil for a success, and
-	// for an error of the agent's own.
-	Err *protocol.Error
-	// Rule names the rule that refused the call, if one did.
-	Rule string
-	// Completed is false if the client left, or the response had to be aborted.
-	Completed bool
-}
 
 // exchange is one call on its way through the gateway.
 type exchange struct {
@@ -57,42 +39,64 @@ var errNoCard = protocol.Errorf(protocol.Unavailable, "the agent's card has not 
 // Serve answers a request from a client address, or has next answer it. If the
 // response cannot be completed, it panics with [http.ErrAbortHandler].
 func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Addr, record *Record, next upstream.Next) {
+	s := g.awaitSnapshot(r.Context())
+	if s != nil && g.servePublic(w, r, s, record) {
+		record.Completed = true
+		return
+	}
+	call, unmatched := match(s, r)
+	record.RequestID = g.identifyRequest(r)
+	call.RequestID = record.RequestID
+	x := &exchange{
+		gateway: g, record: record,
+		subject: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s, ReportOnly: g.ReportOnly, Verdict: &record.Verdict},
+		proxy:   upstream.Proxy{Next: next, MaxMessage: g.maxMessage()},
+		client:  writer{w: w, call: call, caller: &record.Caller, keepalive: g.Keepalive},
+	}
+	defer x.close()
+	if s != nil {
+		x.client.policy = s.Auth
+	}
+
+	var err *protocol.Error
+	if unmatched != nil {
+		err = x.admitUnmatched(r, client, unmatched)
+	} else {
+		record.Call = call
+		err = x.decode(r, client)
+	}
+	switch {
+	case err != nil:
+		x.finish(err)
+	case record.Unchecked:
+		x.passUnchecked(w, r)
+	default:
+		x.finish(x.perform())
+	}
+}
+
+// awaitSnapshot waits for the gateway to start. It returns nil if no card is in force.
+func (g *Gateway) awaitSnapshot(ctx context.Context) *snapshot.Snapshot {
 	if !g.isStarted() {
 		select {
 		case <-g.started:
 		case <-g.ended:
-		case <-r.Context().Done():
+		case <-ctx.Done():
+		}
+		if !g.isStarted() {
+			return nil
 		}
 	}
-	s := g.cards.Current()
-	if s == nil || !g.isStarted() {
-		call, _ := new(protocol.Router).Match(r) // tells gRPC from the rest
-		record.Err = errNoCard
-		call.WriteError(w, errNoCard)
-		return
-	}
-	if record.Completed = g.servePublic(w, r, s, record); record.Completed {
-		return
-	}
-	call, err := s.Router.Match(r)
-	if err != nil {
-		record.Err = err
-		call.WriteError(w, err)
-		return
-	}
+	return g.cards.Current()
+}
 
-	record.Call = call
-	x := &exchange{
-		gateway: g, record: record,
-		subject: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s},
-		proxy:   upstream.Proxy{Next: next, MaxMessage: g.maxMessage()},
-		client:  writer{w: w, call: call, policy: s.Auth, caller: &record.Caller, keepalive: g.Keepalive},
+// match is [protocol.Router.Match] for a snapshot that may be nil.
+func match(s *snapshot.Snapshot, r *http.Request) (*protocol.Call, *protocol.Error) {
+	if s == nil {
+		call, _ := new(protocol.Router).Match(r) // tells gRPC from the rest
+		return call, errNoCard
 	}
-	defer x.close()
-	if err = x.decode(r, client); err == nil {
-		err = x.perform()
-	}
-	x.finish(err)
+	return s.Router.Match(r)
 }
 
 func (x *exchange) close() {
@@ -102,13 +106,13 @@ func (x *exchange) close() {
 }
 
 // decode finds out who calls and what for. No body is read before its caller is
-// known.
+// let in.
 func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Error) {
 	g, record, auth := x.gateway, x.record, x.subject.Snapshot.Auth
-	if record.Caller, err = auth.Authenticate(r, client); err != nil {
+	if record.Caller, err = auth.Authenticate(r, client); x.subject.Refuse(rules.Auth, err) != nil {
 		return err
 	}
-	if !g.ForwardCredentials {
+	if !g.forwardsCredentials() {
 		auth.Strip(r)
 	}
 	x.subject.QuotaKey = quotaKey(&record.Caller, client)
@@ -122,13 +126,16 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Err
 		return err
 	}
 	if err := record.Call.Read(r, x.body.Bytes()); err != nil {
-		return err
+		return x.refuseUnread(r, err)
 	}
 	record.TaskID = record.Call.TaskID
 	record.Call.Forward(r)
 	identity.SetHeaders(r.Header, &record.Caller)
 	return nil
 }
+
+// forwardsCredentials holds while auth is only reported, as the agent may still check them itself.
+func (g *Gateway) forwardsCredentials() bool { return g.ForwardCredentials || g.ReportsAuth }
 
 // quotaKey cannot collide: a caller's ID starts with a digit.
 func quotaKey(caller *authn.Caller, client netip.Addr) string {
@@ -138,9 +145,8 @@ func quotaKey(caller *authn.Caller, client netip.Addr) string {
 	return caller.ID()
 }
 
-func (x *exchange) applyRules(stage rules.Stage) (refusal *protocol.Error) {
-	x.record.Rule, refusal = x.gateway.rules.Check(x.request.HTTP.Context(), stage, &x.subject)
-	return refusal
+func (x *exchange) applyRules(stage rules.Stage) *protocol.Error {
+	return x.gateway.rules.Check(x.request.HTTP.Context(), stage, &x.subject)
 }
 
 // errClientLeft takes the place of whatever failed because the client hung up.
@@ -149,20 +155,24 @@ var errClientLeft = protocol.Errorf(protocol.Internal, "the client has left")
 // perform has the agent answer a decoded call, if the rules allow it.
 func (x *exchange) perform() *protocol.Error {
 	call := x.record.Call
-	if owners := x.gateway.owners; owners != nil {
-		ids := x.record.Caller.OwnerIDs()
-		x.subject.Ledger = owners.Ledger(ids[0], call.Endpoint.Tenant, ids[1:]...)
-	}
+	x.openLedger()
 	if refusal := x.applyRules(rules.AfterBody); refusal != nil {
 		return refusal
 	}
 
+	client := x.request.HTTP.Context()
+	if call.Operation.Streams() || call.Operation == protocol.Extension { // which may stream too
+		x.watch()
+	}
 	x.client.awaitAgent()
 	err := x.upstream().Do(&x.request, &x.client)
+	if ended := x.client.stream.refusal(); ended != nil && (err != nil || x.client.head.Status == statusClientLeft) {
+		err, x.record.Rule = ended, rules.Auth
+	}
 	x.hintAtCredential(err)
 	switch {
 	case err == nil:
-	case errors.Is(x.request.HTTP.Context().Err(), context.Canceled):
+	case errors.Is(client.Err(), context.Canceled):
 		return errClientLeft
 	case x.proxy.Reached() && (call.Operation.Sends() || call.Operation == protocol.Extension):
 		return mayHaveRun(err)
@@ -174,7 +184,7 @@ func (x *exchange) perform() *protocol.Error {
 func (x *exchange) hintAtCredential(err *protocol.Error) {
 	g := x.gateway
 	refused := x.client.head.Status == http.StatusUnauthorized || err != nil && err.FromAgent && err.Reason == protocol.Unauthenticated
-	if refused && g.AgentAuth == nil && !g.ForwardCredentials {
+	if refused && g.AgentAuth == nil && !g.forwardsCredentials() {
 		g.credentialHint.Do(func() {
 			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on the caller's with `forward_credentials`")
 		})
@@ -188,7 +198,10 @@ func (x *exchange) upstream() upstream.Upstream {
 	if g.IdentityTokens != nil && !x.record.Caller.Anonymous() {
 		agent = &identity.Upstream{Agent: agent, Signer: g.IdentityTokens, Caller: x.subject.Caller}
 	}
-	if g.AgentAuth != nil {
+	// Where auth would refuse a call, only the agent's own check is left. So the call gets nothing
+	// that the gateway keeps for callers who pass: not its credential, and not its extended card.
+	passedAuth := !x.record.Reported(rules.Auth)
+	if g.AgentAuth != nil && passedAuth {
 		agent = &credential.Upstream{Agent: agent, Keeper: g.AgentAuth, Caller: x.subject.Caller}
 	}
 	// Ownership sees the agent's own messages, so only the caller's own tasks are
@@ -197,7 +210,7 @@ func (x *exchange) upstream() upstream.Upstream {
 		agent = x.isolate(agent)
 	}
 	switch {
-	case call.Operation == protocol.GetExtendedAgentCard:
+	case call.Operation == protocol.GetExtendedAgentCard && passedAuth:
 		agent = &extended.Upstream{Agent: agent, Snapshot: x.subject.Snapshot, Caller: x.subject.Caller, Source: g.Card, Signer: g.extendedCards}
 	case call.Endpoint.Via != nil:
 		agent = &bridge.Upstream{Agent: agent, MaxMessage: g.maxMessage()}
@@ -226,6 +239,9 @@ func mayHaveRun(err *protocol.Error) *protocol.Error {
 func (x *exchange) finish(err *protocol.Error) {
 	if err != nil && !err.FromAgent && err != errClientLeft {
 		x.record.Err = err
+	}
+	if x.record.AgentError = upstream.KindOf(err); err == nil && x.client.head.Status != statusClientLeft {
+		x.record.AgentError = cmp.Or(x.client.failure, upstream.KindByStatus(x.client.call, x.client.head.Status, x.client.Header()))
 	}
 	if !x.client.end(err) {
 		panic(http.ErrAbortHandler)

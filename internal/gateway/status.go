@@ -22,6 +22,10 @@ type Status struct {
 	PublishedKeys []string                `json:"published_keys"`
 	Providers     map[string]authn.Health `json:"providers"`
 	OpenStreams   int                     `json:"open_streams"`
+	// ReportOnly names the rules that are not enforced.
+	ReportOnly []string `json:"report_only,omitempty"`
+	// NextKeyExpiry says for each scheme when the next of its API keys ends.
+	NextKeyExpiry map[string]time.Time `json:"next_key_expiry,omitempty"`
 }
 
 // CardStatus describes the card in force.
@@ -42,6 +46,8 @@ func (g *Gateway) Status() Status {
 	status := Status{
 		Name: g.Name, PublicURL: g.PublicURL.String(), OpenStreams: g.Streams.Total(),
 		Card: CardStatus{Source: g.Card.String(), RefreshedAt: refresh.RefreshedAt},
+
+		ReportOnly: g.ReportOnly.Covered(), NextKeyExpiry: g.Auth.NextKeyExpiries(now),
 	}
 	if refresh.Err != nil {
 		status.Card.LastError = refresh.Err.Error()
@@ -62,9 +68,11 @@ func (g *Gateway) Status() Status {
 	return status
 }
 
-func (g *Gateway) isStarted() bool {
+func (g *Gateway) isStarted() bool { return isClosed(g.started) }
+
+func isClosed(signal <-chan struct{}) bool {
 	select {
-	case <-g.started:
+	case <-signal:
 		return true
 	default:
 		return false

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"io"
 	"maps"
 	"net/http"
@@ -28,6 +29,10 @@ type writer struct {
 	policy    *authn.Policy
 	caller    *authn.Caller
 	keepalive time.Duration
+	// stream is nil unless the call can be ended from outside. After that it takes no more messages.
+	stream *stream
+	// failure is the kind of the agent's error, if one has been read on its way here.
+	failure protocol.Reason
 
 	// ownHeader is the header as it was before the agent's fields were added.
 	ownHeader []headerField
@@ -87,6 +92,10 @@ func (c *writer) Begin(head upstream.Head) {
 func (c *writer) Relay(m upstream.Message) *protocol.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if refusal := c.stream.refusal(); refusal != nil {
+		return refusal
+	}
+	c.failure = cmp.Or(c.failure, m.Failure)
 	c.sendHeader(c.head.Status)
 	if len(m.Wire) == 0 {
 		return nil
@@ -100,6 +109,9 @@ func (c *writer) Relay(m upstream.Message) *protocol.Error {
 func (c *writer) Result(result []byte) *protocol.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if refusal := c.stream.refusal(); refusal != nil {
+		return refusal
+	}
 	if !c.call.Operation.Streams() {
 		c.call.WriteResult(corrected{c}, result)
 		return nil
@@ -141,6 +153,7 @@ func (c *writer) wrote(err error) *protocol.Error {
 func (c *writer) sendHeader(status int) {
 	if !c.sent {
 		c.sent = true
+		c.w.Header()[requestIDHeader] = []string{c.call.RequestID}
 		correctHeader(c.w.Header(), status, c.policy, c.caller)
 		c.w.WriteHeader(status)
 	}

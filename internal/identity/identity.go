@@ -35,7 +35,7 @@ func SetHeaders(h http.Header, caller *authn.Caller) {
 	if caller.Anonymous() {
 		return
 	}
-	values := []string{wire.Escape(caller.Name, ""), wire.Escape(caller.Scheme, ""), wire.Escape(caller.Issuer, ""), joinScopes(caller.Scopes)}
+	values := []string{wire.Escape(caller.Name, ""), wire.Escape(caller.Scheme, ""), wire.Escape(caller.Issuer, ""), Join(caller.Scopes)}
 	h[callerHeader], h[schemeHeader] = values[0:1:1], values[1:2:2]
 	if caller.Issuer != "" {
 		h[issuerHeader] = values[2:3:3]
@@ -47,11 +47,12 @@ func SetHeaders(h http.Header, caller *authn.Caller) {
 
 var dashes = strings.NewReplacer("_", "-", ".", "-")
 
-// joinScopes escapes each scope, so that one with a space cannot pass for two.
-func joinScopes(scopes []string) string {
-	escaped := make([]string, len(scopes))
-	for i, scope := range scopes {
-		escaped[i] = wire.Escape(scope, "")
+// Join puts spaces between scopes or other values. It escapes each, so that one with a space
+// cannot pass for two.
+func Join(values []string) string {
+	escaped := make([]string, len(values))
+	for i, value := range values {
+		escaped[i] = wire.Escape(value, "")
 	}
 	return strings.Join(escaped, " ")
 }

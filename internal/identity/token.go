@@ -58,7 +58,7 @@ type callerClaims struct {
 // Token returns a known caller's token. That has at least half of its life left, so the
 // agent can still present it to another.
 func (s *Signer) Token(caller *authn.Caller, now time.Time) (string, error) {
-	claims := callerClaims{Scheme: caller.Scheme, Issuer: caller.Issuer, CallerID: CallerID(caller), Scope: joinScopes(caller.Scopes)}
+	claims := callerClaims{Scheme: caller.Scheme, Issuer: caller.Issuer, CallerID: CallerID(caller), Scope: Join(caller.Scopes)}
 	cacheKey, keys := sha256.Sum256([]byte(claims.CallerID+claims.Scope)), s.keys.Current(now)
 	if cached, ok := s.tokens.Get(cacheKey); ok && cached.keys == keys && now.Before(cached.renewAt) {
 		return cached.text, nil

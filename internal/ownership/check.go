@@ -27,6 +27,9 @@ func (l *Ledger) Check(ctx context.Context, call *protocol.Call) *protocol.Error
 	}
 	subjects = l.with(subjects, taskKind, call.OtherTaskIDs...)
 
+	if l.Rollout != 0 {
+		return l.rehearse(ctx, subjects)
+	}
 	sends := call.Operation.Sends()
 	if sends {
 		// Without the store, the agent would work on a task that nobody can own.
@@ -46,9 +49,7 @@ func (l *Ledger) Check(ctx context.Context, call *protocol.Call) *protocol.Error
 			record.Owner = l.owners[0]
 		}
 		if !l.owns(*record) {
-			// The client gets the same error whatever the cause, or it could find out
-			// which tasks exist.
-			return unchanged, protocol.Errorf(protocol.TaskNotFound, "task not found").Because(whose(s, *record))
+			return unchanged, notFound(s, *record)
 		}
 		l.home = cmp.Or(l.home, record.Replica)
 		if s.kind == contextKind {
@@ -75,6 +76,11 @@ func (l *Ledger) Check(ctx context.Context, call *protocol.Call) *protocol.Error
 	return refusal
 }
 
+// notFound is the same to the client whatever the cause, or it could find out which tasks exist.
+func notFound(s subject, record store.Record) *protocol.Error {
+	return protocol.Errorf(protocol.TaskNotFound, "task not found").Because(whose(s, record))
+}
+
 // keepContext says that the agent may know the call's context by now.
 func (l *Ledger) keepContext() { l.unconfirmed = nil }
 
@@ -94,7 +100,7 @@ func (l *Ledger) Close(ctx context.Context) {
 		return useful, nil
 	})
 	if refusal != nil {
-		l.guard.Logger.Warn("an unused context was not given up", zap.Error(refusal.Cause))
+		l.log().Warn("an unused context was not given up", zap.Error(refusal.Cause))
 	}
 }
 

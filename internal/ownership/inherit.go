@@ -142,7 +142,7 @@ func (l *listing) search(s *search) *protocol.Error {
 			continue
 		case refusal == nil && next == "", refusal != nil && (refusal.Reason == protocol.MethodNotFound || refusal.Reason == protocol.UnsupportedOperation):
 		case refusal == nil:
-			l.Ledger.guard.Logger.Error("the agent's list has no end, so some tasks from format version 1 are listed only after their next use")
+			l.Ledger.log().Error("the agent's list has no end, so some tasks from format version 1 are listed only after their next use")
 		case refusal.Reason == protocol.AgentUnavailable || refusal.Reason == protocol.Unavailable || refusal.Reason == protocol.RateLimited:
 			// The agent's own error could quote its page token, which is not the caller's.
 			return protocol.Errorf(refusal.Reason, "the list cannot be made right now; try again shortly").Because(errors.Join(refusal, refusal.Cause)).Retry(refusal.RetryAfter)
@@ -150,7 +150,7 @@ func (l *listing) search(s *search) *protocol.Error {
 			if tooLarge {
 				s.PausedAt = time.Now()
 			}
-			l.Ledger.guard.Logger.Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.Error(errors.Join(refusal, refusal.Cause)))
+			l.Ledger.log().Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.Error(errors.Join(refusal, refusal.Cause)))
 			return nil
 		}
 		*s = search{Finished: append(s.Finished, chosen.Address)}

@@ -225,7 +225,7 @@ func (l *listing) saveFindings() {
 		return useful, nil
 	})
 	if refusal != nil {
-		l.Ledger.guard.Logger.Warn("what a list found out was not stored", zap.Error(refusal.Cause))
+		l.Ledger.log().Warn("what a list found out was not stored", zap.Error(refusal.Cause))
 	}
 }
 

@@ -40,6 +40,11 @@ type Guard struct {
 
 // Ledger is one caller's view during one call. It is not for concurrent use.
 type Ledger struct {
+	// RequestID goes into the log.
+	RequestID string
+	// Rollout, unless it is zero, has the ledger learn, and refuse nothing.
+	Rollout Rollout
+
 	guard  *Guard
 	tenant string
 	// names are the hashes of the caller's name and its aliases. Each is an owner,
@@ -70,6 +75,9 @@ func (g *Guard) Ledger(caller, tenant string, aliases ...string) *Ledger {
 	}
 	return l
 }
+
+// log may be called from any goroutine.
+func (l *Ledger) log() *zap.Logger { return l.guard.Logger.With(zap.String("request_id", l.RequestID)) }
 
 func (l *Ledger) owns(record store.Record) bool { return slices.Contains(l.owners, record.Owner) }
 
@@ -181,7 +189,7 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 			case err != nil && most == essential:
 				return storeFailed(err)
 			case err != nil:
-				l.guard.Logger.Warn("a task's record was not brought up to date", zap.Error(err))
+				l.log().Warn("a task's record was not brought up to date", zap.Error(err))
 			case !swapped:
 				continue
 			}

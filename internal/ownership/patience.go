@@ -2,12 +2,14 @@ package ownership
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -26,6 +28,7 @@ const (
 // is doing the work either way, and without the id its owner could never reach it.
 type patience struct {
 	guard  *Guard
+	log    func() *zap.Logger
 	caller string
 	client context.Context
 	// cancel ends the request to the agent.
@@ -40,8 +43,8 @@ type patience struct {
 
 // newPatience returns the context for the request to the agent. The patience must be
 // ended.
-func newPatience(client context.Context, guard *Guard, caller string) (context.Context, *patience) {
-	p := &patience{guard: guard, caller: caller, client: client}
+func newPatience(client context.Context, ledger *Ledger, caller string) (context.Context, *patience) {
+	p := &patience{guard: ledger.guard, log: ledger.log, caller: caller, client: client}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(client))
 	p.cancel, p.stopWatching = cancel, context.AfterFunc(client, p.clientLeft)
 	return ctx, p
@@ -68,6 +71,8 @@ func (p *patience) clientLeft() {
 	switch {
 	case !p.sent || p.answered:
 		p.cancel()
+	case errors.Is(context.Cause(p.client), upstream.ErrEnded):
+		p.giveUp("its stream was ended by the gateway")
 	case p.guard.Abandoned.Open(p.caller, maxAbandoned) != nil:
 		p.giveUp("its caller has too many sends that were left waiting")
 	default:
@@ -76,7 +81,7 @@ func (p *patience) clientLeft() {
 }
 
 func (p *patience) giveUp(why string) {
-	p.guard.Logger.Warn("a client left a send, and any task that it made has no owner", zap.String("cause", why))
+	p.log().Warn("a client left a send, and any task that it made has no owner", zap.String("cause", why))
 	p.cancel()
 }
 
@@ -105,15 +110,16 @@ func (p *patience) end() {
 // learnLater goes on trying to store the ids in an answer that the store has failed to
 // take. The client has been told that its send may have run, and can then find out.
 func (r *recorder) learnLater(answer protocol.Answer) {
-	guard, caller := r.owner.Ledger.guard, "unsaved "+r.owner.Caller // counted apart from its other sends
+	ledger := new(*r.owner.Ledger) // the call goes on with its own
+	ledger.recent = nil
+	guard, caller := ledger.guard, "unsaved "+r.owner.Caller // counted apart from its other sends
 	giveUp := func(why string) {
-		guard.Logger.Error("a task has no owner, as the store could not record it", zap.Strings("task_id", answer.Tasks), zap.String("cause", why))
+		ledger.log().Error("a task has no owner, as the store could not record it", zap.Strings("task_id", answer.Tasks), zap.String("cause", why))
 	}
 	if guard.Abandoned.Open(caller, maxUnsaved) != nil {
 		giveUp("its caller has too many sends that are waiting")
 		return
 	}
-	ledger := &Ledger{guard: guard, tenant: r.owner.Ledger.tenant, names: r.owner.Ledger.names, owners: r.owner.Ledger.owners}
 	call, route := r.call, r.route
 	go func() {
 		defer guard.Abandoned.Close(caller)

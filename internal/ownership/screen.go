@@ -75,10 +75,10 @@ func (r *recorder) screenGRPCStatus() {
 	if cause == nil {
 		cause = r.checkMentions(found)
 	}
-	if cause == nil {
+	if cause == nil || r.owner.tolerate(protocol.Errorf(protocol.InvalidAgentResponse, withheldError).Because(cause)) == nil {
 		return
 	}
-	r.owner.Ledger.guard.Logger.Error(withheldError, zap.Error(cause))
+	r.owner.Ledger.log().Error(withheldError, zap.Error(cause))
 	for _, prefix := range [...]string{"", http.TrailerPrefix} {
 		delete(header, prefix+"Grpc-Status-Details-Bin")
 		if header[prefix+"Grpc-Message"] != nil {

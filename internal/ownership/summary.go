@@ -26,7 +26,7 @@ func (l *listing) summary(c candidate, failure *protocol.Error) (*protocol.Liste
 	if causedBy(failure, buffer.ErrTooLarge) {
 		why = "this task is too large for a list"
 	}
-	l.Ledger.guard.Logger.Warn("a task is listed without its content", zap.String("task_id", c.id), zap.Error(errors.Join(failure, failure.Cause)))
+	l.Ledger.log().Warn("a task is listed without its content", zap.String("task_id", c.id), zap.Error(errors.Join(failure, failure.Cause)))
 
 	encode := summaryAsJSON
 	if l.call.Binding == protocol.GRPC {

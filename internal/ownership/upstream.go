@@ -23,17 +23,24 @@ type Upstream struct {
 	MaxPage, MaxTask int
 	// OnTask is told of each task that a response is about.
 	OnTask func(id string)
+	// Report is given each refusal that a ledger in a rollout spares the client.
+	Report func(*protocol.Error)
 }
 
 // Do implements [upstream.Upstream].
 func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
-	op := request.Call.Operation
-	if op == protocol.ListTasks {
+	op, rollout := request.Call.Operation, u.Ledger.Rollout
+	if op == protocol.ListTasks && rollout == 0 {
 		return u.list(request, to)
 	}
 	ctx := request.HTTP.Context()
 	request.Route = u.Ledger.route(ctx)
-	if !op.YieldsIDs() {
+	if rollout != 0 && !request.ReadsResponse { // nothing else depends on reading it
+		request.OnUnreadable = u.Report
+	}
+	if rollout == Verified && op.Needs() == protocol.PushNotifications {
+		return u.learnFromSuccess(request, to)
+	} else if !op.YieldsIDs() {
 		return u.Agent.Do(request, to)
 	}
 
@@ -60,6 +67,8 @@ type recorder struct {
 	patience *patience
 	// learned says that a message has named a task or a context.
 	learned bool
+	// storeFailed says that they could not be stored.
+	storeFailed bool
 	// failure is the agent's own error, if it has sent one.
 	failure *protocol.Error
 }
@@ -74,7 +83,7 @@ func (r *recorder) do(request *upstream.Request) *protocol.Error {
 
 func (r *recorder) send(request *upstream.Request) *protocol.Error {
 	client := request.HTTP.Context()
-	ctx, patience := newPatience(client, r.owner.Ledger.guard, r.owner.Caller)
+	ctx, patience := newPatience(client, r.owner.Ledger, r.owner.Caller)
 	defer patience.end()
 	if r.call.TaskID == "" {
 		r.patience = patience
@@ -128,7 +137,21 @@ func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 		}
 		return nil
 	}
-	answer, err := r.call.ReadAnswer(m.Data)
+	if refusal := r.owner.tolerate(r.check(m.Data)); refusal != nil {
+		return refusal
+	}
+	m.Failure = upstream.KindOf(r.failure)
+	if waited := r.patience; waited != nil {
+		if r.patience = nil; waited.stop() {
+			return protocol.Unreachable(context.Canceled) // nobody is left to get the answer
+		}
+	}
+	return r.Receiver.Relay(m)
+}
+
+// check stores the ids in a message, and returns an error if it may not go on to the client.
+func (r *recorder) check(message []byte) *protocol.Error {
+	answer, err := r.call.ReadAnswer(message)
 	if err != nil && r.head.Succeeded() { // an HTTP error may be any text
 		return protocol.Unreadable(err)
 	}
@@ -139,25 +162,21 @@ func (r *recorder) Relay(m upstream.Message) *protocol.Error {
 		}
 	}
 	if failed {
-		if refusal := r.screenError(m.Data); refusal != nil {
-			return refusal
-		}
+		return r.screenError(message)
 	}
-	if waited := r.patience; waited != nil {
-		if r.patience = nil; waited.stop() {
-			return protocol.Unreachable(context.Canceled) // nobody is left to get the answer
-		}
-	}
-	return r.Receiver.Relay(m)
+	return nil
 }
 
 func (r *recorder) learn(answer protocol.Answer) *protocol.Error {
 	r.learned = r.learned || len(answer.Tasks)+len(answer.Contexts) > 0
+	if r.storeFailed { // in a rollout a stream goes on, and must not wait for the store at each event
+		return nil
+	}
 	refusal := r.owner.Ledger.learn(r.ctx, r.call, answer, r.route)
-	switch {
+	switch r.storeFailed = causedBy(refusal, store.ErrFailed); {
 	case refusal == nil && len(answer.Tasks) > 0:
 		r.owner.OnTask(answer.Tasks[0])
-	case r.call.Operation.Sends() && causedBy(refusal, store.ErrFailed):
+	case r.call.Operation.Sends() && r.storeFailed:
 		r.learnLater(answer)
 	}
 	return refusal

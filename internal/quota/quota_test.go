@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -14,6 +15,8 @@ import (
 var (
 	send = &protocol.Call{Operation: protocol.SendMessage}
 	get  = &protocol.Call{Operation: protocol.GetTask}
+
+	anyone = new(authn.Caller)
 )
 
 func hourly(count int, operations ...protocol.Operation) Rate {
@@ -40,8 +43,8 @@ func TestRatesCountWhatTheyCover(t *testing.T) {
 		{rates, "alice", get, true}, // neither the refusals nor the repeated limit have counted
 		{rates, "alice", get, false},
 	} {
-		early := step.rates.Check(t.Context(), step.caller, step.call)
-		refusal := step.rates.Admit(t.Context(), step.caller, step.call)
+		early := step.rates.Check(t.Context(), step.caller, anyone, step.call)
+		refusal := step.rates.Admit(t.Context(), step.caller, anyone, step.call)
 		if (early == nil) != step.admitted || (refusal == nil) != step.admitted {
 			t.Fatalf("step %d: Check says %v, and Admit %v", i, early, refusal)
 		}
@@ -54,11 +57,11 @@ func TestRatesCountWhatTheyCover(t *testing.T) {
 func TestUnknownOperationMeetsOnlyGeneralLimits(t *testing.T) {
 	rates := NewRates("a", []Rate{hourly(2), hourly(1, protocol.SendMessage)}, store.NewMemory())
 	for _, call := range []*protocol.Call{send, get} {
-		if early, refusal := rates.Check(t.Context(), "alice", new(protocol.Call)), rates.Admit(t.Context(), "alice", call); early != nil || refusal != nil {
+		if early, refusal := rates.Check(t.Context(), "alice", anyone, new(protocol.Call)), rates.Admit(t.Context(), "alice", anyone, call); early != nil || refusal != nil {
 			t.Fatalf("%s: %v, %v", call.Operation, early, refusal)
 		}
 	}
-	if rates.Check(t.Context(), "alice", new(protocol.Call)) == nil {
+	if rates.Check(t.Context(), "alice", anyone, new(protocol.Call)) == nil {
 		t.Error("the general limit does not hold")
 	}
 }
@@ -75,12 +78,12 @@ func (c brokenCounter) Wait(ctx context.Context, windows []store.Window) (time.D
 
 func TestBrokenStoreRefusesOnlyWhatIsLimited(t *testing.T) {
 	rates := NewRates("a", []Rate{hourly(1, protocol.SendMessage)}, brokenCounter{})
-	for _, refusal := range []*protocol.Error{rates.Check(t.Context(), "alice", send), rates.Admit(t.Context(), "alice", send)} {
+	for _, refusal := range []*protocol.Error{rates.Check(t.Context(), "alice", anyone, send), rates.Admit(t.Context(), "alice", anyone, send)} {
 		if refusal == nil || refusal.Reason != protocol.Unavailable {
 			t.Errorf("got %+v", refusal)
 		}
 	}
-	if refusal := rates.Admit(t.Context(), "alice", get); refusal != nil {
+	if refusal := rates.Admit(t.Context(), "alice", anyone, get); refusal != nil {
 		t.Error(refusal)
 	}
 }

@@ -11,29 +11,29 @@ import (
 type rateHasRoom struct{ rates *quota.Rates }
 
 func (l rateHasRoom) Check(ctx context.Context, r *Request) *protocol.Error {
-	return l.rates.Check(ctx, r.QuotaKey, r.Call)
+	return l.rates.Check(ctx, r.QuotaKey, r.Caller, r.Call)
 }
 
 // countRate counts the call towards each rate limit that covers it.
 type countRate struct{ rates *quota.Rates }
 
 func (l countRate) Check(ctx context.Context, r *Request) *protocol.Error {
-	return l.rates.Admit(ctx, r.QuotaKey, r.Call)
+	return l.rates.Admit(ctx, r.QuotaKey, r.Caller, r.Call)
 }
 
 // countStream counts a stream among the caller's for as long as it is open.
-type countStream struct {
-	streams *quota.Streams
-	limit   int
-}
+type countStream struct{ limits *quota.StreamLimits }
 
-func (l countStream) Check(_ context.Context, r *Request) *protocol.Error {
+func (l countStream) Check(ctx context.Context, r *Request) *protocol.Error {
 	if !r.Call.Operation.Streams() {
 		return nil
 	}
-	refusal := l.streams.Open(r.QuotaKey, l.limit)
+	release, refusal := l.limits.Open(ctx, r.QuotaKey, r.Caller)
 	if refusal == nil {
-		r.OnClose(func() { l.streams.Close(r.QuotaKey) })
+		r.OnClose(release)
+	} else if r.ReportOnly.Covers(Limits) { // the stream opens regardless
+		_ = l.limits.Local.Open(r.QuotaKey, 0) // without a limit it cannot fail
+		r.OnClose(func() { l.limits.Local.Close(r.QuotaKey) })
 	}
 	return refusal
 }

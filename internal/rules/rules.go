@@ -22,25 +22,40 @@ type Config struct {
 	EnforceInputModes bool
 	Webhooks          *webhook.Guard // nil for no guard
 	Rates             *quota.Rates
-	Streams           *quota.Streams
-	MaxStreams        int
+	Streams           *quota.StreamLimits
+	// NeedsToken says that the credential for the agent is exchanged for the caller's token.
+	NeedsToken bool
 }
+
+// The names of the rules, as the log and report_only have them.
+const (
+	Auth         = "auth"
+	Capabilities = "capabilities"
+	Limits       = "limits"
+	Webhooks     = "webhooks"
+	Ownership    = "ownership"
+	Replay       = "replay"
+	// Protocol refuses a request that is no call on the card's interfaces, or comes before
+	// the first card. It is in no list, as there is no call to check.
+	Protocol = "protocol"
+)
 
 // New returns the rules in the order in which they apply. The cheap ones come
 // first, and a call that those refuse does not count towards a limit.
 func New(c Config) List {
 	return List{
-		{"limits", BeforeBody, rateHasRoom{c.Rates}},
-		{"replay", AfterBody, notReplayable{}},
-		{"capabilities", AfterBody, declared{}},
-		{"capabilities", AfterBody, extendedCardExists{c.ExtendedFromAgent}},
-		{"auth", AfterBody, hasScopes{}},
-		{"capabilities", AfterBody, inputModes{c.EnforceInputModes}},
-		{"limits", AfterBody, countRate{c.Rates}},
-		{"capabilities", AfterBody, translatable{}},
-		{"webhooks", AfterBody, allowedWebhooks{c.Webhooks}},
-		{"ownership", AfterBody, ownsTasks{}},
-		{"limits", AfterBody, countStream{c.Streams, c.MaxStreams}},
+		{Limits, BeforeBody, rateHasRoom{c.Rates}},
+		{Replay, AfterBody, notReplayable{}},
+		{Capabilities, AfterBody, declared{}},
+		{Capabilities, AfterBody, extendedCardExists{c.ExtendedFromAgent}},
+		{Auth, AfterBody, hasScopes{}},
+		{Auth, AfterBody, hasToken{c.NeedsToken}},
+		{Capabilities, AfterBody, inputModes{c.EnforceInputModes}},
+		{Limits, AfterBody, countRate{c.Rates}},
+		{Capabilities, AfterBody, translatable{}},
+		{Webhooks, AfterBody, allowedWebhooks{c.Webhooks}},
+		{Ownership, AfterBody, ownsTasks{}},
+		{Limits, AfterBody, countStream{c.Streams}},
 	}
 }
 
@@ -61,6 +76,10 @@ type Request struct {
 	// Ledger is the caller's view of task ownership. It is nil without isolation,
 	// and at BeforeBody, where the tenant is not known yet.
 	Ledger *ownership.Ledger
+
+	ReportOnly *ReportOnly
+	// Verdict is where refusals are noted.
+	Verdict *Verdict
 
 	cleanups []func()
 }
@@ -95,16 +114,15 @@ type List []struct {
 	rule  Rule
 }
 
-// Check applies the rules of a stage, and returns the first refusal with the name
-// of its rule.
-func (l List) Check(ctx context.Context, stage Stage, request *Request) (name string, _ *protocol.Error) {
+// Check applies the rules of a stage, and returns the first refusal that is enforced.
+func (l List) Check(ctx context.Context, stage Stage, request *Request) *protocol.Error {
 	for _, entry := range l {
 		if entry.stage != stage {
 			continue
 		}
-		if refusal := entry.rule.Check(ctx, request); refusal != nil {
-			return entry.name, refusal
+		if refusal := request.Refuse(entry.name, entry.rule.Check(ctx, request)); refusal != nil {
+			return refusal
 		}
 	}
-	return "", nil
+	return nil
 }

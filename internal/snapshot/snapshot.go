@@ -37,7 +37,9 @@ type Config struct {
 	Bridge           bool
 	// GRPCReachable says whether a gRPC client can get through to the gateway.
 	GRPCReachable bool
-	Logger        *zap.Logger
+	// ReportsAuth says that callers get through with the agent's own credentials too.
+	ReportsAuth bool
+	Logger      *zap.Logger
 }
 
 // Snapshot is one version of the card with all that enforces it. A request uses
@@ -55,6 +57,9 @@ type Snapshot struct {
 	endpoints []protocol.Endpoint
 	// unguarded holds the interfaces without a tenant, if tenants are guarded.
 	unguarded []string
+
+	// agentSecurity has the agent's own schemes and requirements, if those are published.
+	agentSecurity *a2apb.AgentCard
 
 	agentAddresses agentAddresses
 	leaks          int // how often the card still names one of them
@@ -96,6 +101,9 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 		}
 	}
 	c.overrideCapabilities(s.Card.GetCapabilities(), notes)
+	if c.ReportsAuth {
+		s.agentSecurity = &a2apb.AgentCard{SecuritySchemes: card.GetSecuritySchemes(), SecurityRequirements: card.GetSecurityRequirements()}
+	}
 	s.rewrite(s.Card, notes)
 	if extended != nil {
 		s.Extended = s.extend(extended, notes)
@@ -152,6 +160,7 @@ func (s *Snapshot) rewrite(card *a2apb.AgentCard, notes *notes) {
 	for _, skill := range s.Auth.Publish(card) {
 		notes.warn("skills", "%q is not published: its requirements name no scheme that is enforced", skill.GetId())
 	}
+	addSecurity(card, s.agentSecurity)
 	for name, link := range map[string]**string{"documentationUrl": &card.DocumentationUrl, "iconUrl": &card.IconUrl} {
 		if *link != nil && s.agentAddresses.has(**link) {
 			*link = nil

@@ -16,6 +16,7 @@ const (
 	keyPrefix  = "a2a:"
 	ownerKind  = "v1:owner:"
 	windowKind = "v1:rate:"
+	slotsKind  = "v1:streams:"
 	detailKind = "v2:detail:"
 	indexKind  = "v2:index:"
 )

@@ -144,3 +144,13 @@ type Counter interface {
 	// Wait returns what Count would, and adds to no window.
 	Wait(ctx context.Context, windows []Window) (time.Duration, error)
 }
+
+// Slots counts what all gateways have open at once. A slot lapses unless it is renewed,
+// so a gateway that dies does not keep any.
+type Slots interface {
+	// Hold gives a slot to a holder for some time, or renews the one that it has. It
+	// reports false if limit others are held. A limit of 0 is none.
+	Hold(ctx context.Context, key Key, holder string, limit int, lifetime time.Duration) (bool, error)
+	// Release gives a holder's slot back.
+	Release(ctx context.Context, key Key, holder string) error
+}

@@ -52,6 +52,25 @@ func AgentError(call *protocol.Call, status int, header http.Header, body []byte
 	return protocol.Unreadable(fmt.Errorf("HTTP status %d without a %s error", status, call.Binding))
 }
 
+// KindOf returns the reason of an error that is the agent's own, and otherwise "".
+func KindOf(err *protocol.Error) protocol.Reason {
+	if err == nil || !err.FromAgent {
+		return ""
+	}
+	return err.Reason
+}
+
+// KindByStatus names the failure that a response's status shows, such as UNAUTHENTICATED or
+// HTTP_404, or returns "". The header includes the trailers.
+func KindByStatus(call *protocol.Call, status int, header http.Header) protocol.Reason {
+	if status >= http.StatusBadRequest {
+		return cmp.Or(statusReasons[status], protocol.Reason("HTTP_"+strconv.Itoa(status)))
+	} else if call.Binding == protocol.GRPC {
+		return KindOf(readGRPCError(header))
+	}
+	return ""
+}
+
 func fromAgent(reason protocol.Reason, message string) *protocol.Error {
 	message = strings.ToValidUTF8(message[:min(len(message), maxErrorMessage)], "")
 	e := protocol.Errorf(reason, "%s", cmp.Or(message, "the agent reported an error without a message"))

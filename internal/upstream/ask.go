@@ -80,10 +80,12 @@ func (a *asker) Relay(m Message) *protocol.Error {
 	default:
 		return protocol.Unreadable(errors.Join(errors.New("the response holds no result"), unreadable))
 	}
+	failure := AgentError(a.Call, a.head.Status, a.header, m.Data)
 	if a.ErrorsTo != nil {
+		m.Failure = KindOf(failure)
 		return a.relayError(m)
 	}
-	return AgentError(a.Call, a.head.Status, a.header, m.Data)
+	return failure
 }
 
 // isErrorEvent reports whether a message ends an HTTP+JSON stream with an error.

@@ -1,7 +1,9 @@
 package upstream
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
@@ -22,6 +24,10 @@ var ErrNotSent = errors.New("the request was not sent")
 // ErrTurnedAway is a cause of a call's error if the agent has got the request, but has
 // not acted on it.
 var ErrTurnedAway = errors.New("the agent refused the gateway's credential")
+
+// ErrEnded is the cause with which the gateway cancels a stream that may not go on. A proxy
+// takes it for a client that has left, and so does not hold it against the agent.
+var ErrEnded = fmt.Errorf("the gateway has ended the stream: %w", context.Canceled)
 
 var errBrokeOff = errors.New("the response broke off")
 
@@ -69,6 +75,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 
 	w := &response{to: to, header: to.Header(), reads: request.ReadsResponse}
 	w.onOutline, w.outlineLimit = request.OnOutline, outlinedSizes*p.MaxMessage
+	w.onUnreadable = request.OnUnreadable
 	w.pending = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
 	defer w.release()

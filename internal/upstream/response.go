@@ -24,6 +24,7 @@ type response struct {
 	joined  buffer.Buffer   // the data of an event that has several lines of it
 	err     *protocol.Error // why no more is accepted
 
+	onUnreadable func(*protocol.Error)
 	onOutline    func([]byte)
 	outlineLimit int
 	oversized    *oversized // the current message, if it is not being kept
@@ -61,7 +62,8 @@ func (r *response) WriteHeader(status int) {
 	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == identity:
 		r.head.Framing = Events
 	case r.reads:
-		r.err = protocol.Unreadable(errors.New("the stream is compressed, although the agent was asked not to"))
+		r.err = r.unreadable(protocol.Unreadable(errors.New("the stream is compressed, although the agent was asked not to")))
+		r.reads = r.err != nil
 	}
 	r.to.Begin(r.head)
 }
@@ -167,10 +169,19 @@ func (r *response) addToOutline(piece []byte, ended bool) *protocol.Error {
 func (r *response) relay(framed []byte) *protocol.Error {
 	defer r.release()
 	data, err := r.unframe(framed)
-	if err != nil {
-		return ResponseMemoryError(err)
+	if refusal := r.unreadable(ResponseMemoryError(err)); refusal != nil {
+		return refusal
 	}
 	return r.to.Relay(Message{Wire: framed, Data: data})
+}
+
+// unreadable returns an error in reading, or nil if the response is to pass regardless.
+func (r *response) unreadable(err *protocol.Error) *protocol.Error {
+	if err == nil || r.onUnreadable == nil {
+		return err
+	}
+	r.onUnreadable(err)
+	return nil
 }
 
 func (r *response) unframe(framed []byte) ([]byte, error) {

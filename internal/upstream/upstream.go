@@ -47,6 +47,9 @@ type Request struct {
 	// OnOutline, unless it is nil, is given the outline of a successful message that there
 	// is no memory for, before the call fails. That has a task's ids and status.
 	OnOutline func(data []byte)
+	// OnUnreadable, unless it is nil, is told of a response that cannot be divided into
+	// messages. That then does not fail the call, and is passed on as it arrives.
+	OnUnreadable func(*protocol.Error)
 }
 
 // Receiver takes one response. It gets either Begin and then the agent's
@@ -96,4 +99,6 @@ type Message struct {
 	Data []byte
 	// Partial says that Wire ends inside a message, so nothing else may follow it.
 	Partial bool
+	// Failure is the kind of the agent's error, if the message is one, and has been read.
+	Failure protocol.Reason
 }

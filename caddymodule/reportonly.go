@@ -1,0 +1,42 @@
+package caddymodule
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/rules"
+)
+
+func (r *ReportOnly) check() error {
+	for _, name := range r.Rules {
+		if !slices.Contains(rules.Names(), name) {
+			return fmt.Errorf("%.40q is no rule; name none for all, or any of: %s", name, strings.Join(rules.Names(), " "))
+		}
+	}
+	return nil
+}
+
+func (h *Handler) reportOnly(s *settings) *rules.ReportOnly {
+	if h.ReportOnly == nil {
+		return nil
+	}
+	s.check("report_only", h.ReportOnly.check())
+	return &rules.ReportOnly{Rules: h.ReportOnly.Rules}
+}
+
+// warnOfReportOnly says what is not enforced, and what the log cannot foretell of enforcing it.
+func (h *Handler) warnOfReportOnly(mode *rules.ReportOnly) {
+	if mode == nil {
+		return
+	}
+	h.logger.Warn("`report_only` is on: these rules are NOT enforced, and what they would refuse reaches the agent", zap.Strings("rules", mode.Covered()))
+	if mode.Covers(rules.Auth) && !h.ForwardCredentials {
+		h.logger.Warn("callers' credentials reach the agent only while `auth` is not enforced; if the agent checks them, write `forward_credentials` or `agent_auth` before you enforce it")
+	}
+	if mode.Covers(rules.Auth) && h.isolates() && !mode.Covers(rules.Ownership) {
+		h.logger.Warn("`ownership` is enforced and `auth` is not, so unverified callers share their tasks, and lose them once they are verified; add `ownership` to `report_only`")
+	}
+}

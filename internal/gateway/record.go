@@ -1,0 +1,33 @@
+package gateway
+
+import (
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Record is what became of a request. Serve fills it in as it goes, so that
+// later handlers can read it too.
+type Record struct {
+	// Document is "AgentCard", "JWKS" or "ResourceMetadata" for a request for one
+	// of those.
+	Document string
+	// RequestID is empty only for a document.
+	RequestID string
+	// Call is nil for a request that matched no interface.
+	Call   *protocol.Call
+	Caller authn.Caller
+	// TaskID is the task that the call named, or the gateway saw it create.
+	TaskID string
+	// Err is the error that the gateway answered with. It is nil for a success, and
+	// for an error of the agent's own.
+	Err *protocol.Error
+	// AgentError is the kind of the agent's own error, as far as it is known.
+	AgentError protocol.Reason
+	rules.Verdict
+	// Unchecked says that the request is no call, and that report_only has let it pass. If
+	// the next handler has returned an error, the client has had no response yet.
+	Unchecked bool
+	// Completed is false if the client left, or the response had to be aborted.
+	Completed bool
+}

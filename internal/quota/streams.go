@@ -1,0 +1,150 @@
+package quota
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Streams counts open streams. It holds an entry only for a caller that has
+// one, and its zero value is ready for use.
+type Streams struct {
+	mu    sync.Mutex
+	open  map[string]int
+	total int
+}
+
+// Open counts a stream, unless the caller already has limit of them. A limit of
+// 0 is none. Each success needs a Close.
+func (s *Streams) Open(caller string, limit int) *protocol.Error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if limit > 0 && s.open[caller] >= limit {
+		return tooManyStreams(limit)
+	}
+	if s.open == nil {
+		s.open = map[string]int{}
+	}
+	s.open[caller]++
+	s.total++
+	return nil
+}
+
+// Close ends one of the caller's streams.
+func (s *Streams) Close(caller string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total--
+	if s.open[caller]--; s.open[caller] == 0 {
+		delete(s.open, caller)
+	}
+}
+
+// Total returns the number of open streams.
+func (s *Streams) Total() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.total
+}
+
+func tooManyStreams(limit int) *protocol.Error {
+	return protocol.Errorf(protocol.RateLimited, "a caller may have %d streams open; close one first", limit).Retry(time.Second)
+}
+
+// StreamPlan allows the callers of a plan a number of open streams.
+type StreamPlan struct {
+	Count int
+	Plan
+}
+
+// Shadows reports whether a later limit can never apply, because p comes first.
+func (p StreamPlan) Shadows(later StreamPlan) bool { return p.shadows(later.Plan) }
+
+// StreamLimits applies an agent's limits on open streams.
+type StreamLimits struct {
+	Agent string
+	// Plain is the limit for callers that no plan matches, or 0 for none.
+	Plain int
+	Plans []StreamPlan
+	// Local counts the streams of this process.
+	Local *Streams
+	// Shared, unless it is nil, counts those of all gateways. It is used only where there
+	// are plans, because a plain limit alone is defined as one for each gateway.
+	Shared store.Slots
+}
+
+// slotLifetime is how long the streams of a gateway that has died go on counting.
+const slotLifetime = 30 * time.Second
+
+// Open counts a stream under a key until release is called, or refuses it.
+func (l *StreamLimits) Open(ctx context.Context, key string, caller *authn.Caller) (release func(), _ *protocol.Error) {
+	limit := l.Plain
+	if i := slices.IndexFunc(l.Plans, func(p StreamPlan) bool { return p.matches(caller) }); i >= 0 {
+		limit = l.Plans[i].Count
+	}
+	if refusal := l.Local.Open(key, limit); refusal != nil {
+		return nil, refusal
+	}
+	if l.Shared == nil || len(l.Plans) == 0 || limit == 0 {
+		return func() { l.Local.Close(key) }, nil
+	}
+
+	// A client that leaves must not cut off the answer that says whether it has a slot.
+	s := &slot{store: l.Shared, ctx: context.WithoutCancel(ctx), key: store.Hash("streams", l.Agent, key), holder: rand.Text()}
+	if refusal := s.take(limit); refusal != nil {
+		l.Local.Close(key)
+		return nil, refusal
+	}
+	return func() {
+		s.release()
+		l.Local.Close(key)
+	}, nil
+}
+
+// slot is one stream's place in the shared count.
+type slot struct {
+	store  store.Slots
+	ctx    context.Context
+	key    store.Key
+	holder string
+
+	mu      sync.Mutex
+	renewal *time.Timer // nil once the slot is released
+}
+
+func (s *slot) take(limit int) *protocol.Error {
+	switch held, err := s.store.Hold(s.ctx, s.key, s.holder, limit, slotLifetime); {
+	case err != nil:
+		return protocol.Errorf(protocol.Unavailable, "the limit on streams cannot be checked right now; try again shortly").Because(err).Retry(time.Second)
+	case !held:
+		return tooManyStreams(limit)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.renewal = time.AfterFunc(slotLifetime/3, s.renew)
+	return nil
+}
+
+// renew has no limit, as the stream is open whether or not its slot has lapsed.
+func (s *slot) renew() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.renewal != nil {
+		_, _ = s.store.Hold(s.ctx, s.key, s.holder, 0, slotLifetime) // after a failure, the next renewal will do
+		s.renewal.Reset(slotLifetime / 3)
+	}
+}
+
+func (s *slot) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.renewal.Stop()
+	s.renewal = nil
+	_ = s.store.Release(s.ctx, s.key, s.holder) // after a failure, the slot lapses
+}
