@@ -95,9 +95,10 @@ func documentedWith(t *testing.T, holds string) string {
 	return all[slices.IndexFunc(all, func(text string) bool { return strings.Contains(text, holds) })]
 }
 
-// recipe runs the documented Caddyfile that holds a text, before an agent.
-func recipe(t *testing.T, holds string, a *agent) *caddy {
-	text := documentedWith(t, holds)
+// recipe runs the documented Caddyfile that holds a text, before an agent. Changes are pairs
+// of a text and its replacement.
+func recipe(t *testing.T, holds string, a *agent, changes ...string) *caddy {
+	text := strings.NewReplacer(changes...).Replace(documentedWith(t, holds))
 	return newCaddy(t).start(strings.NewReplacer("https://agent.example.com", "http://ADDRESS", "agent.example.com", "http://ADDRESS",
 		"http://127.0.0.1:8080", "http://ADDRESS", "127.0.0.1:9000", a.address, "127.0.0.1:9001", a.address, "127.0.0.1:9002", newAgent(t).address,
 		"https://login.example.com", testkit.NewIssuer(t).URL, "ACME_KEY", "ALICE_KEY", "GLOBEX_KEY", "BOB_KEY").Replace(text))

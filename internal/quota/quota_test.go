@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -108,4 +109,47 @@ func TestStreamsAtOnce(t *testing.T) {
 	if _, remembered := streams.open["alice"]; remembered || streams.Total() != 1 {
 		t.Errorf("still open: %v", streams.open)
 	}
+}
+
+// slots has room for every holder, and notes when each lapses.
+type slots struct{ sync.Map }
+
+func (s *slots) Hold(_ context.Context, _ store.Key, holder string, _ int, lifetime time.Duration) (bool, error) {
+	s.Store(holder, time.Now().Add(lifetime))
+	return true, nil
+}
+
+func (s *slots) Release(_ context.Context, _ store.Key, holder string) error {
+	s.Delete(holder)
+	return nil
+}
+
+func (s *slots) held() (n int) {
+	for _, lapses := range s.Range {
+		if time.Now().Before(lapses.(time.Time)) {
+			n++
+		}
+	}
+	return n
+}
+
+func TestSharedSlotLastsAsLongAsItsStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := new(slots)
+		limits := StreamLimits{Plain: 1, Local: new(Streams), Shared: shared}
+		if release, _ := limits.Open(t.Context(), "alice", anyone); shared.held() != 0 {
+			t.Error("a plain limit alone is counted in the store")
+		} else {
+			release()
+		}
+		limits.Plans = []StreamPlan{{2, Plan{Scopes: []string{"gold"}}}}
+		release, _ := limits.Open(t.Context(), "alice", anyone)
+		if time.Sleep(time.Hour); shared.held() != 1 {
+			t.Error("the slot has lapsed")
+		}
+		release()
+		if time.Sleep(slotLifetime / 2); shared.held() != 0 || limits.Local.Total() != 0 {
+			t.Error("the slot outlasts its stream")
+		}
+	})
 }

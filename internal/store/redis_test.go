@@ -134,3 +134,26 @@ func TestFirstSweepIsRetriedSoonHoweverOftenItFails(t *testing.T) {
 		must(t, r.Migrated(t.Context()))
 	}
 }
+
+func TestSlotsLapseUnlessRenewed(t *testing.T) {
+	t.Parallel()
+	r, err := OpenRedis(RedisConfig{URL: "redis://" + testkit.StartRedis(t).Address}, zap.NewNop)
+	testkit.Must(t, err)
+	defer r.Close()
+	key := Hash("streams")
+	hold := func(holder string, lifetime time.Duration) bool {
+		held, err := r.Hold(t.Context(), key, holder, 2, lifetime)
+		testkit.Must(t, err)
+		return held
+	}
+	if !hold("dead", time.Hour) || !hold("alive", time.Hour) || hold("third", time.Hour) || !hold("dead", time.Millisecond) || !hold("alive", time.Hour) {
+		t.Fatal("two holders do not have the two slots")
+	}
+	testkit.Eventually(t, "a slot to lapse", func() bool { return hold("third", time.Hour) })
+	if hold("fourth", time.Hour) {
+		t.Error("the renewed slot has lapsed too")
+	}
+	if testkit.Must(t, r.Release(t.Context(), key, "alive")); !hold("fourth", time.Hour) {
+		t.Error("the released slot is not free")
+	}
+}

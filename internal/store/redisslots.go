@@ -18,7 +18,7 @@ if limit > 0 and not redis.call('ZSCORE', KEYS[1], holder) and redis.call('ZCARD
 	return 0
 end
 redis.call('ZADD', KEYS[1], now + lifetime, holder)
-redis.call('PEXPIRE', KEYS[1], lifetime)
+redis.call('PEXPIRE', KEYS[1], math.max(lifetime, redis.call('PTTL', KEYS[1])))
 return 1`)
 
 // Hold implements [Slots].
