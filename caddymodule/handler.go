@@ -5,7 +5,6 @@ package caddymodule
 
 import (
 	"context"
-	"crypto/rand"
 	"net/http"
 	"net/netip"
 	"time"
@@ -114,18 +113,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return later.err // Caddy answers, as it does without the gateway
 	}
 	return nil
-}
-
-// newRequestID takes Caddy's id for the request, so that there is only one.
-func newRequestID(ctx context.Context) string {
-	id := ""
-	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
-		id, _ = repl.GetString("http.request.uuid")
-	}
-	if id == "" { // outside an HTTP server
-		return rand.Text()
-	}
-	return id
 }
 
 var (

@@ -65,7 +65,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	c.Auth = h.authRules(s, c)
 	h.configureQuotas(s, &c)
 	c.ReportOnly, h.callers = h.reportOnly(s), h.callerMetrics(s, c.Name)
-	c.Watch, c.Successors, c.NewRequestID = &openStreamsOfAll, h.successors, newRequestID
+	c.Watch, c.Successors = &openStreamsOfAll, h.successors
 	c.AgentAuth, c.IdentityTokens = h.agentAuth(s, ctx, c), h.identityTokens(s, c)
 	h.openStore = h.storeOpener(s, c)
 	return c, s.err

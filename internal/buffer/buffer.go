@@ -7,9 +7,12 @@ import (
 	"sync"
 )
 
-// Large slices come in four sizes for each doubling, so that they can be reused
-// and waste at most a quarter.
-const sizesPerDoubling = 4
+// Slices of more than tiny bytes come in four sizes for each doubling, so that they can be
+// reused and waste at most a quarter.
+const (
+	tiny             = 256
+	sizesPerDoubling = 4
+)
 
 var pools [64 * sizesPerDoubling]sync.Pool
 
@@ -58,7 +61,7 @@ func (b *Buffer) take() Buffer {
 }
 
 func recycle(data []byte) {
-	if cap(data) > small {
+	if cap(data) > tiny {
 		_, pool := sizeClass(cap(data))
 		empty := data[:0]
 		pool.Put(&empty)
@@ -68,7 +71,7 @@ func recycle(data []byte) {
 // resize moves the content to a slice that holds at least size bytes.
 func (b *Buffer) resize(size int) error {
 	var data []byte
-	if size > small {
+	if size > tiny {
 		var pool *sync.Pool
 		size, pool = sizeClass(size)
 		if err := b.reserved.Resize(size); err != nil {

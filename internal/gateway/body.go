@@ -35,6 +35,8 @@ func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
 
 	err := x.body.Fill(&timedReader{r.Body, time.Now().Add(bodyTimeout)}, r.ContentLength)
 	if err == nil {
+		// The proxy writes its own. Without this one, a usual header has room for the gateway's fields.
+		delete(r.Header, "Content-Length")
 		return nil
 	}
 	x.body.Release()

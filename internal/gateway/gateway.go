@@ -83,8 +83,6 @@ type Config struct {
 	// Successors returns the gateways that stand before this agent now. It is called once
 	// this one's configuration has been unloaded, while its streams go on.
 	Successors func() []*Gateway
-	// NewRequestID returns the id for a request that brings no usable one.
-	NewRequestID func(context.Context) string
 
 	// OnFault is told of each failure in the background.
 	OnFault func(Fault)

@@ -90,7 +90,7 @@ func newRigOn(t *testing.T, owners store.Owners, options ...func(*Config)) *rig 
 			Auth: authn.Rules{Schemes: map[string]authn.Scheme{"partners": keys}}, JWKSPath: "/jwks", GRPCReachable: true, Logger: zap.NewNop(),
 		},
 		Name: "a", Refresh: time.Hour, ExtendedFromAgent: true, Keys: ring, Streams: new(quota.Streams), OnFault: func(Fault) {},
-		Watch: new(Watch), Successors: func() []*Gateway { return nil }, NewRequestID: func(context.Context) string { return "request-1" },
+		Watch: new(Watch), Successors: func() []*Gateway { return nil },
 		MaxBody: mib, Budget: buffer.NewBudget(16*mib, mib),
 	}
 	for _, option := range options {

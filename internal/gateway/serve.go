@@ -45,7 +45,7 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		return
 	}
 	call, unmatched := match(s, r)
-	record.RequestID = g.identifyRequest(r)
+	record.RequestID = identifyRequest(r)
 	call.RequestID = record.RequestID
 	x := &exchange{
 		gateway: g, record: record,
