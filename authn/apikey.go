@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -100,6 +101,9 @@ func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding,
 	b.published = &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_ApiKeySecurityScheme{ApiKeySecurityScheme: published}}
 	if s.file != nil {
 		b.verifier = s.file
+	}
+	if caller := s.keys.Load().withOddScope(scopes); caller != "" {
+		b.warnings = append(slices.Clip(b.warnings), fmt.Sprintf("a key of %q has a scope with \"=\" in it that no requirement asks for; if that is meant as an attribute, write not_after= or id=", caller))
 	}
 	// The card publishes these, and a line that lacks its key reads one as the key.
 	for _, scope := range scopes {

@@ -63,6 +63,18 @@ func (t keyTable) add(key Key) error {
 	return nil
 }
 
+// withOddScope returns the first caller with a scope that may be a mistyped attribute, or "".
+// The scopes that are asked for are none.
+func (t keyTable) withOddScope(asked []string) (caller string) {
+	for _, granted := range t {
+		odd := slices.ContainsFunc(lacking(asked, granted.scopes), func(scope string) bool { return strings.Contains(scope, "=") })
+		if odd && (caller == "" || granted.subject < caller) {
+			caller = granted.subject
+		}
+	}
+	return caller
+}
+
 func looksLikeKey(column string) bool {
 	return isHash(column) || strings.HasPrefix(column, "{") && strings.HasSuffix(column, "}")
 }

@@ -55,7 +55,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.logger = ctx.Logger().With(zap.String("agent", config.Name))
 	h.warnOfServer()
-	h.warnOfReportOnly(config.ReportOnly)
+	h.warnOfReportOnly(&config)
 	warnOfShadowed(h, "`rate_limit`", config.Rates)
 	warnOfShadowed(h, "the `max_streams` block", config.StreamPlans)
 	h.connectAgent(&config)
@@ -109,7 +109,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	defer o.finish(ctx) // a response that cannot be completed panics
 	later := laterHandlers{next: next, observation: o}
 	later.noteRoutes(ctx)
-	if h.gateway.Serve(w, r, o.client, &o.Record, later.serve); o.Unchecked {
+	if h.gateway.Serve(w, r, o.client, &o.Record, later.serve); o.Unchecked && o.Err == nil {
 		return later.err // Caddy answers, as it does without the gateway
 	}
 	return nil

@@ -27,7 +27,7 @@ var (
 	cardErrors        = counter("card_refresh_errors_total", "Card refreshes that failed or were refused.")
 	keySetErrors      = counter("key_set_errors_total", "Failed calls to identity providers, key sets without a usable key, and key files that could not be read.")
 	signingKeyErrors  = counter("signing_key_errors_total", "Failures to load, rotate or use a signing key.")
-	storeErrors       = counter("store_errors_total", "Requests that failed because the store did.")
+	storeErrors       = counter("store_errors_total", "Requests that failed because the store did, or would have but for report_only.")
 	agentAuthErrors   = counter("agent_auth_errors_total", "Failed attempts to obtain a credential for the agent.")
 	agentAuthRefusals = counter("agent_auth_refusals_total", "Requests that failed because the agent refused the gateway's credential.")
 	agentErrors       = counter("agent_errors_total", "Calls that the agent answered with an error, as far as the gateway sees it.", "operation", "kind")

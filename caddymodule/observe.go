@@ -131,7 +131,12 @@ func (e entry) log(level zapcore.Level, message string) {
 func (o *observation) report() {
 	for _, refusal := range o.WouldRefuse[o.reported:] {
 		wouldRefusals.WithLabelValues(o.handler.gateway.Name, refusal.Rule, label(refusal.Err.Reason)).Inc()
-		entry{o, wouldRefuse, refusal}.log(zap.InfoLevel, "request would be refused")
+		level := zap.InfoLevel
+		if errors.Is(refusal.Err, store.ErrFailed) {
+			level = zap.ErrorLevel
+			o.handler.metrics.storeErrors.Inc()
+		}
+		entry{o, wouldRefuse, refusal}.log(level, "request would be refused")
 	}
 	o.reported = len(o.WouldRefuse)
 }

@@ -42,7 +42,8 @@ func TestKeysEndAndRotate(t *testing.T) {
 	sites := func(line string) string {
 		return "http://ADDRESS {\nlog\n" + guard("card http://"+a.address+"\nname a\nisolate_tasks\napi_key partners {\nkeys_file "+file+"\n"+line+"\n}") + proxy(a.address) + "}"
 	}
-	c.start(sites("key alice {env.ALICE_KEY} use not_after=2020-01-31 id=winter"))
+	c.start(sites("key alice {env.ALICE_KEY} use colour=red not_after=2020-01-31 id=winter"))
+	c.awaitLog("if that is meant as an attribute")
 
 	a.untouched(t, func() { c.send().expect(t, 401, "the API key has expired") })
 	c.awaitLog(`the API key winter of \"alice\" expired at 2020-01-31T23:59:59Z`)
@@ -171,12 +172,14 @@ func TestReportOnlySparesAStream(t *testing.T) {
 	t.Parallel()
 	a, file := goAgent(t), writeFile(t, "alice "+aliceKey)
 	keys := "api_key partners {\nkeys_file " + file + "\n}\n"
-	reporting, enforcing := front(t, a.address, keys+"name a\nreport_only auth"), front(t, a.address, keys)
+	reporting, rolledBack, enforcing := front(t, a.address, keys+"name a\nreport_only auth"), front(t, a.address, keys+"report_only"), front(t, a.address, keys)
 	spared, ended := reporting.wait(), enforcing.wait()
+	rolledBack.wait()
+	rolledBack.reload("http://ADDRESS {\n" + proxy(a.address) + "}")
 	testkit.Replace(t, file, "")
 	ended.ends("withdrawn")
 
-	// A second key's end shows that the other gateway has had the time to notice too.
+	// A second key's end shows that the other gateways have had the time to notice too.
 	testkit.Replace(t, file, "bob "+bobKey)
 	enforcing.refresh()
 	ended = enforcing.wait("X-API-Key", bobKey)
@@ -184,6 +187,7 @@ func TestReportOnlySparesAStream(t *testing.T) {
 	if ended.ends("withdrawn"); reporting.status().OpenStreams != 1 {
 		t.Error("the stream was ended")
 	}
+	rolledBack.adminCall("POST", "/a2a/end-streams?scheme=partners&caller=alice", "").expect(t, 200, ":1")
 	spared.close()
 	eventually(t, "the stream to be reported", func() bool { return reporting.wouldRefuse("auth", "unauthenticated") == 1 })
 }

@@ -69,6 +69,7 @@ func TestRolloutBreaksNobody(t *testing.T) {
 		a.setCard(fields{
 			"supportedInterfaces": []fields{public.at("JSONRPC", "/rpc"), public.at("HTTP+JSON", "/rest"), public.at("GRPC", "")},
 			"securitySchemes":     fields{"own": fields{"httpAuthSecurityScheme": fields{"scheme": "Bearer"}}}, "securityRequirements": needs("own"),
+			"skills": []fields{skill("echo"), {"id": "guarded", "name": "a", "description": "a", "tags": []string{"a"}, "securityRequirements": needs("own")}},
 		})
 		a.demandOwnCredential()
 		c.start("http://ADDRESS {\n" + proxy(a.address) + "}")
@@ -115,7 +116,7 @@ func TestRolloutBreaksNobody(t *testing.T) {
 		if c.wouldRefuse("auth", "unauthenticated") < 1 || c.wouldRefuse("webhooks", "invalid_params") < 1 || c.metric(`caddy_a2a_report_only{agent="a"}`) != 1 || !slices.Contains(c.status().ReportOnly, "auth") {
 			t.Errorf("the mode is not loud: %+v", c.status())
 		}
-		c.get(cardPath).expect(t, 200, `{"schemes":{"partners":{}}},{"schemes":{"own":{}}}`)
+		c.get(cardPath).expect(t, 200, `{"schemes":{"partners":{}}},{"schemes":{"own":{}}}`, "guarded")
 
 		// The operator hands out keys, and allows the webhook. The agent's credential becomes the gateway's.
 		options += "webhooks {\nallow " + hooks.address + "\n}\nagent_auth header Authorization \"" + ownCredential + "\"\n"
@@ -159,7 +160,7 @@ func TestReportOnlyPassesWhatAProxyWould(t *testing.T) {
 	a, c := goAgent(t), newCaddy(t)
 	a.setCard(fields{"capabilities": fields{}})
 	c.start("http://ADDRESS {\n" + guard("card http://"+a.address+"\nname a"+partners+"report_only\nmax_body 1KiB\nrate_limit 1 1h\nmax_streams 1\nidentity_token\nagent_auth header X-Agent-Key the-secret") +
-		"error /gone 410\nhandle_errors {\nrespond \"the site's own page\"\n}\n" + proxy(a.address) + "}")
+		"@ruled_out header X-Ruled-Out yes\nerror @ruled_out \"ruled out\" 403\nerror /gone 410\nhandle_errors {\nrespond \"the site's own page\"\n}\n" + proxy(a.address) + "}")
 	forged := []string{"X-A2A-Caller", "root", "X-A2A-Identity", "root", "X-Request-Id", "mine"}
 
 	// The agent's own check is all that is left, so the gateway must not get a caller past it.
@@ -200,9 +201,14 @@ func TestReportOnlyPassesWhatAProxyWould(t *testing.T) {
 	c.awaitLog(`for \"/upload\"","rule":"protocol"`)
 	c.get("/gone").expect(t, 410, "the site's own page")
 	a.untouched(t, func() {
+		c.rpc("own/method", "{}", "X-Ruled-Out", "yes").expect(t, 403, "-31403", "ruled out")
 		c.call("PUT", "/upload", strings.Repeat("a", 2000)).expect(t, 413)
 		c.rpc("SendMessage", sendParams(strings.Repeat("a", 2000), "", ""), unverified...).expect(t, 413)
 	})
+
+	a.setScript(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
+	c.rpc("own/method", "{}").expect(t, 500)
+	c.awaitLog(`"agent_error":"http_500"`)
 
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
 		conn, _, err := http.NewResponseController(w).Hijack()
@@ -236,11 +242,13 @@ func TestReportOnlyCoversJustTheNamedRules(t *testing.T) {
 	}
 	a.untouched(t, func() { c.send(unverified...).expect(t, 401) })
 
-	c.reload(site(a.address, options+"report_only auth"))
+	c.reload(site(a.address, options+"bridge\nreport_only auth"))
 	c.send(unverified...).expect(t, 200, "COMPLETED")
-	c.call("GET", "/rest/extendedAgentCard", "").expect(t, 200, "unlisted")
-	if got := c.call("GET", "/rest/extendedAgentCard", "", unverified...).expect(t, 200, "members"); strings.Contains(got.body, "unlisted") {
-		t.Errorf("an unverified caller got the gateway's extended card: %v", got)
+	for method, version := range map[string]string{"GetExtendedAgentCard": "1.0", "agent/getAuthenticatedExtendedCard": "0.3"} {
+		c.rpc(method, "{}", "A2A-Version", version).expect(t, 200, "unlisted")
+		if got := c.rpc(method, "{}", "A2A-Version", version, "X-API-Key", "").expect(t, 200, "members"); strings.Contains(got.body, "unlisted") {
+			t.Errorf("an unverified caller got the gateway's extended card: %v", got)
+		}
 	}
 	a.untouched(t, func() {
 		c.rpc("SendMessage", withWebhook, unverified...).expect(t, 200, "-32602")
@@ -257,21 +265,28 @@ func TestOwnershipIsLearntOnlyFromWhatIsServed(t *testing.T) {
 	asBob, anonymous, wrongKey := []string{"X-API-Key", bobKey}, []string{"X-API-Key", ""}, []string{"X-API-Key", "wrong"}
 	old, oldContext := c.send().ids()
 	pushed, _ := c.send().ids()
+	inOldContext := sendParams("hello", `,"contextId":"`+oldContext+`"`, "")
+	sibling, _ := c.rpc("SendMessage", inOldContext).ids()
+	running, _ := c.rpc("SendMessage", sendParams("ask", "", "")).ids()
 
-	options += "isolate_tasks\nstore redis://" + redis.Address + "\n"
+	options += "operation ListTaskPushNotificationConfigs {\nscopes admin\n}\nisolate_tasks\nstore redis://" + redis.Address + "\n"
 	c.reload(site(a.address, options+"report_only"))
 	c.getTask(old, wrongKey...).expect(t, 200, "COMPLETED")
 	c.getTask(old, anonymous...).expect(t, 200, "COMPLETED")
-	c.rpc("SendMessage", sendParams("hello", `,"contextId":"`+oldContext+`"`, ""), anonymous...).expect(t, 200, "COMPLETED")
+	c.rpc("SendMessage", inOldContext, anonymous...).expect(t, 200, "COMPLETED")
 	c.rpc("ListTasks", "{}", asBob...).expect(t, 200, old)
 	c.rpc("SendMessage", sendParams("hello", `,"referenceTaskIds":["`+old+`"]`, ""), asBob...).expect(t, 200, "COMPLETED")
 	c.rpc("CancelTask", `{"id":"`+old+`"}`, asBob...).expect(t, 200, "-32002")
 	c.rpc("GetTaskPushNotificationConfig", `{"taskId":"`+pushed+`","id":"none"}`, asBob...).expect(t, 200, `"error"`)
+	c.rpc("ListTaskPushNotificationConfigs", `{"taskId":"`+running+`"}`, asBob...).expect(t, 200, `"result"`)
 	later, _ := c.send(wrongKey...).ids()
 	everyones, _ := c.send(anonymous...).ids()
 
 	c.getTask(old).expect(t, 200, "COMPLETED")
-	c.getTask(later).expect(t, 200, "COMPLETED")
+	c.getTask(sibling, asBob...).expect(t, 200, "COMPLETED")
+	for _, task := range []string{sibling, later, running} {
+		c.getTask(task).expect(t, 200, `"result"`)
+	}
 	c.rpc("CreateTaskPushNotificationConfig", `{"taskId":"`+pushed+`","url":"`+hook+`"}`).expect(t, 200, hook)
 	c.getTask(old, asBob...).expect(t, 200, "COMPLETED")
 	c.awaitLog(`"cause":"the task belongs to another caller","rule":"ownership"`)
@@ -289,16 +304,43 @@ func TestOwnershipIsLearntOnlyFromWhatIsServed(t *testing.T) {
 	redis.Signal(os.Kill)
 	duringOutage, _ := c.send().expect(t, 200, "COMPLETED").ids()
 	c.getTask(old).expect(t, 200, "COMPLETED")
-	redis.Restart(t)
+	if redis.Restart(t); c.metric(`caddy_a2a_store_errors_total{agent="a"}`) != 2 {
+		t.Error("the store's failures are not counted")
+	}
 	eventually(t, "the store to learn of the task", func() bool {
 		return strings.Contains(c.adminCall("GET", "/a2a/tasks?scheme=partners&caller=alice", "").body, duringOutage)
 	})
 
 	c.reload(site(a.address, options))
-	for _, task := range []string{old, later, pushed, duringOutage} {
-		c.getTask(task).expect(t, 200, "COMPLETED")
+	for _, task := range []string{old, sibling, later, running, pushed, duringOutage} {
+		c.getTask(task).expect(t, 200, `"result"`)
 		a.untouched(t, func() { c.getTask(task, asBob...).expect(t, 200, "-32001") })
 	}
-	c.rpc("SendMessage", sendParams("hello", `,"contextId":"`+oldContext+`"`, "")).expect(t, 200, "COMPLETED")
+	c.rpc("SendMessage", inOldContext).expect(t, 200, "COMPLETED")
 	c.getTask(everyones, anonymous...).expect(t, 200, "COMPLETED")
+}
+
+func TestEnforcingEndsTheStreamsThatItWouldRefuse(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	options := "card http://" + a.address + "\nname a" + partners
+	c := newCaddy(t).start(site(a.address, options))
+	task, _ := c.rpc("SendMessage", sendParams("wait", "", `,"configuration":{"returnImmediately":true}`)).ids()
+	subscribe := func(headers ...string) stream {
+		s := c.open("/rpc", rpcBody("SubscribeToTask", `{"id":"`+task+`"}`), headers...)
+		s.until(task)
+		return s
+	}
+
+	options += "isolate_tasks\n"
+	c.reload(site(a.address, options+"report_only"))
+	owner, stranger, withoutKey, unread := subscribe(), subscribe("X-API-Key", bobKey), subscribe("X-API-Key", ""), subscribe("Content-Type", "text/plain")
+	c.reload(site(a.address, options))
+	stranger.until("TASK_NOT_FOUND")
+	withoutKey.ends("credentials are missing")
+	if _, err := io.ReadAll(unread.lines); err == nil {
+		t.Error("the stream that was passed unread has not been broken off")
+	}
+	c.rpc("CancelTask", `{"id":"`+task+`"}`).expect(t, 200, "CANCELED")
+	owner.until("CANCELED")
 }

@@ -26,9 +26,11 @@ const copiesOfCard = 6
 // Upstream serves the extended card from the snapshot, or else asks the agent
 // for it as this caller.
 type Upstream struct {
-	Agent    upstream.Upstream
-	Snapshot *snapshot.Snapshot
-	Caller   *authn.Caller
+	Agent upstream.Upstream
+	// AgentDecides has the agent asked even if the snapshot has the card.
+	AgentDecides bool
+	Snapshot     *snapshot.Snapshot
+	Caller       *authn.Caller
 	// Source verifies the agent's signature, if one is trusted.
 	Source *cardcache.Source
 	Signer *Signer
@@ -36,7 +38,7 @@ type Upstream struct {
 
 // Do implements [upstream.Upstream].
 func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
-	if u.Snapshot.Extended != nil {
+	if u.Snapshot.Extended != nil && !u.AgentDecides {
 		return u.serve(proto.CloneOf(u.Snapshot.Extended), request.Call, to)
 	}
 

@@ -21,15 +21,6 @@ func (x *exchange) openLedger() {
 	}
 	ids := record.Caller.OwnerIDs()
 	ledger := g.owners.Ledger(ids[0], record.Call.Endpoint.Tenant, ids[1:]...)
-	switch {
-	case !g.ReportOnly.Covers(rules.Ownership):
-	case !record.Caller.Anonymous():
-		ledger.Rollout = ownership.Verified
-	case record.Reported(rules.Auth):
-		ledger.Rollout = ownership.Unverified
-	default:
-		ledger.Rollout = ownership.Anonymous
-	}
 	ledger.RequestID, x.subject.Ledger = record.RequestID, ledger
 }
 

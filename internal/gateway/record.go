@@ -26,7 +26,7 @@ type Record struct {
 	AgentError protocol.Reason
 	rules.Verdict
 	// Unchecked says that the request is no call, and that report_only has let it pass. If
-	// the next handler has returned an error, the client has had no response yet.
+	// the next handler has returned an error and Err is nil, the client has had no response yet.
 	Unchecked bool
 	// Completed is false if the client left, or the response had to be aborted.
 	Completed bool

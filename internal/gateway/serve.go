@@ -11,10 +11,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/address"
-	"github.com/caddya2a/caddy-a2a/internal/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/credential"
-	"github.com/caddya2a/caddy-a2a/internal/extended"
 	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/snapshot"
@@ -134,9 +131,6 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Err
 	return nil
 }
 
-// forwardsCredentials holds while auth is only reported, as the agent may still check them itself.
-func (g *Gateway) forwardsCredentials() bool { return g.ForwardCredentials || g.ReportsAuth }
-
 // quotaKey cannot collide: a caller's ID starts with a digit.
 func quotaKey(caller *authn.Caller, client netip.Addr) string {
 	if caller.Anonymous() {
@@ -162,12 +156,12 @@ func (x *exchange) perform() *protocol.Error {
 
 	client := x.request.HTTP.Context()
 	if call.Operation.Streams() || call.Operation == protocol.Extension { // which may stream too
-		x.watch()
+		x.request.HTTP = x.watch(x.request.HTTP)
 	}
 	x.client.awaitAgent()
 	err := x.upstream().Do(&x.request, &x.client)
 	if ended := x.client.stream.refusal(); ended != nil && (err != nil || x.client.head.Status == statusClientLeft) {
-		err, x.record.Rule = ended, rules.Auth
+		err, x.record.Rule = ended.Err, ended.Rule
 	}
 	x.hintAtCredential(err)
 	switch {
@@ -178,44 +172,6 @@ func (x *exchange) perform() *protocol.Error {
 		return mayHaveRun(err)
 	}
 	return err
-}
-
-// hintAtCredential tells the operator why an agent that gets no credential refuses every call.
-func (x *exchange) hintAtCredential(err *protocol.Error) {
-	g := x.gateway
-	refused := x.client.head.Status == http.StatusUnauthorized || err != nil && err.FromAgent && err.Reason == protocol.Unauthenticated
-	if refused && g.AgentAuth == nil && !g.forwardsCredentials() {
-		g.credentialHint.Do(func() {
-			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on the caller's with `forward_credentials`")
-		})
-	}
-}
-
-// upstream returns the way to the agent for this call, from the agent outwards.
-func (x *exchange) upstream() upstream.Upstream {
-	g, call := x.gateway, x.record.Call
-	var agent upstream.Upstream = &x.proxy
-	if g.IdentityTokens != nil && !x.record.Caller.Anonymous() {
-		agent = &identity.Upstream{Agent: agent, Signer: g.IdentityTokens, Caller: x.subject.Caller}
-	}
-	// Where auth would refuse a call, only the agent's own check is left. So the call gets nothing
-	// that the gateway keeps for callers who pass: not its credential, and not its extended card.
-	passedAuth := !x.record.Reported(rules.Auth)
-	if g.AgentAuth != nil && passedAuth {
-		agent = &credential.Upstream{Agent: agent, Keeper: g.AgentAuth, Caller: x.subject.Caller}
-	}
-	// Ownership sees the agent's own messages, so only the caller's own tasks are
-	// ever translated, and nobody else's can make that fail.
-	if x.subject.Ledger != nil {
-		agent = x.isolate(agent)
-	}
-	switch {
-	case call.Operation == protocol.GetExtendedAgentCard && passedAuth:
-		agent = &extended.Upstream{Agent: agent, Snapshot: x.subject.Snapshot, Caller: x.subject.Caller, Source: g.Card, Signer: g.extendedCards}
-	case call.Endpoint.Via != nil:
-		agent = &bridge.Upstream{Agent: agent, MaxMessage: g.maxMessage()}
-	}
-	return agent
 }
 
 // mayHaveRun rewrites a failure to deliver the response to a call that is not safe

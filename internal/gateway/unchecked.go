@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -60,20 +62,32 @@ func (x *exchange) passUnchecked(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(nil, r.Body, int64(x.gateway.MaxBody))
 	}
 	w.Header().Set(requestIDHeader, x.record.RequestID)
-	_ = x.proxy.Next(identified{w, x.record.RequestID}, r) // see Record.Unchecked
+	response := &identified{ResponseWriter: w, id: x.record.RequestID}
+	err := x.proxy.Next(response, x.watch(r))
 	x.record.Completed = true
+	if x.record.Call == nil {
+		return
+	}
+	// It came by an interface, so its client reads A2A errors.
+	if refusal, refused := errors.AsType[*protocol.Error](err); refused {
+		x.finish(refusal)
+	} else if response.status != statusClientLeft {
+		x.record.AgentError = upstream.KindByStatus(x.record.Call, response.status, w.Header())
+	}
 }
 
 // identified puts the request's id in place of any that the agent sends.
 type identified struct {
 	http.ResponseWriter
-	id string
+	id     string
+	status int
 }
 
-func (w identified) WriteHeader(status int) {
+func (w *identified) WriteHeader(status int) {
+	w.status = status
 	w.Header().Set(requestIDHeader, w.id)
 	w.ResponseWriter.WriteHeader(status)
 }
 
 // Unwrap serves [http.ResponseController].
-func (w identified) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *identified) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -93,7 +93,7 @@ func (c *writer) Relay(m upstream.Message) *protocol.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if refusal := c.stream.refusal(); refusal != nil {
-		return refusal
+		return refusal.Err
 	}
 	c.failure = cmp.Or(c.failure, m.Failure)
 	c.sendHeader(c.head.Status)
@@ -110,7 +110,7 @@ func (c *writer) Result(result []byte) *protocol.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if refusal := c.stream.refusal(); refusal != nil {
-		return refusal
+		return refusal.Err
 	}
 	if !c.call.Operation.Streams() {
 		c.call.WriteResult(corrected{c}, result)

@@ -89,14 +89,15 @@ var (
 )
 
 const (
-	endNames = `no?t?[_-]?af\w{0,4}|expir(e|es|y|ation)([_-]?(at|on|in|date))?|valid[_-]?(until|till|to)`
-	idNames  = `id|idd|di|kid|key[_-]?id|label`
-	date     = `\d{4}[-/.]\d\d?[-/.]\d\d?([T_].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d`
+	// endWords give away an end even without "=", and otherNames only with it.
+	endWords   = `not?[_-]?af[ter]{1,4}|expir(es|y|ation)([_-]?(at|on|in|date))?|valid[_-]?(until|till|to)`
+	otherNames = `[a-z]{1,4}[_-]?af[ter]{2,4}|expir[a-z_-]{0,12}|exp|ends?|until|ttl|id|idd|di|kid|key[_-]?id`
+	date       = `\d{4}[-/.]\d\d?[-/.]\d\d?([T_].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d`
 )
 
 var (
-	attributeName = regexp.MustCompile(`(?i)^-*((` + endNames + `)[=:]|(` + idNames + `|exp|until|ttl)=)`)
-	strayPart     = regexp.MustCompile(`(?i)^(-*(` + endNames + `)|=.*|([\w-]+=)?(` + date + `)|[\w-]+=\d+[hdwy]|\d\d?:\d\d(:\d\d.*)?)$`)
+	attributeName = regexp.MustCompile(`(?i)^-*((` + endWords + `)(=|:\d)|(` + otherNames + `)=)`)
+	strayPart     = regexp.MustCompile(`(?i)^(-*(` + endWords + `):?|=.*|([\w-]+=)?(` + date + `)|[\w-]+=\d+[hdwy]|\d\d?:\d\d(:\d\d.*)?)$`)
 )
 
 // NamesAttribute reports whether a word starts as an attribute does, however that is spelled.

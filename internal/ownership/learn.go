@@ -15,12 +15,11 @@ import (
 )
 
 // learn makes the ids in an answer to a call the caller's, durably. The answer must
-// not reach the client unless that succeeds. In a rollout it does, so then an id that is
-// another's does not keep the rest from being stored.
+// not reach the client unless that succeeds. If one id is another's, none is claimed: a
+// task in another's context could be read by neither.
 func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol.Answer, route *replica.Route) *protocol.Error {
 	subjects := l.with(l.with(nil, taskKind, answer.Tasks...), contextKind, answer.Contexts...)
-	var withheld *protocol.Error
-	refusal := l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
+	return l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
 		if !record.Exists() {
 			if !l.Rollout.claims(call, s) {
 				return unchanged, nil
@@ -28,12 +27,8 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 			record.Owner, needed = l.owners[0], essential
 		}
 		if !l.owns(*record) {
-			withheld = protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").
+			return unchanged, protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").
 				Because(fmt.Errorf("in the agent's answer, %w", whose(s, *record)))
-			if l.Rollout != 0 {
-				return unchanged, nil
-			}
-			return unchanged, withheld
 		}
 		needed = max(needed, l.use(s, record))
 		if s.kind == taskKind {
@@ -45,7 +40,6 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 		// A conversation goes on where its latest message went.
 		return max(needed, noteReplica(record, route, call.Operation.Sends() && call.TaskID == "")), nil
 	})
-	return cmp.Or(refusal, withheld)
 }
 
 // noteTask brings a task's record up to date with what the agent has just said of it.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -254,6 +255,9 @@ func (l *Ledger) use(s subject, record *store.Record) (needed need) {
 	return needed
 }
 
+// ErrAnothers is a cause of a refusal for what another caller owns.
+var ErrAnothers = errors.New("belongs to another caller")
+
 // whose tells the operator why a record is not the caller's.
 func whose(s subject, record store.Record) error {
 	switch {
@@ -262,7 +266,7 @@ func whose(s subject, record store.Record) error {
 	case record.Owner == nobody:
 		return errors.New("the " + s.kind + " was that of a caller who has been forgotten")
 	}
-	return errors.New("the " + s.kind + " belongs to another caller")
+	return fmt.Errorf("the %s %w", s.kind, ErrAnothers)
 }
 
 func storeFailed(err error) *protocol.Error {

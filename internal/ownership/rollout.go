@@ -18,22 +18,20 @@ import (
 type Rollout int
 
 const (
-	// Verified is for a known caller, which gets whatever has no owner.
-	Verified Rollout = iota + 1
-	// Anonymous is for a caller that allow_anonymous lets in. It gets only what it has made,
-	// since what it owns is open to everyone.
-	Anonymous
-	// Unverified is for a caller that would be refused. It gets nothing, so that its tasks are
-	// still free when it comes back with a good credential.
-	Unverified
+	// ClaimServed gives the caller whatever has no owner.
+	ClaimServed Rollout = iota + 1
+	// ClaimMade gives it only what its own call has made.
+	ClaimMade
+	// ClaimNothing leaves even that without an owner.
+	ClaimNothing
 )
 
 // claims reports whether something without an owner, in the answer to a call, becomes the caller's.
 func (r Rollout) claims(call *protocol.Call, s subject) bool {
-	if r == Anonymous {
+	if r == ClaimMade {
 		return call.Operation.Sends() && call.TaskID == "" && (s.kind == taskKind || call.ContextID == "")
 	}
-	return r != Unverified
+	return r != ClaimNothing
 }
 
 // rehearse returns what [Ledger.Check] would refuse, and claims nothing. It still finds the

@@ -38,7 +38,7 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	if rollout != 0 && !request.ReadsResponse { // nothing else depends on reading it
 		request.OnUnreadable = u.Report
 	}
-	if rollout == Verified && op.Needs() == protocol.PushNotifications {
+	if rollout == ClaimServed && op.Needs() == protocol.PushNotifications {
 		return u.learnFromSuccess(request, to)
 	} else if !op.YieldsIDs() {
 		return u.Agent.Do(request, to)

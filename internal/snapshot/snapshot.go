@@ -157,10 +157,7 @@ func (c *Config) overrideCapabilities(declared *a2apb.AgentCapabilities, notes *
 // rewrite makes a card's security the gateway's, and drops its links to the
 // agent's own address.
 func (s *Snapshot) rewrite(card *a2apb.AgentCard, notes *notes) {
-	for _, skill := range s.Auth.Publish(card) {
-		notes.warn("skills", "%q is not published: its requirements name no scheme that is enforced", skill.GetId())
-	}
-	addSecurity(card, s.agentSecurity)
+	s.publishSecurity(card, notes)
 	for name, link := range map[string]**string{"documentationUrl": &card.DocumentationUrl, "iconUrl": &card.IconUrl} {
 		if *link != nil && s.agentAddresses.has(**link) {
 			*link = nil
