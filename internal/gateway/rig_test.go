@@ -149,7 +149,7 @@ func request(line string, body io.Reader, headers ...string) *http.Request {
 	if strings.Contains(target, "A2AService") {
 		mediaType, r.ProtoMajor = "application/grpc", 2
 	}
-	headers = append([]string{"A2A-Version", "1.0", "X-API-Key", aliceKey, "Content-Type", mediaType}, headers...)
+	headers = append([]string{"A2A-Version", "1.0", "X-API-Key", aliceKey, "X-Request-Id", "r1", "Content-Type", mediaType}, headers...)
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Set(headers[i], headers[i+1])
 	}
