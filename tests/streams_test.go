@@ -22,7 +22,9 @@ type stream struct {
 func (c *caddy) open(path, body string, headers ...string) stream {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), 5*patience)
-	response, err := httpClient.Do(c.request(ctx, "POST", path, body, headers...))
+	request := c.request(ctx, "POST", path, body, headers...)
+	request.Close = true // After a reload, the old server would close the connection under the next call.
+	response, err := httpClient.Do(request)
 	must(c.t, err)
 	c.t.Cleanup(func() { cancel(); _ = response.Body.Close() })
 	if response.StatusCode != http.StatusOK {
