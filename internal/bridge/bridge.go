@@ -114,7 +114,7 @@ func (x *exchange) ask(op protocol.Operation, writeParams func(*translator), onR
 	x.request.Body.Release()
 
 	return upstream.Ask(x.Agent, upstream.Question{
-		Request: upstream.Request{Call: native, HTTP: r, Body: &t.out, Memory: x.request.Memory},
+		Request: upstream.Request{Call: native, HTTP: r, Body: &t.out, Memory: x.request.Memory, OnSend: x.request.OnSend},
 		OnResult: func(result []byte, header http.Header) *protocol.Error {
 			if activated := header[x.agentVersion.ExtensionsHeader()]; activated != nil && !x.replied {
 				x.client.Header()[x.call.Version.ExtensionsHeader()] = activated

@@ -1,10 +1,11 @@
 package bridge
 
 import (
-	"bytes"
 	"encoding/base64"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
 // fileBytes copies a member that is base64, and gives it the standard alphabet
@@ -25,11 +26,11 @@ func (t *translator) fileBytes(name, field string, v value) {
 	t.err = t.out.Append(room, func(out []byte) ([]byte, error) {
 		// Some encoders escape "/", "+" or "=", and some break lines.
 		out, err := jsontext.AppendUnquote(append(out, '"'), v)
-		digits, ok := standardBase64(out[1:])
+		digits, ok := wire.StandardBase64(out[1:])
 		if ok && twice && t.isResponse {
 			out, _ = base64.RawStdEncoding.AppendDecode(out[:1+digits], out[1:1+digits]) // they have been checked
 			out = append(out[:1], out[1+digits:]...)
-			digits, ok = standardBase64(out[1:])
+			digits, ok = wire.StandardBase64(out[1:])
 		}
 		if err != nil || !ok {
 			return nil, &fieldError{field, "must be base64"}
@@ -41,27 +42,4 @@ func (t *translator) fileBytes(name, field string, v value) {
 		}
 		return append(out, '"'), nil
 	})
-}
-
-// base64Digits maps a character of either alphabet to that of the standard one.
-var base64Digits = func() (digits [256]byte) {
-	for _, c := range []byte("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/") {
-		digits[c] = c
-	}
-	digits['-'], digits['_'] = '+', '/'
-	return digits
-}()
-
-// standardBase64 moves the digits of text to its start, in the standard alphabet,
-// and returns their number.
-func standardBase64(text []byte) (digits int, ok bool) {
-	for _, c := range bytes.TrimRight(text, "=\r\n") {
-		if digit := base64Digits[c]; digit != 0 {
-			text[digits] = digit
-			digits++
-		} else if c != '\n' && c != '\r' {
-			return 0, false
-		}
-	}
-	return digits, digits%4 != 1
 }

@@ -133,7 +133,7 @@ func quotedLength(text []byte) int {
 
 // jsonToProto replaces a result in 1.0 JSON with its protobuf.
 func jsonToProto(result *buffer.Buffer, op protocol.Operation, memory *buffer.Account) error {
-	values := countValues(result.Bytes())
+	values := wire.CountValues(result.Bytes(), maxValues)
 	if values > maxValues {
 		return errTooManyValues
 	}
@@ -151,21 +151,4 @@ func jsonToProto(result *buffer.Buffer, op protocol.Operation, memory *buffer.Ac
 	return result.Append(proto.Size(message), func(out []byte) ([]byte, error) {
 		return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(out, message)
 	})
-}
-
-// countValues counts the values in valid JSON, until there are too many.
-func countValues(json value) (values int) {
-	s := newScanner(json)
-	defer s.release()
-	for values <= maxValues {
-		container, length := s.StackIndex(s.StackDepth())
-		token, err := s.ReadToken()
-		if err != nil {
-			break
-		}
-		if isName := container == '{' && length%2 == 0; !isName && token.Kind() != ']' {
-			values++
-		}
-	}
-	return values
 }

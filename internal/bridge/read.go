@@ -3,10 +3,10 @@ package bridge
 import (
 	"bytes"
 	"slices"
-	"sync"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
 // This file takes JSON apart without copying or decoding any of it.
@@ -30,39 +30,6 @@ func (v value) or(other value) value {
 	return other
 }
 
-// What users put in text, data and metadata is theirs, repeated keys and half
-// surrogate pairs included.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
-// scanner reads JSON in place.
-type scanner struct {
-	jsontext.Decoder
-	source bytes.Buffer
-	input  value
-}
-
-var scanners = sync.Pool{New: func() any { return new(scanner) }}
-
-func newScanner(input value) *scanner {
-	s := scanners.Get().(*scanner)
-	s.input, s.source = input, *bytes.NewBuffer(input)
-	s.Reset(&s.source, lenient)
-	return s
-}
-
-func (s *scanner) release() {
-	s.input, s.source = nil, bytes.Buffer{}
-	s.Reset(&s.source)
-	scanners.Put(s)
-}
-
-// next returns the next name or value, as a part of the input.
-func (s *scanner) next() (value, error) {
-	read, err := s.ReadValue()
-	end := int(s.InputOffset())
-	return s.input[end-len(read) : end : end], err
-}
-
 // walk visits the elements of an array, or the members of an object with their
 // quoted names, until the translation fails. It takes an absent value for an
 // empty one. The field is the value's own name, for errors.
@@ -77,21 +44,10 @@ func (t *translator) walk(field string, v value, kind jsontext.Kind, visit func(
 		t.fail(field, "must be an object")
 		return
 	}
-	s := newScanner(v)
-	defer s.release()
-	_, err := s.ReadToken()
-	for err == nil && t.err == nil && s.PeekKind() != '}' && s.PeekKind() != ']' {
-		var name, element value
-		if kind == '{' {
-			name, err = s.next()
-		}
-		if err == nil {
-			element, err = s.next()
-		}
-		if err == nil {
-			visit(name, element)
-		}
-	}
+	err := wire.Walk(v, func(name, element []byte) bool {
+		visit(name, element)
+		return t.err == nil
+	})
 	if err != nil {
 		t.fail(field, "is not valid JSON")
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -84,7 +85,7 @@ func (t *translator) copy(v value) {
 	case t.isResponse && t.call.Binding == protocol.GRPC && (bytes.Contains(v, []byte(`\ud`)) || bytes.Contains(v, []byte(`\uD`))):
 		// Protobuf cannot hold half a surrogate pair, which an agent sends if it
 		// cuts a text inside an emoji. Formatting replaces it.
-		t.err = t.out.Append(len(v), func(out []byte) ([]byte, error) { return jsontext.AppendFormat(out, []byte(v), lenient) })
+		t.err = t.out.Append(len(v), func(out []byte) ([]byte, error) { return jsontext.AppendFormat(out, []byte(v), wire.Lenient) })
 	default:
 		_, t.err = t.out.Write(v)
 	}
