@@ -61,7 +61,7 @@ func (p *Policy) challenge(scheme *enforced, scopes []string, rejected bool) str
 		if rejected {
 			challenge += `, error="invalid_token"`
 		}
-		if len(scopes) > 0 {
+		if scopes = slices.Concat(scopes, lacking(scopes, p.usualScopes)); len(scopes) > 0 {
 			challenge += ", scope=" + quoted(strings.Join(scopes, " "))
 		}
 		challenge += p.metadataParameter()

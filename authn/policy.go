@@ -21,6 +21,8 @@ type Policy struct {
 	optional     []Requirement // those of tenants and skills; none is empty
 	schemes      map[string]*enforced
 	places       []sharedPlace // the TLS connection is last
+	// usualScopes are named in each challenge for a token, beside those of the requirement.
+	usualScopes []string
 }
 
 // enforced is a scheme under its name.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 	"github.com/caddya2a/caddy-a2a/internal/issuer"
+	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // TakesTokens reports whether the policy has a bearer, oauth2 or oidc scheme.
@@ -34,6 +35,28 @@ func (p *Policy) TokenScopes() []string {
 	}
 	slices.Sort(scopes)
 	return slices.Compact(scopes)
+}
+
+// AsResource returns the same policy for an address that OAuth clients take for a resource
+// of its own. Its challenges name that resource's metadata. They also ask for the scopes of
+// some operations, since such a client gets one token for all that it is going to do.
+func (p *Policy) AsResource(metadataURL string, operations ...protocol.Operation) *Policy {
+	own := *p
+	own.rules.ResourceMetadataURL, own.usualScopes = metadataURL, nil
+	for _, op := range operations {
+		own.usualScopes = append(own.usualScopes, lacking(own.usualScopes, p.rules.scopesFor(op))...)
+	}
+	return &own
+}
+
+// HasAudience reports whether any scheme takes tokens for an audience.
+func (p *Policy) HasAudience(audience string) bool {
+	for scheme := range p.eachScheme {
+		if v, ok := scheme.verifier.(*tokenVerifier); ok && slices.Contains(v.config.Audiences, audience) {
+			return true
+		}
+	}
+	return false
 }
 
 // AuthorizationServers returns the issuers at which a client can ask for a token.

@@ -93,6 +93,7 @@ func (c *Config) options() options {
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
 		"bridge":              flag(&c.Bridge),
+		"mcp":                 {usage: "[<path>]", block: c.mcpOptions},
 	}
 }
 

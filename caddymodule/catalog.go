@@ -1,35 +1,26 @@
 package caddymodule
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/catalog"
 )
 
 func init() {
 	caddy.RegisterModule(Catalog{})
 }
 
-const (
-	maxCatalogTags = 32
-	catalogMaxAge  = time.Minute
-)
-
-// Catalog lists the agents of its site as JSON, from their public cards. With
-// ?tag=, which may be repeated, it lists those whose skills have all the tags.
+// Catalog lists the agents of its site from their public cards: as a page for a browser,
+// and as JSON for everyone else. With ?q= it lists those that have all the words, and with
+// ?tag=, which may be repeated, those whose skills have all the tags.
 type Catalog struct {
-	agents func() []*Handler
+	catalog func() *catalog.Catalog
 }
 
 // CaddyModule returns the Caddy module information.
@@ -44,7 +35,13 @@ func (c *Catalog) Provision(ctx caddy.Context) error {
 		return errors.New("a2a_catalog belongs in an HTTP server")
 	}
 	// The site's other handlers may not be there yet.
-	c.agents = sync.OnceValue(func() []*Handler { return c.siteAgents(server) })
+	c.catalog = sync.OnceValue(func() *catalog.Catalog {
+		var agents []func() catalog.Agent
+		for _, h := range c.siteAgents(server) {
+			agents = append(agents, h.gateway.Listing)
+		}
+		return catalog.New(agents)
+	})
 	return nil
 }
 
@@ -88,44 +85,9 @@ func handlersIn(server *caddyhttp.Server, routes caddyhttp.RouteList, invoked in
 	return all
 }
 
-type catalogEntry struct {
-	Name        string   `json:"name"`
-	Description string   `json:"description"`
-	Version     string   `json:"version"`
-	CardURL     string   `json:"cardUrl"`
-	Tags        []string `json:"tags"`
-}
-
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (c *Catalog) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	wanted := r.URL.Query()["tag"]
-	if len(wanted) > maxCatalogTags {
-		http.Error(w, fmt.Sprintf("at most %d tags can be asked for", maxCatalogTags), http.StatusBadRequest)
-		return nil
-	}
-	entries := []catalogEntry{}
-	for _, h := range c.agents() {
-		card := h.gateway.PublicCard()
-		tags := []string{}
-		for _, skill := range card.GetSkills() {
-			tags = append(tags, skill.GetTags()...)
-		}
-		lacks := func(want string) bool {
-			return !slices.ContainsFunc(tags, func(tag string) bool { return strings.EqualFold(tag, want) })
-		}
-		if card != nil && !slices.ContainsFunc(wanted, lacks) {
-			slices.Sort(tags)
-			entries = append(entries, catalogEntry{card.GetName(), card.GetDescription(), card.GetVersion(), h.gateway.PublicURL.String() + cardcache.WellKnownPath, slices.Compact(tags)})
-		}
-	}
-	slices.SortFunc(entries, func(a, b catalogEntry) int { return strings.Compare(a.CardURL, b.CardURL) })
-	body, err := json.Marshal(map[string][]catalogEntry{"agents": entries})
-	if err != nil {
-		return err
-	}
-	digest := sha256.Sum256(body)
-	cardcache.NewDocument(body, digest[:], catalogMaxAge, nil).ServeHTTP(w, r)
-	return nil
+	return c.catalog().Serve(w, r)
 }
 
 var (

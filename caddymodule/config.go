@@ -97,6 +97,8 @@ type Config struct {
 	// Serves the bindings and versions that the agent lacks, by translating to
 	// its JSON-RPC interface, or else its HTTP+JSON one.
 	Bridge bool `json:"bridge,omitempty"`
+	// Serves the agent as an MCP server too.
+	MCP *MCP `json:"mcp,omitempty"`
 }
 
 // Card says where the agent's card comes from.

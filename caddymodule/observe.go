@@ -39,7 +39,7 @@ func (o *observation) labels() requestLabels {
 	if o.Document != "" {
 		l.operation = o.Document
 	} else if o.Call != nil {
-		if l.binding = string(o.Call.Binding); o.Call.Operation != "" {
+		if l.binding = o.binding(); o.Call.Operation != "" {
 			l.operation = string(o.Call.Operation)
 		}
 	}
@@ -52,6 +52,17 @@ func (o *observation) labels() requestLabels {
 		l.outcome = "aborted"
 	}
 	return l
+}
+
+// binding returns how the request came, or "" if it matched no interface.
+func (o *observation) binding() string {
+	switch {
+	case o.MCP:
+		return "MCP"
+	case o.Call == nil:
+		return ""
+	}
+	return string(o.Call.Binding)
 }
 
 // wouldRefuse is the outcome of a request that only report_only has let through.
@@ -88,6 +99,7 @@ func (e entry) fields(yield func(name, value string)) {
 	add("agent", e.handler.gateway.Name)
 	add("operation", l.operation)
 	add("binding", l.binding)
+	add("mcp_method", e.MCPMethod)
 	if e.Call != nil {
 		add("version", string(e.Call.Version))
 		add("tenant", e.Call.Endpoint.Tenant)

@@ -38,7 +38,7 @@ func (o *observation) placeholder(name string) (any, bool) {
 	case "operation":
 		return string(call.Operation), true
 	case "binding":
-		return string(call.Binding), true
+		return o.binding(), true
 	case "version":
 		return string(call.Version), true
 	case "tenant":

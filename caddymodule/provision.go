@@ -56,7 +56,8 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	c.Name = cmp.Or(s.text("name", h.Name), c.PublicURL.String())
 	c.GRPCReachable = c.PublicURL.Path == "" && h.speaksHTTP2(c.PublicURL)
 	c.ClientCertificates = h.asksForCertificates()
-	if p := c.JWKSPath; p != path.Clean("/"+p) || p != (&url.URL{Path: p}).EscapedPath() || p == "/" || p == cardcache.WellKnownPath || p == cardcache.LegacyPath {
+	c.MCP = h.mcp(s, c.PublicURL)
+	if p := c.JWKSPath; !isPlainPath(p) || p == cardcache.WellKnownPath || p == cardcache.LegacyPath {
 		s.fail("jwks_path: %q must be a plain path of its own, such as /.well-known/jwks.json", p)
 	}
 	h.configureCard(s, &c)
@@ -69,6 +70,11 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	c.AgentAuth, c.IdentityTokens = h.agentAuth(s, ctx, c), h.identityTokens(s, c)
 	h.openStore = h.storeOpener(s, c)
 	return c, s.err
+}
+
+// isPlainPath reports whether a path is clean, needs no escaping, and is not the root.
+func isPlainPath(p string) bool {
+	return p == path.Clean("/"+p) && p == (&url.URL{Path: p}).EscapedPath() && p != "/"
 }
 
 func (h *Handler) publicURL(s *settings) *url.URL {

@@ -14,6 +14,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/keyline"
+	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -27,7 +28,7 @@ func (h *Handler) authRules(s *settings, c gateway.Config) authn.Rules {
 		Realm:          c.PublicURL.String(),
 		Throttle:       shareNew(h, c.Name, authn.NewThrottle),
 
-		ResourceMetadataURL: c.PublicURL.String() + gateway.ResourceMetadataPath,
+		ResourceMetadataURL: c.PublicURL.String() + snapshot.ResourceMetadataPath,
 	}
 	addSchemes(s, rules, "api_key", h.APIKey, s.apiKey)
 	addSchemes(s, rules, "mtls", h.MTLS, s.mtls)

@@ -14,6 +14,14 @@ import (
 // What is written again keeps its escapes.
 var jsonOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true)}
 
+// CheckJSON refuses a body that is not one JSON value within the limits of a request.
+func CheckJSON(body []byte) *Error {
+	s := newScan(nil)
+	defer s.release()
+	s.readJSON(body, func() { s.skip() })
+	return s.err
+}
+
 // readJSON runs read over data, which must be exactly one JSON value.
 func (s *scan) readJSON(data []byte, read func()) {
 	if !utf8.Valid(data) {

@@ -56,7 +56,7 @@ func card(address string) *a2a.AgentCard {
 		Capabilities:       a2a.AgentCapabilities{Streaming: true, PushNotifications: true},
 		DefaultInputModes:  []string{"text/plain"},
 		DefaultOutputModes: []string{"text/plain"},
-		Skills:             []a2a.AgentSkill{{ID: "repeat", Name: "Repeat", Description: "Repeats text.", Tags: []string{"demo"}}},
+		Skills:             []a2a.AgentSkill{{ID: "repeat", Name: "Repeat", Description: "Repeats text.", Tags: []string{"demo"}, Examples: []string{"hello gateway"}}},
 	}
 }
 

@@ -17,8 +17,19 @@ import (
 // bodyTimeout is how long a body may take to arrive, and so hold its memory.
 const bodyTimeout = 2 * time.Minute
 
+// cheapMCPBody is the size up to which an MCP request is read even if its call will be
+// refused. Only then can the refusal be a tool error, which a model gets to read.
+const cheapMCPBody = 32 << 10
+
 // receiveBody reads the request's body whole, unless a rule refuses it unseen.
-func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
+func (x *exchange) receiveBody(r *http.Request) (err *protocol.Error) {
+	if err = x.fillBody(r); err != nil && r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
+		x.client.Header().Set("Connection", "close")
+	}
+	return err
+}
+
+func (x *exchange) fillBody(r *http.Request) *protocol.Error {
 	limit := x.gateway.MaxBody
 	if x.record.Call.StreamsRequest() {
 		r.Body = http.MaxBytesReader(nil, r.Body, int64(limit))
@@ -29,8 +40,10 @@ func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
 	if r.ContentLength == 0 {
 		return nil
 	}
-	if refusal := x.applyRules(rules.BeforeBody); refusal != nil {
-		return refusal
+	if readAnyway := x.record.MCP && r.ContentLength > 0 && r.ContentLength <= cheapMCPBody; !readAnyway {
+		if refusal := x.applyRules(rules.BeforeBody); refusal != nil {
+			return refusal
+		}
 	}
 
 	err := x.body.Fill(&timedReader{r.Body, time.Now().Add(bodyTimeout)}, r.ContentLength)

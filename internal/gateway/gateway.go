@@ -126,6 +126,9 @@ func (c *Config) maxMessage() int { return max(4*c.MaxBody, 4<<20) }
 // network. It starts nothing. ctx lasts as long as the configuration.
 func New(ctx context.Context, config Config) (*Gateway, error) {
 	config.ReportsAuth = config.ReportOnly.Covers(rules.Auth)
+	if config.MCP != nil {
+		config.MCP.OwnLists = config.Retention > 0 && !config.ReportOnly.Covers(rules.Ownership)
+	}
 	g := &Gateway{Config: config, ended: ctx.Done(), started: make(chan struct{})}
 	g.credentialHint.Interval = time.Minute
 	g.extendedCards = extended.NewSigner(config.Keys, g.signer)

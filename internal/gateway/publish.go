@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/internal/catalog"
 	"github.com/caddya2a/caddy-a2a/internal/extended"
 	"github.com/caddya2a/caddy-a2a/internal/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/snapshot"
@@ -57,14 +58,14 @@ func (g *Gateway) signer(keys *keyring.Set) agentcard.Signer {
 // one.
 func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapshot.Snapshot, record *Record) bool {
 	var document *cardcache.Document
-	switch path := r.URL.Path; {
+	switch resource := g.resourceAt(s, r.URL.Path); {
 	case s.HasCardAt(r.URL):
 		record.Document, document = "AgentCard", g.publication(s, time.Now()).card
-	case path == g.JWKSPath:
+	case r.URL.Path == g.JWKSPath:
 		record.Document, document = "JWKS", g.publication(s, time.Now()).jwks
-	case g.isResourceMetadataPath(path) && s.Auth.TakesTokens():
+	case resource != "":
 		record.Document = "ResourceMetadata"
-		document, record.Err = g.resourceMetadata(r.Context(), s)
+		document, record.Err = g.resourceMetadata(r.Context(), s, resource)
 	default:
 		return false
 	}
@@ -75,4 +76,19 @@ func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapsho
 	}
 	document.ServeHTTP(w, r)
 	return true
+}
+
+// Listing returns what a catalog may say of the agent.
+func (g *Gateway) Listing() catalog.Agent {
+	s := g.cards.Current()
+	if s == nil || !g.isStarted() {
+		return catalog.Agent{}
+	}
+	agent := catalog.Agent{Card: s.Card, CardURL: g.PublicURL.String() + cardcache.WellKnownPath, Signed: g.publication(s, time.Now()).card != nil}
+	for _, address := range s.MCP {
+		if !address.IsShortcut {
+			agent.MCP = append(agent.MCP, catalog.MCPServer{Tenant: address.Tenant, URL: address.URL})
+		}
+	}
+	return agent
 }

@@ -3,6 +3,7 @@ package gateway
 import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -14,6 +15,10 @@ type Record struct {
 	Document string
 	// RequestID is empty only for a document.
 	RequestID string
+	// MCP says that the request came to the MCP server. Its Call has an operation only if a
+	// tool has made one. MCPMethod is the method, or the tool, if the server has it.
+	MCP       bool
+	MCPMethod string
 	// Call is nil for a request that matched no interface.
 	Call   *protocol.Call
 	Caller authn.Caller
@@ -30,4 +35,12 @@ type Record struct {
 	Unchecked bool
 	// Completed is false if the client left, or the response had to be aborted.
 	Completed bool
+}
+
+// noteError takes the error with which a call has ended, or nil.
+func (r *Record) noteError(err *protocol.Error) {
+	if err != nil && !err.FromAgent && err != errClientLeft {
+		r.Err = err
+	}
+	r.AgentError = upstream.KindOf(err)
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -12,21 +13,27 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// ResourceMetadataPath is where the protected resource metadata (RFC 9728) is
-// served, below the public URL.
-const ResourceMetadataPath = "/.well-known/oauth-protected-resource"
-
-// isResourceMetadataPath also accepts the form of RFC 9728 §3.1, in which an
-// agent's path prefix follows the well-known path. Challenges name the form
-// below the prefix, because only that is sure to be routed to this gateway.
-func (g *Gateway) isResourceMetadataPath(path string) bool {
-	rest, ok := strings.CutPrefix(path, ResourceMetadataPath)
-	return ok && (rest == "" || rest == g.PublicURL.Path)
+// resourceAt returns the resource whose metadata is at a path, or "". It also accepts the
+// form of RFC 9728 §3.1, in which an agent's path prefix follows the well-known path.
+// Challenges name the form below the prefix, because only that is sure to be routed to
+// this gateway.
+func (g *Gateway) resourceAt(s *snapshot.Snapshot, path string) string {
+	rest, ok := strings.CutPrefix(path, snapshot.ResourceMetadataPath)
+	switch {
+	case !ok || !s.Auth.TakesTokens():
+		return ""
+	case rest == "" || rest == g.PublicURL.Path:
+		return g.PublicURL.String()
+	}
+	if address := cmp.Or(s.MCPAt(rest), s.MCPAt(strings.TrimPrefix(rest, g.PublicURL.Path))); address != nil {
+		return address.Resource
+	}
+	return ""
 }
 
 // resourceMetadata tells an OAuth client where to get a token, and for what. It
 // is made for each request, as an issuer may be discovered after the card is.
-func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot.Snapshot) (*cardcache.Document, *protocol.Error) {
+func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot.Snapshot, resource string) (*cardcache.Document, *protocol.Error) {
 	maxAge := g.MaxAge
 	servers, err := s.Auth.AuthorizationServers(ctx)
 	if err != nil {
@@ -43,7 +50,7 @@ func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot.Snapshot) (*
 		Methods     []string `json:"bearer_methods_supported"`
 		BoundTokens bool     `json:"tls_client_certificate_bound_access_tokens,omitempty"`
 	}{
-		Resource: g.PublicURL.String(), Name: s.Card.GetName(), Servers: servers,
+		Resource: resource, Name: s.Card.GetName(), Servers: servers,
 		Scopes: s.Auth.TokenScopes(), Methods: []string{"header"}, BoundTokens: g.ClientCertificates,
 	})
 	digest := sha256.Sum256(body)

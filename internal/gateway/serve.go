@@ -23,6 +23,8 @@ import (
 type exchange struct {
 	gateway *Gateway
 	record  *Record
+	// present ends when the client leaves.
+	present context.Context
 	subject rules.Request
 	request upstream.Request
 	memory  buffer.Account
@@ -41,19 +43,13 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		record.Completed = true
 		return
 	}
-	call, unmatched := match(s, r)
 	record.RequestID = identifyRequest(r)
-	call.RequestID = record.RequestID
-	x := &exchange{
-		gateway: g, record: record,
-		subject: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s, ReportOnly: g.ReportOnly, Verdict: &record.Verdict},
-		proxy:   upstream.Proxy{Next: next, MaxMessage: g.maxMessage()},
-		client:  writer{w: w, call: call, caller: &record.Caller, keepalive: g.Keepalive},
+	if s != nil && g.MCP != nil && g.serveMCP(w, r, s, client, record, next) {
+		return
 	}
+	call, unmatched := match(s, r)
+	x := g.newExchange(r.Context(), w, s, call, record, next)
 	defer x.close()
-	if s != nil {
-		x.client.policy = s.Auth
-	}
 
 	var err *protocol.Error
 	if unmatched != nil {
@@ -70,6 +66,21 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 	default:
 		x.finish(x.perform())
 	}
+}
+
+// newExchange returns an exchange, which must be closed. The snapshot may be nil.
+func (g *Gateway) newExchange(present context.Context, w http.ResponseWriter, s *snapshot.Snapshot, call *protocol.Call, record *Record, next upstream.Next) *exchange {
+	call.RequestID = record.RequestID
+	x := &exchange{
+		gateway: g, record: record, present: present,
+		subject: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s, ReportOnly: g.ReportOnly, Verdict: &record.Verdict},
+		proxy:   upstream.Proxy{Next: next, MaxMessage: g.maxMessage()},
+		client:  writer{w: w, call: call, caller: &record.Caller, keepalive: g.Keepalive},
+	}
+	if s != nil {
+		x.client.policy = s.Auth
+	}
+	return x
 }
 
 // awaitSnapshot waits for the gateway to start. It returns nil if no card is in force.
@@ -104,7 +115,21 @@ func (x *exchange) close() {
 
 // decode finds out who calls and what for. No body is read before its caller is
 // let in.
-func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Error) {
+func (x *exchange) decode(r *http.Request, client netip.Addr) *protocol.Error {
+	if err := x.authenticate(r, client); err != nil {
+		return err
+	}
+	if err := x.receiveBody(r); err != nil {
+		return err
+	}
+	if err := x.readCall(r, x.body.Bytes()); err != nil {
+		return x.refuseUnread(r, err)
+	}
+	return nil
+}
+
+// authenticate finds out who calls, and opens that caller's account of memory.
+func (x *exchange) authenticate(r *http.Request, client netip.Addr) (err *protocol.Error) {
 	g, record, auth := x.gateway, x.record, x.subject.Snapshot.Auth
 	if record.Caller, err = auth.Authenticate(r, client); x.subject.Refuse(rules.Auth, err) != nil {
 		return err
@@ -115,15 +140,14 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) (err *protocol.Err
 	x.subject.QuotaKey = quotaKey(&record.Caller, client)
 	x.memory = g.Budget.Account(x.subject.QuotaKey)
 	x.request = upstream.Request{Call: record.Call, HTTP: r, Memory: &x.memory}
+	return nil
+}
 
-	if err := x.receiveBody(r); err != nil {
-		if r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
-			x.client.Header().Set("Connection", "close")
-		}
+// readCall fills in the call, and makes the request fit for the agent.
+func (x *exchange) readCall(r *http.Request, body []byte) *protocol.Error {
+	record := x.record
+	if err := record.Call.Read(r, body); err != nil {
 		return err
-	}
-	if err := record.Call.Read(r, x.body.Bytes()); err != nil {
-		return x.refuseUnread(r, err)
 	}
 	record.TaskID = record.Call.TaskID
 	record.Call.Forward(r)
@@ -148,27 +172,28 @@ var errClientLeft = protocol.Errorf(protocol.Internal, "the client has left")
 
 // perform has the agent answer a decoded call, if the rules allow it.
 func (x *exchange) perform() *protocol.Error {
-	call := x.record.Call
 	x.openLedger()
 	if refusal := x.applyRules(rules.AfterBody); refusal != nil {
 		return refusal
 	}
-
-	client := x.request.HTTP.Context()
-	if call.Operation.Streams() || call.Operation == protocol.Extension { // which may stream too
+	if op := x.record.Call.Operation; op.Streams() || op == protocol.Extension { // which may stream too
 		x.request.HTTP = x.watch(x.request.HTTP)
 	}
 	x.client.awaitAgent()
-	err := x.upstream().Do(&x.request, &x.client)
+	return x.explain(x.upstream().Do(&x.request, &x.client))
+}
+
+// explain returns the error for a call that the upstream has ended with err, which may be nil.
+func (x *exchange) explain(err *protocol.Error) *protocol.Error {
 	if ended := x.client.stream.refusal(); ended != nil && (err != nil || x.client.head.Status == statusClientLeft) {
 		err, x.record.Rule = ended.Err, ended.Rule
 	}
 	x.hintAtCredential(err)
-	switch {
+	switch op := x.record.Call.Operation; {
 	case err == nil:
-	case errors.Is(client.Err(), context.Canceled):
+	case errors.Is(x.present.Err(), context.Canceled):
 		return errClientLeft
-	case x.proxy.Reached() && (call.Operation.Sends() || call.Operation == protocol.Extension):
+	case x.proxy.Reached() && (op.Sends() || op == protocol.Extension):
 		return mayHaveRun(err)
 	}
 	return err
@@ -193,10 +218,7 @@ func mayHaveRun(err *protocol.Error) *protocol.Error {
 
 // finish ends the response, with an error unless that is nil.
 func (x *exchange) finish(err *protocol.Error) {
-	if err != nil && !err.FromAgent && err != errClientLeft {
-		x.record.Err = err
-	}
-	if x.record.AgentError = upstream.KindOf(err); err == nil && x.client.head.Status != statusClientLeft {
+	if x.record.noteError(err); err == nil && x.client.head.Status != statusClientLeft {
 		x.record.AgentError = cmp.Or(x.client.failure, upstream.KindByStatus(x.client.call, x.client.head.Status, x.client.Header()))
 	}
 	if !x.client.end(err) {

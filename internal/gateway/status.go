@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
-
 	"github.com/caddya2a/caddy-a2a/authn"
 )
 
@@ -87,13 +85,4 @@ func (g *Gateway) RefreshNow(ctx context.Context, accept bool) error {
 		err = errors.Join(err, s.Auth.Maintain(time.Now(), true))
 	}
 	return err
-}
-
-// PublicCard returns the card as anyone can fetch it, or nil before the first.
-// It must not be changed.
-func (g *Gateway) PublicCard() *a2apb.AgentCard {
-	if s := g.cards.Current(); s != nil {
-		return s.Card
-	}
-	return nil
 }

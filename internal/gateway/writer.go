@@ -61,11 +61,16 @@ func (c *writer) awaitAgent() {
 	// The header of a translated stream is not the agent's, so the stream can be
 	// kept alive before the agent has answered.
 	if c.call.Endpoint.Via != nil && c.call.Operation.Streams() && c.call.Binding != protocol.GRPC {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.staged = http.Header{}
-		c.postponeKeepalive()
+		c.expectOwnStream()
 	}
+}
+
+// expectOwnStream lets keep-alives begin an event stream.
+func (c *writer) expectOwnStream() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.staged = http.Header{}
+	c.postponeKeepalive()
 }
 
 // Header implements [upstream.Receiver].

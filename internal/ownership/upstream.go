@@ -93,7 +93,13 @@ func (r *recorder) send(request *upstream.Request) *protocol.Error {
 		patience.stop()
 	}
 	detached := *request
-	detached.HTTP, detached.OnSend = request.HTTP.WithContext(ctx), patience.send
+	detached.HTTP = request.HTTP.WithContext(ctx)
+	detached.OnSend = func() error {
+		if err := patience.send(); err != nil || request.OnSend == nil {
+			return err
+		}
+		return request.OnSend()
+	}
 
 	refused := false
 	defer func() { // also if a later handler aborts the response

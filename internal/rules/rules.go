@@ -56,6 +56,7 @@ func New(c Config) List {
 		{Webhooks, AfterBody, allowedWebhooks{c.Webhooks}},
 		{Ownership, AfterBody, ownsTasks{}},
 		{Limits, AfterBody, countStream{c.Streams}},
+		{Ownership, FollowUp, ownsTasks{}},
 	}
 }
 
@@ -104,6 +105,9 @@ const (
 	BeforeBody Stage = iota
 	// AfterBody sees the whole call.
 	AfterBody
+	// FollowUp sees a GetTask with which the gateway itself waits for the task of an admitted
+	// send. That is a part of the send, so it needs no further scope and counts towards no limit.
+	FollowUp
 )
 
 // List holds rules, each under the name that the log gives it. Rules for one

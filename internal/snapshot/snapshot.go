@@ -35,6 +35,8 @@ type Config struct {
 	ExtensionMethods []string
 	JWKSPath         string
 	Bridge           bool
+	// MCP is nil unless the agent is served as an MCP server too.
+	MCP *MCP
 	// GRPCReachable says whether a gRPC client can get through to the gateway.
 	GRPCReachable bool
 	// ReportsAuth says that callers get through with the agent's own credentials too.
@@ -52,6 +54,8 @@ type Snapshot struct {
 	Router   *protocol.Router
 	Auth     *authn.Policy
 	Gate     *capability.Gate
+	// MCP has the addresses for MCP clients.
+	MCP []*MCPAddress
 
 	// endpoints are those of Router.
 	endpoints []protocol.Endpoint
@@ -114,6 +118,12 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	}
 	if s.leaks = s.agentAddresses.mentions(s.Card); s.leaks > 0 {
 		notes.warn("", "the published card still names the agent's own address")
+	}
+
+	if c.MCP != nil {
+		if s.MCP, err = c.mcpAddresses(s); err != nil {
+			return nil, err
+		}
 	}
 
 	if previous != nil {
