@@ -89,6 +89,12 @@ curl -N $url/rest/message:stream $key $headers -d '$message'
 # What the card does not declare is refused
 curl $url/rest/extendedAgentCard $key $headers
 
+# In a browser: the agent's skills, and how to call it
+$url/agents
+
+# For the config of an MCP client
+{"mcpServers": {"parrot": {"type": "http", "url": "$url/mcp", "headers": {"X-API-Key": "$A2A_DEMO_KEY"}}}}
+
 Ctrl-C stops the demo.
 EOF
 	wait $caddy

@@ -276,7 +276,7 @@ func (a *agent) Execute(ctx context.Context, task *a2asrv.ExecutorContext) iter.
 			<-ctx.Done()
 			return
 		case "ask":
-			yield(a2a.NewStatusUpdateEvent(task, a2a.TaskStateInputRequired, nil), nil)
+			yield(a2a.NewStatusUpdateEvent(task, a2a.TaskStateInputRequired, a2a.NewMessageForTask(a2a.MessageRoleAgent, task, a2a.NewTextPart("Which one?"))), nil)
 			return
 		case "steps":
 			for range 2 {

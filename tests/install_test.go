@@ -118,9 +118,14 @@ func TestDemo(t *testing.T) {
 	defer ctrlC()
 
 	var calls []string
+	var page, config string
 	for lines := bufio.NewScanner(stdout); lines.Scan() && !strings.HasPrefix(lines.Text(), "Ctrl-C"); {
 		if line := lines.Text(); strings.HasPrefix(line, "curl ") || strings.Contains(line, " a2a verify ") {
 			calls = append(calls, line)
+		} else if strings.HasPrefix(line, "http://") {
+			page = line
+		} else if strings.Contains(line, "mcpServers") {
+			config = line
 		}
 	}
 	wanted := []string{`"signatures"`, "ES256", "401 Unauthorized", "TASK_STATE_COMPLETED", `"artifactUpdate"`, "UNSUPPORTED_OPERATION"}
@@ -131,6 +136,10 @@ func TestDemo(t *testing.T) {
 		if got := output(t, t.TempDir(), nil, "bash", "-c", call); !strings.Contains(got, wanted[i]) {
 			t.Errorf("%s\ngot %s, want %s", call, got, wanted[i])
 		}
+	}
+	do(httpClient, newRequest(t.Context(), "GET", page, "", "Accept", "text/html")).expect(t, 200, "<bdi>Parrot</bdi>", "Add it to an MCP client")
+	if got := sendWithConfig(t, config, "hello gateway"); got != "demo said: hello gateway" {
+		t.Errorf("by MCP, the agent said %q", got)
 	}
 	ctrlC()
 	if err := demo.Wait(); err != nil || testkit.Listening(gateway) || testkit.Listening(agent) {

@@ -47,7 +47,7 @@ func TestListFiltersOnEveryBinding(t *testing.T) {
 					}
 					return page.Tasks
 				}
-				if got := list(a2a.ListTasksRequest{HistoryLength: new(10)}, asking, done); len(got[0].History) != 2 || len(got[1].Artifacts) != 0 {
+				if got := list(a2a.ListTasksRequest{HistoryLength: new(10)}, asking, done); len(got[0].History) != 3 || len(got[1].Artifacts) != 0 {
 					t.Errorf("got %s", toJSON(got))
 				}
 				if got := list(a2a.ListTasksRequest{HistoryLength: new(1), IncludeArtifacts: true}, asking, done); len(got[0].History) != 1 || len(got[1].Artifacts) != 1 {

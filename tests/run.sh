@@ -8,6 +8,8 @@ cd "$(dirname "$0")/.."
 
 need redis-server redis-server
 need npm npm
+need curl curl
+[ -n "${CHROMIUM:-}" ] || need chromium chromium
 [ "$(uname)" != Linux ] || need prlimit util-linux
 (cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
 
@@ -15,7 +17,6 @@ flags=(-count 1 -timeout 45m -vet off) # .ci/run vets
 if [ "${1:-}" = --all ]; then
 	shift
 	need git git
-	need curl curl
 	need gcc gcc # the race detector needs cgo
 	export CGO_ENABLED=1 A2A_TEST_ALL=1
 	flags+=(-race)

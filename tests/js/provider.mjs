@@ -39,6 +39,7 @@ const provider = new Provider(`${secure ? 'https' : 'http'}://127.0.0.1:${port}`
     clientCredentials: { enabled: true },
     introspection: { enabled: true, allowedPolicy: (ctx, caller) => caller.clientId === 'gateway' },
     mTLS: { enabled: secure, certificateBoundAccessTokens: secure, getCertificate: (ctx) => ctx.socket.getPeerX509Certificate() },
+    registration: { enabled: true },
     revocation: { enabled: true },
     resourceIndicators: {
       enabled: true,
@@ -49,6 +50,17 @@ const provider = new Provider(`${secure ? 'https' : 'http'}://127.0.0.1:${port}`
       }),
     },
   },
+});
+
+// Whoever comes to log in is carol, and agrees to all that the client asks for.
+provider.use(async (ctx, next) => {
+  if (!ctx.path.startsWith('/interaction/')) return next();
+  const { params } = await provider.interactionDetails(ctx.req, ctx.res);
+  const grant = new provider.Grant({ accountId: 'carol', clientId: params.client_id });
+  grant.addOIDCScope(params.scope);
+  grant.addResourceScope(params.resource, params.scope);
+  const result = { login: { accountId: 'carol' }, consent: { grantId: await grant.save() } };
+  return ctx.redirect(await provider.interactionResult(ctx.req, ctx.res, result));
 });
 
 const tls = () => ({ cert: readFileSync(certificateFile), key: readFileSync(keyFile), requestCert: true, rejectUnauthorized: false });

@@ -1,0 +1,180 @@
+package tests
+
+import (
+	"cmp"
+	"fmt"
+	"html"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+const asBrowser = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"
+
+// listed is an agent below a prefix, with its card in a file.
+func listed(t *testing.T, a *agent, prefix string, card fields, options string) string {
+	guarded := guard("card " + writeFile(t, a.cardWith(card)) + "\npublic_url http://ADDRESS/" + prefix + "\n" + options)
+	return "handle_path /" + prefix + "/* {\n" + guarded + proxy(a.address) + "}\n"
+}
+
+// paste runs a command in a shell, with alice's key, and returns what it printed.
+func paste(t *testing.T, command string) string {
+	t.Helper()
+	if _, err := exec.LookPath("curl"); err != nil {
+		testkit.Skip(t, "curl")
+	}
+	dir := t.TempDir()
+	printed := output(t, dir, nil, "sh", "-c", strings.ReplaceAll(command, "YOUR_API_KEY", aliceKey))
+	if made, _ := os.ReadDir(dir); len(made) > 0 {
+		t.Errorf("this has made the file %s:\n%s", made[0].Name(), command)
+	}
+	return printed
+}
+
+func TestCatalogInABrowser(t *testing.T) {
+	t.Parallel()
+	needNode(t)
+	chromium, err := exec.LookPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium"))
+	if err != nil {
+		testkit.Skip(t, "Chromium")
+	}
+	a, canary := goAgent(t), goAgent(t)
+	markup := `</pre></article>"'><script>alert(1)</script><img src="http://` + canary.address + `/" onerror=alert(2)><meta http-equiv=refresh content="0;url=http://` + canary.address + `/">`
+	shell := `it's '; touch a; ' $(touch b) ` + "`touch c`" + ` \'"; touch d #` + "\n\x1b[201~\u202etouch e\r"
+	hostile := fields{
+		"name": "Hostile " + markup, "description": markup + strings.Repeat("W", 3000), "version": markup,
+		"documentationUrl": "javascript:alert(3)", "iconUrl": "http://" + canary.address + "/icon", "provider": fields{"organization": markup, "url": "data:text/html," + markup},
+		"skills":       []fields{{"id": "a", "name": markup, "description": markup, "tags": []string{markup, "javascript:alert(4)"}, "examples": []string{shell, markup}}},
+		"capabilities": fields{"extensions": []fields{{"uri": "urn:$(touch f)'"}}},
+	}
+	skilled := func(name, example string, tags ...string) fields {
+		return fields{"name": name, "documentationUrl": "https://docs.example/" + name, "skills": []fields{{"id": "a", "name": "Skill", "description": "Works.", "tags": tags, "examples": []string{example}}}}
+	}
+	c := newCaddy(t).start("http://ADDRESS {\na2a_catalog /agents\n" +
+		listed(t, a, "hostile", hostile, partners+"mcp") +
+		listed(t, a, "billing", skilled("Billing", "Send the March invoice", "money", "c++ & co"), partners) +
+		listed(t, a, "audit", skilled("Audit", "Check each Invoice from march", "money"), "allow_anonymous") +
+		listed(t, a, "travel", skilled("Travel", "Book a train in March", "c++ & co"), "allow_anonymous") + "}")
+
+	seen := parse[struct {
+		Incidents []string
+		Searches  [][]string
+		Views     []struct {
+			Background, Text                               string
+			Overflows                                      bool
+			Elements, Attributes, Links, Commands, Configs []string
+		}
+	}](t, []byte(output(t, "js", nil, "node", "browser.mjs", chromium, c.url+"/agents", "INVOICE march", "c++ & co")))
+	if got := fmt.Sprint(seen.Searches[:2], len(seen.Searches[2])); got != "[[Audit Billing] [Billing]] 4" {
+		t.Errorf("by words, then by a tag too, and then without either, the page had %s", got)
+	}
+	if len(seen.Incidents) > 0 || canary.requests() > 0 || a.requests() > 0 {
+		t.Errorf("the page has acted: %q, with %d requests to the card's address", seen.Incidents, canary.requests())
+	}
+	if light, dark := seen.Views[0].Background, seen.Views[1].Background; light != "rgb(246, 247, 249)" || dark != "rgb(16, 19, 24)" {
+		t.Errorf("the backgrounds are %s and %s", light, dark)
+	}
+	for _, view := range seen.Views {
+		own := strings.Fields("p article div h2 h3 h4 bdi b small ul li a details summary q code pre dl dt dd class href rel dir open tabindex")
+		if foreign := slices.DeleteFunc(slices.Concat(view.Elements, view.Attributes), func(name string) bool { return slices.Contains(own, name) }); len(foreign) > 0 {
+			t.Errorf("the card has added %q", foreign)
+		}
+		if slices.ContainsFunc(view.Links, func(link string) bool {
+			return !strings.HasPrefix(link, c.url) && !strings.HasPrefix(link, "https://docs.example/")
+		}) || !slices.Contains(view.Links, "https://docs.example/Audit") {
+			t.Errorf("the links are %q", view.Links)
+		}
+		for _, want := range []string{markup, "javascript:alert(3)", "Signed card", "API key in the header X-API-Key", "None needed", "Book a train in March", c.url + "/hostile/rest"} {
+			if !strings.Contains(view.Text, want) {
+				t.Errorf("the page does not say %q", want)
+			}
+		}
+		if view.Overflows {
+			t.Error("the page is wider than the screen")
+		}
+	}
+
+	view := seen.Views[0]
+	if len(view.Commands) != 4 || len(view.Configs) != 1 {
+		t.Fatalf("the page offers %q and %q", view.Commands, view.Configs)
+	}
+	paste(t, view.Commands[2])
+	sent := parse[struct {
+		Params struct {
+			Message struct{ Parts []struct{ Text string } }
+		}
+	}](t, []byte(a.last().body)).Params.Message.Parts[0].Text
+	if sent != shell || strings.ContainsAny(view.Commands[2], "\x1b\u202e\r") {
+		t.Errorf("the agent got %q from %q", sent, view.Commands[2])
+	}
+	if got := sendWithConfig(t, strings.ReplaceAll(view.Configs[0], "YOUR_API_KEY", aliceKey), "hello"); got != "hello" {
+		t.Errorf("by MCP, the agent said %q", got)
+	}
+}
+
+var pasted = regexp.MustCompile(`(?s)<pre class="(?:curl|mcp)"[^>]*>(.*?)</pre>`)
+
+func TestTheCatalogsCallsWork(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	keyIn := func(place string) string {
+		return "\nmcp\napi_key partners {\n" + place + "\nkey alice {env.ALICE_KEY}\n}"
+	}
+	tenant := " {\ntenant a'b$c\n}"
+	extension := fields{"capabilities": fields{"extensions": []fields{{"uri": "https://ext.example/v1", "required": true}}}}
+	agents := []string{
+		listed(t, a, "rpc", extension, "interface JSONRPC 1.0 /rpc"+tenant+keyIn("header X-Key")),
+		listed(t, a, "rest", nil, "interface HTTP+JSON 1.0 /rest"+keyIn("query k&y")),
+		listed(t, a, "tenant", nil, "interface HTTP+JSON 1.0 /tenants"+tenant+keyIn("cookie key")),
+		listed(t, a, "rpc03", extension, "interface JSONRPC 0.3 /rpc03"+keyIn("header X-Key")),
+		listed(t, &agent{address: jsAgent(t, "0.3", "HTTP+JSON")}, "rest03", nil, "interface HTTP+JSON 0.3 /rest"+keyIn("header X-Key")),
+	}
+	sites := strings.Join(agents, "") + listed(t, a, "grpc", nil, "interface GRPC 1.0\nallow_anonymous")
+	c.start("http://ADDRESS {\na2a_catalog /agents\n" + sites + "}")
+
+	calls := pasted.FindAllStringSubmatch(c.get("/agents", "Accept", asBrowser).body, -1)
+	if len(calls) != 2*len(agents) {
+		t.Fatalf("the page offers %q", calls)
+	}
+	for _, call := range calls {
+		if text := html.UnescapeString(call[1]); strings.HasPrefix(text, "curl ") {
+			if got := paste(t, text); !strings.Contains(strings.ToLower(got), "completed") {
+				t.Errorf("%s\ngot %s", text, got)
+			}
+		} else if strings.Contains(text, "$") || sendWithConfig(t, strings.ReplaceAll(text, "YOUR_API_KEY", aliceKey), "hello") != "hello" {
+			t.Errorf("this config is wrong: %s", text)
+		}
+	}
+}
+
+func TestTheCatalogsPageIsOnlyForBrowsers(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	extended := "\nextended_card " + writeFile(t, a.extendedCard())
+	c := newCaddy(t).start("http://ADDRESS {\na2a_catalog /agents\n" + listed(t, a, "a", nil, partners+extended) + "}")
+	for accept, want := range map[string]string{
+		asBrowser: "text/html; charset=utf-8", "text/html": "text/html; charset=utf-8",
+		"": "application/json", "*/*": "application/json", "application/json, text/plain, */*": "application/json", "text/html;q=0.5, application/json": "application/json",
+		"text/html, image/gif, image/jpeg, *; q=.2, */*; q=.2": "application/json",
+	} {
+		got := c.get("/agents", "Accept", accept).expect(t, 200, "Test Agent")
+		if got.header.Get("Content-Type") != want || got.header.Get("Vary") != "Accept" || strings.Contains(got.body, "members") {
+			t.Errorf("for %q: %v %v", accept, got.header, got)
+		}
+	}
+	if policy := c.get("/agents", "Accept", asBrowser).header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'; style-src 'sha256-") || strings.Contains(policy, "unsafe") {
+		t.Errorf("the policy is %s", policy)
+	}
+	if got := c.get(`/agents?q="><script>&tag="><script>`, "Accept", asBrowser).expect(t, 200, "None of 1"); strings.Contains(got.body, "<script") {
+		t.Errorf("the search is not text: %s", got.body)
+	}
+	c.get("/agents?q=echoes").expect(t, 200, "Test Agent")
+	c.get("/agents?q=members").expect(t, 200, `{"agents":[]}`)
+	c.get("/agents?q="+strings.Repeat("a+", 33)).expect(t, 400, "32 words")
+	c.get("/agents?q="+strings.Repeat("a", 9000)).expect(t, 414, "8192 bytes")
+}
