@@ -6,6 +6,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
+	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -14,7 +15,7 @@ var errNoEvents = errors.New("the stream ended without an event")
 func (x *exchange) sendMessage(params value) *protocol.Error {
 	return x.relay(x.sendParams(params), func(t *translator, result value) {
 		kind, event := t.readEvent(result)
-		if kind != taskEvent && kind != messageEvent {
+		if kind != wire.TaskEvent && kind != wire.MessageEvent {
 			t.fail("result", "must be a task or a message")
 		}
 		t.event(kind, event)
@@ -29,7 +30,7 @@ func (x *exchange) streamMessage(params value) *protocol.Error {
 		kind, event := t.readEvent(result)
 		t.event(kind, event)
 		// A 1.0 stream of updates begins with the task (§3.1.2). 0.3 does not ask that.
-		if t.err == nil && !x.replied && t.from == protocol.V03 && t.to == protocol.V1 && (kind == statusEvent || kind == artifactEvent) {
+		if t.err == nil && !x.replied && t.from == protocol.V03 && t.to == protocol.V1 && (kind == wire.StatusEvent || kind == wire.ArtifactEvent) {
 			if err := x.reply(event, (*translator).taskBefore); err != nil {
 				return err
 			}

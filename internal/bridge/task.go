@@ -54,26 +54,16 @@ func (t *translator) stateOf(task value) a2apb.TaskState {
 	return a2apb.TaskState(t.enumValue("state", status.get("state"), states))
 }
 
-// eventKind is a kind of event, by the member of 1.0's StreamResponse that holds it.
-type eventKind string
-
-const (
-	taskEvent     eventKind = "task"
-	messageEvent  eventKind = "message"
-	statusEvent   eventKind = "statusUpdate"
-	artifactEvent eventKind = "artifactUpdate"
-)
-
-var eventKinds03 = map[string]eventKind{"task": taskEvent, "message": messageEvent, "status-update": statusEvent, "artifact-update": artifactEvent}
+var eventKinds03 = map[string]wire.EventKind{"task": wire.TaskEvent, "message": wire.MessageEvent, "status-update": wire.StatusEvent, "artifact-update": wire.ArtifactEvent}
 
 // readEvent finds the event in a result. 1.0 wraps it, and 0.3 gives it a kind.
-func (t *translator) readEvent(result value) (kind eventKind, event value) {
-	o := t.object("result", result, "kind", string(taskEvent), string(messageEvent), string(statusEvent), string(artifactEvent))
+func (t *translator) readEvent(result value) (kind wire.EventKind, event value) {
+	o := t.object("result", result, "kind", string(wire.TaskEvent), string(wire.MessageEvent), string(wire.StatusEvent), string(wire.ArtifactEvent))
 	if kind, ok := eventKinds03[t.scalar("kind", o.get("kind"))]; ok {
 		return kind, result
 	}
 	found := 0
-	for _, wrapper := range [...]eventKind{taskEvent, messageEvent, statusEvent, artifactEvent} {
+	for _, wrapper := range [...]wire.EventKind{wire.TaskEvent, wire.MessageEvent, wire.StatusEvent, wire.ArtifactEvent} {
 		if wrapped := o.get(string(wrapper)); wrapped.given() {
 			kind, event, found = wrapper, wrapped, found+1
 		}
@@ -85,28 +75,28 @@ func (t *translator) readEvent(result value) (kind eventKind, event value) {
 }
 
 // event writes an event as the result of a send or a stream.
-func (t *translator) event(kind eventKind, v value) {
+func (t *translator) event(kind wire.EventKind, v value) {
 	if t.to == protocol.V1 {
 		t.write("{")
 		t.name(string(kind))
 		defer t.close()
 	}
 	switch kind {
-	case taskEvent:
+	case wire.TaskEvent:
 		t.task(v)
-	case messageEvent:
+	case wire.MessageEvent:
 		if !t.message(v) {
 			t.fail("message", "is empty")
 		}
-	case statusEvent:
+	case wire.StatusEvent:
 		t.statusUpdate(v)
-	case artifactEvent:
+	case wire.ArtifactEvent:
 		t.artifactUpdate(v)
 	}
 }
 
 func (t *translator) anyEvent(result value)  { t.event(t.readEvent(result)) }
-func (t *translator) taskAsEvent(task value) { t.event(taskEvent, task) }
+func (t *translator) taskAsEvent(task value) { t.event(wire.TaskEvent, task) }
 
 // startUpdate writes what both kinds of update begin with.
 func (t *translator) startUpdate(kind03 string, o *object) {

@@ -91,7 +91,7 @@ func (s *send) deliver(ctx context.Context, taskID string, streams bool) *protoc
 		if unusable = err; err != nil {
 			return err
 		}
-		s.mayBeStale = kind == artifactEvent && s.mayBeStale || kind == taskEvent && streams && s.continues && !s.heard && wire.Interrupted(s.task.state)
+		s.mayBeStale = kind == wire.ArtifactEvent && s.mayBeStale || kind == wire.TaskEvent && streams && s.continues && !s.heard && wire.Interrupted(s.task.state)
 		s.heard = true
 		if s.settled() {
 			timer.Reset(streamGrace)
@@ -153,7 +153,7 @@ func (s *send) poll(ctx context.Context) *protocol.Error {
 		failures = 0
 		s.mayBeStale, s.heard = !s.heard && wire.Interrupted(s.task.state), true
 		if !s.settled() {
-			s.reportProgress(taskEvent, nil)
+			s.reportProgress(wire.TaskEvent, nil)
 		}
 	}
 	return nil
@@ -169,14 +169,14 @@ func lostTrack(err *protocol.Error) *protocol.Error {
 }
 
 // reportProgress tells the client of an event. fresh is the text that it has added to an artifact.
-func (s *send) reportProgress(kind eventKind, fresh []byte) {
+func (s *send) reportProgress(kind wire.EventKind, fresh []byte) {
 	if s.notify == nil || s.mayBeStale {
 		return
 	}
-	text := wire.Clip(string(fresh[:min(len(fresh), maxProgressText+1)]), maxProgressText)
-	if kind != artifactEvent {
+	text := wire.Clip(fresh, maxProgressText)
+	if kind != wire.ArtifactEvent {
 		// A look at a task that has not moved is no progress.
-		if text = s.task.statusLine(maxProgressText); text == s.told && kind == taskEvent {
+		if text = s.task.statusLine(maxProgressText); text == s.told && kind == wire.TaskEvent {
 			return
 		}
 		s.told = text

@@ -63,16 +63,6 @@ type part struct {
 // entrySize is about the memory that a part, an artifact or a listed task takes beside its content.
 const entrySize = 256
 
-type eventKind string
-
-// The kinds of event, by the member that holds them.
-const (
-	taskEvent     eventKind = "task"
-	messageEvent  eventKind = "message"
-	statusEvent   eventKind = "statusUpdate"
-	artifactEvent eventKind = "artifactUpdate"
-)
-
 // settled reports whether the agent has nothing more to do for now.
 func (t *task) settled() bool {
 	return t.replied || wire.Terminal(t.state) || wire.Interrupted(t.state)
@@ -84,8 +74,7 @@ func stateName(state a2apb.TaskState) string { return wire.StateNames03[state] }
 // statusLine returns the start of the status's text, or else says what the state is.
 func (t *task) statusLine(most int) string {
 	if i := slices.IndexFunc(t.message.list, func(p part) bool { return p.kind == textPart }); i >= 0 {
-		text := t.message.list[i].content
-		return wire.Clip(string(text[:min(len(text), most+1)]), most)
+		return wire.Clip(t.message.list[i].content, most)
 	}
 	return "The task is " + stateName(t.state) + "."
 }
@@ -140,21 +129,21 @@ func (t *task) replace(result []byte) *protocol.Error {
 
 // apply takes the result of a send, or an event of its stream. For an update of an
 // artifact, it returns the text that has been added.
-func (t *task) apply(result []byte) (kind eventKind, fresh []byte, _ *protocol.Error) {
+func (t *task) apply(result []byte) (kind wire.EventKind, fresh []byte, _ *protocol.Error) {
 	for name, event := range value(result).members {
-		if kind = eventKind(name.text()); kind == taskEvent {
+		if kind = wire.EventKind(name.text()); kind == wire.TaskEvent {
 			return kind, nil, t.replace(event)
 		}
 		switch fields := event.fields(); kind {
-		case messageEvent: // the task that it may name need not exist
+		case wire.MessageEvent: // the task that it may name need not exist
 			t.setIDs(nil, fields["contextId"])
 			t.setStatus(t.state, parts{})
 			t.readParts(&t.message, fields["parts"], false)
 			t.replied = t.id == ""
-		case statusEvent:
+		case wire.StatusEvent:
 			t.setIDs(fields["taskId"], fields["contextId"])
 			t.readStatus(fields["status"])
-		case artifactEvent:
+		case wire.ArtifactEvent:
 			t.setIDs(fields["taskId"], fields["contextId"])
 			fresh = t.readArtifact(fields["artifact"], string(fields["append"]) == "true")
 		}

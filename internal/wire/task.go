@@ -55,3 +55,14 @@ func ParseTime(text string) (time.Time, bool) {
 	}
 	return at, err == nil
 }
+
+// EventKind is a kind of event, by the member of 1.0's StreamResponse that holds it.
+type EventKind string
+
+// The kinds of event.
+const (
+	TaskEvent     EventKind = "task"
+	MessageEvent  EventKind = "message"
+	StatusEvent   EventKind = "statusUpdate"
+	ArtifactEvent EventKind = "artifactUpdate"
+)
