@@ -15,16 +15,16 @@ import (
 // Canonical returns the payload that §8.4.1 defines for a card. It is also the
 // card's normal JSON form, without signatures.
 func Canonical(card *a2apb.AgentCard) ([]byte, error) {
-	return canonicalJSON(unsignedTree(card))
+	return canonicalJSON(unsignedValues(card))
 }
 
-func unsignedTree(card *a2apb.AgentCard) object {
-	doc := tree(card.ProtoReflect())
+func unsignedValues(card *a2apb.AgentCard) object {
+	doc := jsonValues(card.ProtoReflect())
 	delete(doc, "signatures")
 	return doc
 }
 
-// canonicalJSON is RFC 8785.
+// canonicalJSON encodes doc in the canonical form of RFC 8785.
 func canonicalJSON(doc object) ([]byte, error) {
 	encoded, err := json.Marshal(doc)
 	if err != nil {
@@ -33,9 +33,9 @@ func canonicalJSON(doc object) ([]byte, error) {
 	return jcs.Transform(encoded)
 }
 
-// tree returns a message as JSON values. A field is there if it is set or
-// required (§8.4.1).
-func tree(msg protoreflect.Message) object {
+// jsonValues converts a protobuf message to generic JSON values. It includes each field that is
+// set or required (§8.4.1).
+func jsonValues(msg protoreflect.Message) object {
 	if params, ok := msg.Interface().(*structpb.Struct); ok {
 		return params.AsMap()
 	}
@@ -43,44 +43,44 @@ func tree(msg protoreflect.Message) object {
 	fields := msg.Descriptor().Fields()
 	for i := range fields.Len() {
 		fd := fields.Get(i)
-		if !msg.Has(fd) && !required(fd) {
+		if !msg.Has(fd) && !isRequired(fd) {
 			continue
 		}
 		switch value := msg.Get(fd); {
 		case fd.IsMap():
 			entries := object{}
 			value.Map().Range(func(key protoreflect.MapKey, entry protoreflect.Value) bool {
-				entries[key.String()] = leaf(fd.MapValue(), entry)
+				entries[key.String()] = jsonValue(fd.MapValue(), entry)
 				return true
 			})
 			doc[fd.JSONName()] = entries
 		case fd.IsList():
 			items := make([]any, value.List().Len())
 			for n := range items {
-				items[n] = leaf(fd, value.List().Get(n))
+				items[n] = jsonValue(fd, value.List().Get(n))
 			}
 			doc[fd.JSONName()] = items
 		default:
-			doc[fd.JSONName()] = leaf(fd, value)
+			doc[fd.JSONName()] = jsonValue(fd, value)
 		}
 	}
 	return doc
 }
 
-func leaf(fd protoreflect.FieldDescriptor, value protoreflect.Value) any {
+func jsonValue(fd protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	if fd.Message() != nil {
-		return tree(value.Message())
+		return jsonValues(value.Message())
 	}
 	return value.Interface()
 }
 
-func required(fd protoreflect.FieldDescriptor) bool {
+func isRequired(fd protoreflect.FieldDescriptor) bool {
 	behaviours, _ := proto.GetExtension(fd.Options(), annotations.E_FieldBehavior).([]annotations.FieldBehavior)
 	return slices.Contains(behaviours, annotations.FieldBehavior_REQUIRED)
 }
 
-// pruned is the payload that the JavaScript and Python SDKs sign and verify:
-// the canonical one without "", null, [] and {}, removed bottom-up.
+// pruned returns the form of a card that the JavaScript and Python SDKs sign and verify:
+// the canonical form with every "", null, [] and {} removed, bottom-up.
 func pruned(doc object) object {
 	kept, _ := prune(doc, false).(object)
 	if kept == nil {
@@ -89,12 +89,14 @@ func pruned(doc object) object {
 	return kept
 }
 
-func prune(value any, falseToo bool) any {
+// prune removes the empty values inside value, and returns nil if nothing is left. With
+// dropFalse, false counts as empty too.
+func prune(value any, dropFalse bool) any {
 	switch v := value.(type) {
 	case object:
 		kept := object{}
 		for key, item := range v {
-			if item = prune(item, falseToo); item != nil {
+			if item = prune(item, dropFalse); item != nil {
 				kept[key] = item
 			}
 		}
@@ -105,7 +107,7 @@ func prune(value any, falseToo bool) any {
 	case []any:
 		var kept []any
 		for _, item := range v {
-			if item = prune(item, falseToo); item != nil {
+			if item = prune(item, dropFalse); item != nil {
 				kept = append(kept, item)
 			}
 		}
@@ -114,7 +116,7 @@ func prune(value any, falseToo bool) any {
 		}
 		return kept
 	case string, bool:
-		if v == "" || falseToo && v == any(false) {
+		if v == "" || dropFalse && v == any(false) {
 			return nil
 		}
 	}

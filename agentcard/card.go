@@ -1,12 +1,13 @@
-// Package agentcard reads, canonicalises, signs and verifies Agent Cards.
+// Package agentcard reads, canonicalises, signs and verifies Agent Cards. It is for
+// programs that publish a card or have to trust one, and it does not depend on Caddy.
 //
-// [Read] takes a card as people write them, in the shape of A2A 0.2, 0.3 or
-// 1.0, and returns a valid 1.0 card. What has one clear meaning is repaired and
-// reported; what has none is refused. Authentication that is not understood
-// never reads as "public".
+// [Read] takes a card as people write them, in the shape of A2A 0.2, 0.3 or 1.0, and
+// returns a valid 1.0 card. It repairs and reports a mistake that has one clear meaning,
+// and refuses a card with any other mistake. Authentication that it does not understand
+// is never read as "public".
 //
-// A [Signer] renders a card with the signatures of §8.4, and [Verify] checks
-// those of any signer. "§" points into the A2A specification v1.0.1.
+// A [Signer] renders a card with the signatures of §8.4, and [Verify] checks the
+// signatures of any signer. "§" points into the A2A specification v1.0.1.
 package agentcard
 
 import (
@@ -22,13 +23,13 @@ import (
 // MaxSize is the size of the largest card that is read, in bytes.
 const MaxSize = 1 << 20
 
-// NotUnderstood stands in a requirement for authentication that could not be
-// read. No caller meets it, so the operator has to settle what is required.
+// NotUnderstood is the scheme name that replaces a security requirement which could not
+// be read. No caller can meet it, so the operator has to state what is required.
 const NotUnderstood = "(not understood)"
 
-// Card is a card that has been read. Its signatures are dropped. A declared
-// scheme that was not understood keeps its name and has no content. It has only
-// the interfaces whose URL, binding and version are usable.
+// Card is the result of [Read]. It has no signatures, and only those interfaces whose
+// URL, binding and version are usable. A declared security scheme that was not understood
+// keeps its name, but has no content.
 type Card struct {
 	*a2apb.AgentCard
 	// Findings lists the repairs made and the warnings.
@@ -40,7 +41,7 @@ type Card struct {
 	LikelyVersion protocol.Version
 }
 
-// Level is how grave a finding is.
+// Level is the severity of a finding.
 type Level string
 
 // The levels of findings.
@@ -50,7 +51,7 @@ const (
 	Repair  Level = "repair"
 )
 
-// Finding is something to say about one field of a card.
+// Finding is an error, warning or repair that concerns one field of a card.
 type Finding struct {
 	Level   Level  `json:"level"`
 	Field   string `json:"field"`
@@ -66,7 +67,7 @@ func (f Finding) String() string {
 
 // InvalidError is the error of [Read].
 type InvalidError struct {
-	// Findings holds at least one of level Error, and all others made.
+	// Findings holds everything that was found, including at least one of level Error.
 	Findings []Finding
 }
 
@@ -80,8 +81,9 @@ func (e *InvalidError) Error() string {
 	return "invalid Agent Card: " + strings.Join(faults, "; ")
 }
 
-// StateRequirements turns an AuthHint into requirements, one for each scheme,
-// so that the card cannot be taken for public when it travels on alone.
+// StateRequirements turns an AuthHint into requirements, one for each scheme. The hint is
+// not part of the card's JSON, so without them a reader of that JSON would take the agent
+// for public.
 func (c *Card) StateRequirements() {
 	if c.AuthHint == "" {
 		return

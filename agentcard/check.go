@@ -12,7 +12,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/address"
 )
 
-// check validates the converted card, and repairs what needs no JSON.
+// check validates the converted card, and makes the repairs that do not need the original
+// JSON.
 func (r *reader) check(card *a2apb.AgentCard) {
 	r.require("name", card.GetName())
 	r.require("version", card.GetVersion())
@@ -20,18 +21,18 @@ func (r *reader) check(card *a2apb.AgentCard) {
 		r.note(Warning, "provider", "should have both url and organization")
 	}
 	for i, extension := range card.GetCapabilities().GetExtensions() {
-		path := index("capabilities.extensions", i) + ".uri"
+		path := indexPath("capabilities.extensions", i) + ".uri"
 		r.require(path, extension.GetUri())
 		if extension.GetRequired() && strings.ContainsAny(extension.GetUri(), ", \t\r\n") {
 			r.note(Error, path, "holds a comma or a space, so no client could ask for this required extension")
 		}
 	}
-	card.DefaultInputModes = r.modes("defaultInputModes", card.GetDefaultInputModes())
-	card.DefaultOutputModes = r.modes("defaultOutputModes", card.GetDefaultOutputModes())
+	card.DefaultInputModes = r.repairModes("defaultInputModes", card.GetDefaultInputModes())
+	card.DefaultOutputModes = r.repairModes("defaultOutputModes", card.GetDefaultOutputModes())
 
 	ids := map[string]bool{}
 	for i, skill := range card.GetSkills() {
-		path := index("skills", i)
+		path := indexPath("skills", i)
 		r.require(path+".id", skill.GetId())
 		r.require(path+".name", skill.GetName())
 		if ids[skill.GetId()] {
@@ -41,11 +42,11 @@ func (r *reader) check(card *a2apb.AgentCard) {
 		if skill.GetDescription() == "" {
 			r.note(Warning, path+".description", "is empty, which Go's gRPC client refuses in an extended card")
 		}
-		skill.InputModes = r.modes(path+".inputModes", skill.GetInputModes())
-		skill.OutputModes = r.modes(path+".outputModes", skill.GetOutputModes())
+		skill.InputModes = r.repairModes(path+".inputModes", skill.GetInputModes())
+		skill.OutputModes = r.repairModes(path+".outputModes", skill.GetOutputModes())
 	}
 	origins := (&Card{AgentCard: card}).Origins()
-	eachLeaf("", tree(card.ProtoReflect()), func(path string, value any) { r.checkURLs(path, value, origins) })
+	eachLeaf("", jsonValues(card.ProtoReflect()), func(path string, value any) { r.checkURLs(path, value, origins) })
 }
 
 func (r *reader) require(path, value string) {
@@ -67,14 +68,14 @@ var modeWords = map[string]string{
 	"image": "image/*", "audio": "audio/*", "video": "video/*", "file": "*/*",
 }
 
-func (r *reader) modes(path string, modes []string) (repaired []string) {
+func (r *reader) repairModes(path string, modes []string) (repaired []string) {
 	seen := map[string]bool{}
 	for i, mode := range modes {
 		if mediaType, ok := modeWords[strings.ToLower(strings.TrimSpace(mode))]; ok {
-			r.note(Repair, index(path, i), "%q is read as %s", mode, mediaType)
+			r.note(Repair, indexPath(path, i), "%q is read as %s", mode, mediaType)
 			mode = mediaType
 		} else if mediaType, _, err := mime.ParseMediaType(mode); err != nil || !strings.Contains(mediaType, "/") {
-			r.note(Warning, index(path, i), "%q is no media type, so no part will match it", mode)
+			r.note(Warning, indexPath(path, i), "%q is no media type, so no part will match it", mode)
 		}
 		if !seen[mode] {
 			repaired = append(repaired, mode)
@@ -89,8 +90,9 @@ var (
 	secretParameter = regexp.MustCompile(`(?i)token|secret|passw|key$|^sig|signature|credential|^code$|^auth`)
 )
 
-// checkURLs warns of what a public card should not hold (§13.3). It does not
-// repeat the URL, which may be the secret.
+// checkURLs warns of URLs that a public card should not hold (§13.3): those with
+// credentials or private addresses. The warning does not repeat the URL, which may be the
+// secret.
 func (r *reader) checkURLs(path string, value any, origins []*url.URL) {
 	prose, _ := value.(string)
 	for _, text := range urlInText.FindAllString(prose, 8) {
@@ -111,8 +113,9 @@ func (r *reader) checkURLs(path string, value any, origins []*url.URL) {
 	}
 }
 
-// staysPublished reports whether a gateway leaves a private URL in the card. It replaces
-// the interfaces, and removes the links to their origins.
+// staysPublished reports whether a private URL would remain in the card that the gateway
+// publishes. The gateway replaces the interfaces, and removes the documentation, icon and
+// provider links that point to their origins.
 func staysPublished(path string, link *url.URL, origins []*url.URL) bool {
 	if path == "documentationUrl" || path == "iconUrl" || path == "provider.url" {
 		return !slices.ContainsFunc(origins, func(origin *url.URL) bool { return address.Listener(origin) == address.Listener(link) })

@@ -6,38 +6,38 @@ import (
 	"unicode"
 )
 
-// complete fills in required fields that are missing and have one sensible
+// fillDefaults fills in required fields that are missing and have one sensible
 // value. A field that is there, even empty, is left as its author wrote it.
-func (r *reader) complete(doc object) {
-	r.fallBack("", doc, "description", "", "is missing, and is left empty")
-	r.fallBack("", doc, "capabilities", object{}, "is missing, so every capability is off")
-	r.fallBack("", doc, "skills", []any{}, "is missing, and is left empty")
+func (r *reader) fillDefaults(doc object) {
+	r.setDefault("", doc, "description", "", "is missing, and is left empty")
+	r.setDefault("", doc, "capabilities", object{}, "is missing, so every capability is off")
+	r.setDefault("", doc, "skills", []any{}, "is missing, and is left empty")
 	for _, name := range [...]string{"defaultInputModes", "defaultOutputModes"} {
-		r.fallBack("", doc, name, []any{"text/plain"}, "is missing, and is read as text/plain")
+		r.setDefault("", doc, name, []any{"text/plain"}, "is missing, and is read as text/plain")
 	}
 	for i, item := range asList(doc["skills"]) {
 		skill, ok := item.(object)
 		if !ok {
 			continue
 		}
-		path := index("skills", i)
-		if name, ok := r.peek(path, skill, "name").(string); ok && name != "" {
-			r.fallBack(path, skill, "id", slug(name, i), "is missing, and is made from the name")
+		path := indexPath("skills", i)
+		if name, ok := r.lookupField(path, skill, "name").(string); ok && name != "" {
+			r.setDefault(path, skill, "id", slug(name, i), "is missing, and is made from the name")
 		}
-		if id := r.peek(path, skill, "id"); id != nil {
-			r.fallBack(path, skill, "name", id, "is missing, so the id is used")
-			r.fallBack(path, skill, "tags", []any{id}, "is missing, so the id is the one tag")
+		if id := r.lookupField(path, skill, "id"); id != nil {
+			r.setDefault(path, skill, "name", id, "is missing, so the id is used")
+			r.setDefault(path, skill, "tags", []any{id}, "is missing, so the id is the one tag")
 		}
-		if name := r.peek(path, skill, "name"); name != nil {
-			r.fallBack(path, skill, "description", name, "is missing, so the name is used")
+		if name := r.lookupField(path, skill, "name"); name != nil {
+			r.setDefault(path, skill, "description", name, "is missing, so the name is used")
 		}
 	}
 }
 
-func (r *reader) fallBack(path string, obj object, name string, value any, why string) {
-	if r.peek(path, obj, name) == nil {
+func (r *reader) setDefault(path string, obj object, name string, value any, why string) {
+	if r.lookupField(path, obj, name) == nil {
 		obj[name] = value
-		r.note(Repair, join(path, name), "%s", why)
+		r.note(Repair, joinPath(path, name), "%s", why)
 	}
 }
 

@@ -41,7 +41,8 @@ func parseDocument(data []byte) (object, error) {
 		return nil, fmt.Errorf("the card is not JSON: %w", err)
 	}
 
-	// jsontext refuses what would make the card ambiguous.
+	// Unlike encoding/json, jsontext refuses duplicate keys and invalid UTF-8, which would
+	// make the card ambiguous.
 	for strict := jsontext.NewDecoder(bytes.NewReader(text)); ; {
 		if _, err := strict.ReadToken(); errors.Is(err, io.EOF) {
 			break
@@ -55,7 +56,7 @@ func parseDocument(data []byte) (object, error) {
 	return decodeObject(text)
 }
 
-// decodeObject keeps numbers as they are written.
+// decodeObject decodes a JSON object, and keeps its numbers as they are written.
 func decodeObject(text []byte) (object, error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()

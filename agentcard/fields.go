@@ -28,18 +28,18 @@ func (r *reader) message(path string, value any, msg protoreflect.Message) {
 	fields := msg.Descriptor().Fields()
 	for i := range fields.Len() {
 		fd := fields.Get(i)
-		if value := r.pop(path, obj, fd.JSONName()); value != nil {
-			r.field(join(path, fd.JSONName()), value, msg, fd)
+		if value := r.takeField(path, obj, fd.JSONName()); value != nil {
+			r.field(joinPath(path, fd.JSONName()), value, msg, fd)
 		}
 	}
 	for _, key := range sortedKeys(obj) {
-		r.note(Repair, join(path, key), "is no field of a 1.0 card, and is dropped")
+		r.note(Repair, joinPath(path, key), "is no field of a 1.0 card, and is dropped")
 	}
 }
 
 func (r *reader) field(path string, value any, msg protoreflect.Message, fd protoreflect.FieldDescriptor) {
 	switch {
-	case fd.IsMap(): // by now only the scopes of an OAuth flow are left
+	case fd.IsMap(): // the only map that reaches this pass is the scopes of an OAuth flow
 		scopes := msg.Mutable(fd).Map()
 		if described, ok := value.(object); ok {
 			for _, name := range sortedKeys(described) {
@@ -60,11 +60,11 @@ func (r *reader) field(path string, value any, msg protoreflect.Message, fd prot
 		for i, item := range asList(value) {
 			switch {
 			case item == nil:
-				r.note(Repair, index(path, i), "null is read as absent")
+				r.note(Repair, indexPath(path, i), "null is read as absent")
 			case fd.Message() != nil:
-				r.message(index(path, i), item, list.AppendMutable().Message())
+				r.message(indexPath(path, i), item, list.AppendMutable().Message())
 			default:
-				list.Append(protoreflect.ValueOfString(r.text(index(path, i), item)))
+				list.Append(protoreflect.ValueOfString(r.text(indexPath(path, i), item)))
 			}
 		}
 	case fd.Message() != nil:
@@ -114,8 +114,8 @@ func (r *reader) params(path string, obj object, into *structpb.Struct) {
 	into.Fields = parsed.GetFields()
 }
 
-// checkNumber refuses a whole number that RFC 8785 would change without a word. It writes
-// the shortest digits that give the same float.
+// checkNumber refuses a whole number that canonicalisation would silently change. RFC
+// 8785 writes a number with the shortest digits that give the same float64.
 func (r *reader) checkNumber(path string, value any) {
 	if n, ok := value.(json.Number); ok {
 		if f, _ := n.Float64(); !strings.ContainsAny(n.String(), ".eE") && strconv.FormatFloat(f, 'f', -1, 64) != n.String() {

@@ -8,9 +8,9 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// addLegacyFields makes doc, the tree of card, readable by 0.3 clients too. It
-// does nothing if the card has no 0.3 interface. One document has to serve
-// both, since not every 1.0 client says its version when it fetches the card.
+// addLegacyFields adds the fields that 0.3 clients need to doc, which is card as JSON
+// values. It does nothing if the card has no 0.3 interface. One document has to serve
+// both versions, since not every 1.0 client states its version when it fetches the card.
 func addLegacyFields(doc object, card *a2apb.AgentCard) {
 	var interfaces []any
 	for _, i := range card.GetSupportedInterfaces() {

@@ -16,28 +16,29 @@ import (
 
 const maxInterfaces = 1000
 
-// declared is an interface as the card spells it.
-type declared struct {
+// declaredInterface is an interface as the card spells it, before any check. Its path says where
+// in the card it was found.
+type declaredInterface struct {
 	path, url, binding, version, tenant string
 }
 
 // interfaces removes every field that describes endpoints from doc, and returns
 // the usable ones and the version that the card suggests.
 func (r *reader) interfaces(doc object) (usable []*a2apb.AgentInterface, likely protocol.Version) {
-	version := r.text("protocolVersion", r.pop("", doc, "protocolVersion"))
-	if versions := asList(r.pop("", doc, "protocolVersions")); len(versions) == 1 && version == "" {
+	version := r.text("protocolVersion", r.takeField("", doc, "protocolVersion"))
+	if versions := asList(r.takeField("", doc, "protocolVersions")); len(versions) == 1 && version == "" {
 		version = r.text("protocolVersions[0]", versions[0])
 	}
-	main := declared{
+	main := declaredInterface{
 		path:    "url",
-		url:     r.text("url", r.pop("", doc, "url")),
-		binding: cmp.Or(r.text("preferredTransport", r.pop("", doc, "preferredTransport")), string(protocol.JSONRPC)),
+		url:     r.text("url", r.takeField("", doc, "url")),
+		binding: cmp.Or(r.text("preferredTransport", r.takeField("", doc, "preferredTransport")), string(protocol.JSONRPC)),
 		version: cmp.Or(version, string(protocol.V03)),
 	}
-	additional := r.pop("", doc, "additionalInterfaces")
+	additional := r.takeField("", doc, "additionalInterfaces")
 
 	// A card for both versions lists everything in supportedInterfaces.
-	all := r.declaredIn("supportedInterfaces", r.pop("", doc, "supportedInterfaces"), cmp.Or(version, string(protocol.V1)))
+	all := r.declaredIn("supportedInterfaces", r.takeField("", doc, "supportedInterfaces"), cmp.Or(version, string(protocol.V1)))
 	if len(all) == 0 {
 		if main.url != "" {
 			all = append(all, main)
@@ -54,7 +55,7 @@ func (r *reader) interfaces(doc object) (usable []*a2apb.AgentInterface, likely 
 	}
 
 	for _, d := range all {
-		i := r.usable(d)
+		i := r.convertInterface(d)
 		if i != nil && !slices.ContainsFunc(usable, func(u *a2apb.AgentInterface) bool {
 			return u.GetUrl() == i.GetUrl() && u.GetProtocolBinding() == i.GetProtocolBinding() && u.GetProtocolVersion() == i.GetProtocolVersion() && u.GetTenant() == i.GetTenant()
 		}) {
@@ -68,16 +69,22 @@ func (r *reader) interfaces(doc object) (usable []*a2apb.AgentInterface, likely 
 	return usable, likely
 }
 
-func (r *reader) declaredIn(path string, list any, version string) (all []declared) {
+func (r *reader) declaredIn(path string, list any, version string) (all []declaredInterface) {
 	for i, item := range asList(list) {
-		at := index(path, i)
+		at := indexPath(path, i)
 		obj, ok := item.(object)
 		if !ok {
 			r.note(Warning, at, "is no object, and is dropped")
 			continue
 		}
-		get := func(name string) string { return r.text(join(at, name), r.pop(at, obj, name)) }
-		d := declared{at, get("url"), cmp.Or(get("protocolBinding"), get("transport")), get("protocolVersion"), get("tenant")}
+		get := func(name string) string { return r.text(joinPath(at, name), r.takeField(at, obj, name)) }
+		d := declaredInterface{
+			path:    at,
+			url:     get("url"),
+			binding: cmp.Or(get("protocolBinding"), get("transport")),
+			version: get("protocolVersion"),
+			tenant:  get("tenant"),
+		}
 		if d.version == "" {
 			if d.version = version; path == "supportedInterfaces" {
 				r.note(Repair, at+".protocolVersion", "is missing, and is read as %q", version)
@@ -88,7 +95,9 @@ func (r *reader) declaredIn(path string, list any, version string) (all []declar
 	return all
 }
 
-// usableVersion reads 0.2 as 0.3, which kept its methods and only added to them.
+// usableVersion parses a version leniently, and returns "" for one that the gateway does
+// not speak. It reads 0.2 as 0.3, since 0.3 kept the methods of 0.2 and only added to
+// them.
 func usableVersion(text string) protocol.Version {
 	text = strings.TrimPrefix(strings.TrimSpace(text), "v")
 	if text == "0.2" || strings.HasPrefix(text, "0.2.") {
@@ -101,7 +110,9 @@ func usableVersion(text string) protocol.Version {
 	return version
 }
 
-func (r *reader) usable(d declared) *a2apb.AgentInterface {
+// convertInterface returns the 1.0 form of an interface. It warns and returns nil if the
+// binding, version or URL is not usable.
+func (r *reader) convertInterface(d declaredInterface) *a2apb.AgentInterface {
 	binding, _ := protocol.ParseBinding(d.binding)
 	version := usableVersion(d.version)
 	d.url = strings.TrimSpace(d.url)
@@ -125,7 +136,8 @@ func (r *reader) usable(d declared) *a2apb.AgentInterface {
 	return nil
 }
 
-// parseInterfaceURL also takes the bare host:port that gRPC clients dial.
+// parseInterfaceURL returns nil for anything but an absolute HTTP URL. For gRPC it also
+// accepts the bare host:port that clients dial.
 func parseInterfaceURL(text string, binding protocol.Binding) *url.URL {
 	if binding == protocol.GRPC && !fetch.IsURL(text) {
 		text = "https://" + strings.TrimPrefix(strings.TrimPrefix(text, "dns:///"), "grpc://")
@@ -146,9 +158,9 @@ func (c *Card) Origins() (origins []*url.URL) {
 	return origins
 }
 
-// Endpoints returns the interfaces that a gateway at publicURL can front with
-// one upstream: those on the same host and port as the first. For each other
-// it returns a warning.
+// Endpoints returns the interfaces that a gateway at publicURL can front with one
+// upstream: those on the same host and port as the first. It returns a warning for each
+// interface that it leaves out.
 func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dropped []Finding) {
 	var first string
 	for n, i := range c.GetSupportedInterfaces() {
@@ -163,19 +175,19 @@ func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dro
 		}
 		first = cmp.Or(first, fetch.HostPort(u))
 
-		why := e.Validate()
+		dropReason := e.Validate()
 		switch {
-		case why != nil:
+		case dropReason != nil:
 		case fetch.HostPort(u) != first:
-			why = fmt.Errorf("this %s interface is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
+			dropReason = fmt.Errorf("this %s interface is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
 				e.Binding, u.Host, first, strings.TrimSpace(fmt.Sprintf("interface %s %s %s", e.Binding, e.Version, e.Path)))
 		case slices.ContainsFunc(endpoints, func(earlier protocol.Endpoint) bool { return differOnlyInQuery(earlier, e) }):
-			why = errors.New("only its query tells it from an earlier one, and clients do not choose the query")
+			dropReason = errors.New("only its query tells it from an earlier one, and clients do not choose the query")
 		case e.Binding == protocol.GRPC && publicURL.Path != "":
-			why = fmt.Errorf("gRPC clients cannot use the path in public_url; give the agent a host of its own")
+			dropReason = fmt.Errorf("gRPC clients cannot use the path in public_url; give the agent a host of its own")
 		}
-		if why != nil {
-			dropped = append(dropped, Finding{Warning, index("supportedInterfaces", n), "is not published: " + why.Error()})
+		if dropReason != nil {
+			dropped = append(dropped, Finding{Warning, indexPath("supportedInterfaces", n), "is not published: " + dropReason.Error()})
 		} else if !slices.Contains(endpoints, e) {
 			endpoints = append(endpoints, e)
 		}

@@ -39,7 +39,8 @@ func ParseKey(text []byte, kid string) (jose.JSONWebKey, error) {
 	return signingKey(key)
 }
 
-// pemIndent is what pasting from YAML or a web page leaves before each line.
+// pemIndent matches the indentation that is left before each line when a key is pasted
+// from YAML or a web page.
 var pemIndent = regexp.MustCompile(`(?m)^[ \t]+`)
 
 func parsePEM(text []byte) (any, error) {
@@ -80,7 +81,8 @@ func GenerateKey(algorithm string) (key jose.JSONWebKey, err error) {
 	return signingKey(key)
 }
 
-// signingKey gives a key its algorithm, use and id.
+// signingKey checks that a key can sign cards, and sets its algorithm, its use and, if it
+// has none, its id.
 func signingKey(key jose.JSONWebKey) (jose.JSONWebKey, error) {
 	var algorithm jose.SignatureAlgorithm
 	switch private := key.Key.(type) {

@@ -9,10 +9,11 @@ import (
 	"unicode/utf16"
 )
 
-// This file makes the payloads that the Python SDK signs and verifies. It means to use
-// RFC 8785, but writes a pruned card with Python's json.dumps.
+// This file builds the payloads that the Python SDK signs and verifies. That SDK is meant
+// to use RFC 8785, but in fact writes the pruned card with Python's json.dumps.
 
-// pythonPayload is what json.dumps writes with sorted keys and no spaces.
+// pythonPayload returns the pruned doc as json.dumps writes it, with sorted keys and no
+// spaces.
 func pythonPayload(doc object) []byte { return appendPython(nil, pruned(doc)) }
 
 func appendPython(out []byte, value any) []byte {
@@ -49,7 +50,7 @@ func closeWith(out []byte, bracket byte) []byte {
 	return append(out, bracket)
 }
 
-// appendASCII quotes a text, with an escape for all but printable ASCII.
+// appendASCII appends text as a JSON string, and escapes everything but printable ASCII.
 func appendASCII(out []byte, text string) []byte {
 	const special, escapes = "\"\\\b\f\n\r\t", `"\bfnrt`
 	out = append(out, '"')

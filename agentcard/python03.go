@@ -5,12 +5,15 @@ import (
 	"strings"
 )
 
-// This file reduces a card to what the Python SDK 0.3 keeps of it, and so signs.
+// This file reduces a card to the fields that the Python SDK 0.3 keeps when it parses the
+// card. Those fields are all that it signs.
 
-// model reduces a value to the parts that the SDK's class for it has.
+// model stands for one of the SDK's classes. It reduces a JSON value to the fields that
+// the class has.
 type model func(value any) any
 
-// class is a model with the named fields as they are, and further ones that have models.
+// class returns the model of a class. The fields in plain, a space-separated list, are
+// kept as they are. Each field in nested is reduced by its own model.
 func class(plain string, nested map[string]model) model {
 	return func(value any) any {
 		given, isObject := value.(object)
@@ -32,8 +35,8 @@ func class(plain string, nested map[string]model) model {
 	}
 }
 
-// each applies a model to the elements of a list, or the values of an object.
-func each(element model) model {
+// eachElement applies a model to the elements of a list, or the values of an object.
+func eachElement(element model) model {
 	return func(value any) any {
 		switch v := value.(type) {
 		case []any:
@@ -66,7 +69,8 @@ var schemes03 = map[string]model{
 	})}),
 }
 
-// scheme03 leaves nothing of a scheme that the SDK would not read.
+// scheme03 is the model of a security scheme. It returns an empty object for a scheme
+// whose type the SDK does not know.
 func scheme03(value any) any {
 	scheme, _ := value.(object)
 	if name, _ := scheme["type"].(string); schemes03[name] != nil {
@@ -77,18 +81,18 @@ func scheme03(value any) any {
 
 var card03 = class(`name description version url preferredTransport protocolVersion documentationUrl iconUrl
 	defaultInputModes defaultOutputModes security supportsAuthenticatedExtendedCard`, map[string]model{
-	"additionalInterfaces": each(class("url transport", nil)),
+	"additionalInterfaces": eachElement(class("url transport", nil)),
 	"provider":             class("organization url", nil),
-	"securitySchemes":      each(scheme03),
-	"skills":               each(class("id name description tags examples inputModes outputModes security", nil)),
+	"securitySchemes":      eachElement(scheme03),
+	"skills":               eachElement(class("id name description tags examples inputModes outputModes security", nil)),
 	"capabilities": class("streaming pushNotifications stateTransitionHistory", map[string]model{
-		"extensions": each(class("uri description required params", nil)),
+		"extensions": eachElement(class("uri description required params", nil)),
 	}),
 })
 
-// python03 returns the fields of a document that the SDK keeps, and their payload. That
-// lacks what is a default in the SDK's classes, as each scheme's type is.
-// The document's numbers must be as they are written.
+// python03 returns the fields of doc that the SDK keeps, and the payload that it signs
+// for them. The payload leaves out values that are defaults in the SDK's classes, such as
+// each scheme's type. The numbers in doc must be json.Number.
 func python03(doc object) (kept object, payload []byte) {
 	kept = card03(doc).(object)
 	signed := maps.Clone(kept)
@@ -97,7 +101,7 @@ func python03(doc object) (kept object, payload []byte) {
 			delete(signed, name)
 		}
 	}
-	signed["securitySchemes"] = each(func(scheme any) any {
+	signed["securitySchemes"] = eachElement(func(scheme any) any {
 		untyped := maps.Clone(scheme.(object))
 		delete(untyped, "type")
 		return untyped

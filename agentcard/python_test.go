@@ -26,7 +26,7 @@ func TestPythonPayloads(t *testing.T) {
 	for _, name := range []string{"hybrid", "awkward"} {
 		_, card := canonical(t, pythonVector(t, name+".json"))
 		if !card.GetCapabilities().GetExtendedAgentCard() {
-			card.Capabilities.ExtendedAgentCard = nil // the false is the 0.3 field's
+			card.Capabilities.ExtendedAgentCard = nil // the false came from the 0.3 field
 		}
 		signed, err := agentcard.Signer{Keys: []jose.JSONWebKey{key}}.Sign(card.AgentCard, true)
 		testkit.Must(t, err)
@@ -84,7 +84,7 @@ func TestCardSignedByPython03(t *testing.T) {
 func TestWholeNumbersThatAreExact(t *testing.T) {
 	for number, exact := range map[string]bool{
 		"10000000000000000": true, "9007199254740992": true, "-9007199254740994": true, "-0": true,
-		"9007199254740993": false, "9223372036854775808": false, // which is a float, but is written with other digits
+		"9007199254740993": false, "9223372036854775808": false, // 2^63 is an exact float64, but RFC 8785 writes other digits
 	} {
 		document := card(`"capabilities":{"extensions":[{"uri":"urn:x","params":{"n":` + number + `}}]}`)
 		if _, err := agentcard.Read([]byte(document)); (err == nil) != exact {

@@ -19,16 +19,17 @@ func Read(data []byte) (*Card, error) {
 	r := new(reader)
 	card := &Card{AgentCard: new(a2apb.AgentCard)}
 
-	// Shapes that differ between versions go first. Left to the field-by-field
-	// pass, a 0.3 requirement would read as an empty, anonymous one.
-	r.pop("", doc, "signatures")
+	// The fields whose shape differs between versions are read first. The generic
+	// field-by-field pass would read a 0.3 requirement as an empty one, which admits
+	// anonymous callers.
+	r.takeField("", doc, "signatures")
 	interfaces, version := r.interfaces(doc)
 	schemes, requirements, hint := r.security(doc)
-	extended := r.pop("", doc, "supportsAuthenticatedExtendedCard")
+	extended := r.takeField("", doc, "supportsAuthenticatedExtendedCard")
 	if extended == nil {
-		extended = r.pop("", doc, "supportsExtendedAgentCard")
+		extended = r.takeField("", doc, "supportsExtendedAgentCard")
 	}
-	r.complete(doc)
+	r.fillDefaults(doc)
 	r.message("", doc, card.ProtoReflect())
 
 	card.SupportedInterfaces, card.SecuritySchemes, card.SecurityRequirements = interfaces, schemes, requirements
@@ -57,6 +58,8 @@ type reader struct {
 
 const maxFindings = 200
 
+// note records a finding. Findings beyond maxFindings are dropped, except for the first
+// error, so that a refusal always has a reason.
 func (r *reader) note(level Level, field, format string, args ...any) {
 	firstError := level == Error && !r.failed
 	r.failed = r.failed || firstError
@@ -65,12 +68,15 @@ func (r *reader) note(level Level, field, format string, args ...any) {
 	}
 }
 
-// fold reduces a key to what all its spellings share.
-func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
+// normalizeKey returns a key in lower case and without "_" and "-", so that its camelCase,
+// snake_case and kebab-case spellings compare equal.
+func normalizeKey(key string) string { return strings.ToLower(separators.Replace(key)) }
 
 var separators = strings.NewReplacer("_", "", "-", "")
 
-func join(path, name string) string {
+// joinPath appends a field name to the path of a finding. It quotes a name that has
+// spaces or anything but printable ASCII.
+func joinPath(path, name string) string {
 	if strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		name = fmt.Sprintf("%+q", name)
 	}
@@ -80,14 +86,14 @@ func join(path, name string) string {
 	return path + "." + name
 }
 
-func index(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
+func indexPath(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
 
-// pop removes a field from obj, however it is spelled, and returns its value.
+// takeField removes a field from obj, however it is spelled, and returns its value.
 // Null counts as absent.
-func (r *reader) pop(path string, obj object, name string) (value any) {
+func (r *reader) takeField(path string, obj object, name string) (value any) {
 	var keys []string
 	for key := range obj {
-		if key == name || fold(key) == fold(name) {
+		if key == name || normalizeKey(key) == normalizeKey(name) {
 			keys = append(keys, key)
 		}
 	}
@@ -97,21 +103,21 @@ func (r *reader) pop(path string, obj object, name string) (value any) {
 		delete(obj, key)
 		switch {
 		case found == nil:
-			r.note(Repair, join(path, key), "null is read as absent")
+			r.note(Repair, joinPath(path, key), "null is read as absent")
 		case value != nil && !reflect.DeepEqual(value, found):
-			r.note(Error, join(path, name), "is given in two spellings with different values; keep one")
+			r.note(Error, joinPath(path, name), "is given in two spellings with different values; keep one")
 		default:
 			if value = found; key != name {
-				r.note(Repair, join(path, key), "renamed to %s", name)
+				r.note(Repair, joinPath(path, key), "renamed to %s", name)
 			}
 		}
 	}
 	return value
 }
 
-// peek returns a field's value and leaves it in obj under its proper name.
-func (r *reader) peek(path string, obj object, name string) any {
-	value := r.pop(path, obj, name)
+// lookupField returns a field's value and leaves it in obj under its proper name.
+func (r *reader) lookupField(path string, obj object, name string) any {
+	value := r.takeField(path, obj, name)
 	if value != nil {
 		obj[name] = value
 	}
@@ -128,16 +134,16 @@ func asList(value any) []any {
 	return []any{value}
 }
 
-// eachLeaf visits every value that is no object or list, in a fixed order.
+// eachLeaf visits every scalar inside a JSON value, in a fixed order.
 func eachLeaf(path string, value any, visit func(path string, value any)) {
 	switch v := value.(type) {
 	case object:
 		for _, key := range sortedKeys(v) {
-			eachLeaf(join(path, key), v[key], visit)
+			eachLeaf(joinPath(path, key), v[key], visit)
 		}
 	case []any:
 		for i, item := range v {
-			eachLeaf(index(path, i), item, visit)
+			eachLeaf(indexPath(path, i), item, visit)
 		}
 	default:
 		visit(path, value)

@@ -6,9 +6,9 @@ import (
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 )
 
-// schemeKinds pairs each 1.0 wrapper with its 0.3 type, and with the field that
-// gives an unwrapped, untyped scheme away.
-var schemeKinds = []struct{ wrapper, type03, telltale string }{
+// schemeKinds lists each kind of security scheme: the field that wraps it in 1.0, its
+// "type" in 0.3, and a field that identifies it when it has neither.
+var schemeKinds = []struct{ wrapper, type03, identifyingField string }{
 	{"apiKeySecurityScheme", "apiKey", "location"},
 	{"httpAuthSecurityScheme", "http", "scheme"},
 	{"oauth2SecurityScheme", "oauth2", "flows"},
@@ -19,8 +19,8 @@ var schemeKinds = []struct{ wrapper, type03, telltale string }{
 // flowNames is in order of preference: 0.3 allowed several flows, 1.0 takes one.
 var flowNames = [...]string{"authorizationCode", "clientCredentials", "deviceCode", "implicit", "password"}
 
-// scheme converts a scheme of any shape. One that it does not understand is no
-// fault of the whole card: it comes back empty, for the Caddyfile to define.
+// scheme converts a security scheme of any shape. A scheme that is not understood does
+// not make the card invalid: it is returned empty, and the Caddyfile can define it.
 func (r *reader) scheme(path string, value any) *a2apb.SecurityScheme {
 	inner := new(reader)
 	scheme := new(a2apb.SecurityScheme)
@@ -32,7 +32,7 @@ func (r *reader) scheme(path string, value any) *a2apb.SecurityScheme {
 	if key := scheme.GetApiKeySecurityScheme(); key != nil {
 		key.Location = strings.ToLower(key.GetLocation())
 	}
-	if inner.failed || !completeScheme(scheme) {
+	if inner.failed || !isCompleteScheme(scheme) {
 		r.note(Warning, path, "is incomplete or not understood; a scheme block of this name in the Caddyfile defines it")
 		return new(a2apb.SecurityScheme)
 	}
@@ -42,7 +42,7 @@ func (r *reader) scheme(path string, value any) *a2apb.SecurityScheme {
 	return scheme
 }
 
-func completeScheme(s *a2apb.SecurityScheme) bool {
+func isCompleteScheme(s *a2apb.SecurityScheme) bool {
 	location := s.GetApiKeySecurityScheme().GetLocation()
 	return s.GetApiKeySecurityScheme().GetName() != "" && (location == "header" || location == "query" || location == "cookie") ||
 		s.GetHttpAuthSecurityScheme().GetScheme() != "" ||
@@ -65,7 +65,7 @@ func (r *reader) unwrapCase(path string, obj object, oneof string) {
 func (r *reader) unwrapScheme(path string, obj object) (wrapper string, body object) {
 	r.unwrapCase(path, obj, "scheme")
 	for _, kind := range schemeKinds {
-		if wrapped, ok := r.pop(path, obj, kind.wrapper).(object); ok {
+		if wrapped, ok := r.takeField(path, obj, kind.wrapper).(object); ok {
 			if body != nil {
 				return "", nil
 			}
@@ -73,27 +73,28 @@ func (r *reader) unwrapScheme(path string, obj object) (wrapper string, body obj
 		}
 	}
 	if body == nil {
-		wrapper, body = r.flatScheme(path, obj), obj
+		wrapper, body = r.wrapperFor(path, obj), obj
 		if wrapper == "" {
 			return "", nil
 		}
 		r.note(Repair, path, "converted to %s", wrapper)
 	}
-	if in := r.pop(path, body, "in"); in != nil && r.peek(path, body, "location") == nil {
+	if in := r.takeField(path, body, "in"); in != nil && r.lookupField(path, body, "location") == nil {
 		body["location"] = in
 	}
-	if flows, ok := r.peek(path, body, "flows").(object); ok {
-		r.oneFlow(join(path, "flows"), flows)
+	if flows, ok := r.lookupField(path, body, "flows").(object); ok {
+		r.keepOneFlow(joinPath(path, "flows"), flows)
 	}
 	return wrapper, body
 }
 
-// flatScheme names the wrapper for a scheme that has none.
-func (r *reader) flatScheme(path string, obj object) string {
-	typeName, _ := r.pop(path, obj, "type").(string)
-	switch fold(typeName) {
+// wrapperFor returns the name of the 1.0 wrapper for a scheme that is written without
+// one, or "" if its kind is unknown.
+func (r *reader) wrapperFor(path string, obj object) string {
+	typeName, _ := r.takeField(path, obj, "type").(string)
+	switch normalizeKey(typeName) {
 	case "bearer", "basic":
-		if r.peek(path, obj, "scheme") == nil {
+		if r.lookupField(path, obj, "scheme") == nil {
 			obj["scheme"] = typeName
 		}
 		typeName = "http"
@@ -107,24 +108,24 @@ func (r *reader) flatScheme(path string, obj object) string {
 		}
 	}
 	for _, kind := range schemeKinds {
-		if fold(typeName) == fold(kind.type03) || typeName == "" && kind.telltale != "" && r.peek(path, obj, kind.telltale) != nil {
+		if normalizeKey(typeName) == normalizeKey(kind.type03) || typeName == "" && kind.identifyingField != "" && r.lookupField(path, obj, kind.identifyingField) != nil {
 			return kind.wrapper
 		}
 	}
 	return ""
 }
 
-func (r *reader) oneFlow(path string, flows object) {
+func (r *reader) keepOneFlow(path string, flows object) {
 	r.unwrapCase(path, flows, "flow")
 	kept := ""
 	for _, name := range flowNames {
 		switch {
-		case r.peek(path, flows, name) == nil:
+		case r.lookupField(path, flows, name) == nil:
 		case kept == "":
 			kept = name
 		default:
 			delete(flows, name)
-			r.note(Warning, join(path, name), "is dropped: a 1.0 scheme has one flow, and %s is kept", kept)
+			r.note(Warning, joinPath(path, name), "is dropped: a 1.0 scheme has one flow, and %s is kept", kept)
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 // Signer signs cards (§8.4.2).
 type Signer struct {
-	// Keys come from [ParseKey] or [GenerateKey]. Each signs.
+	// Keys come from [ParseKey] or [GenerateKey]. Every key signs the card.
 	Keys []jose.JSONWebKey
 	// JWKSURL is where the public keys are; it becomes the jku header.
 	JWKSURL string
@@ -29,22 +29,22 @@ type Signer struct {
 type Signed struct {
 	JSON       []byte
 	Signatures []*a2apb.AgentCardSignature
-	// Digest stands for the content and the keys. Unlike JSON, whose ECDSA
-	// signatures are random, it is the same wherever the card is signed.
+	// Digest identifies the card's content and its signing keys. It is the same wherever
+	// the card is signed, whereas JSON differs because ECDSA signatures are random.
 	Digest [sha256.Size]byte
 }
 
-// Sign renders and signs a card, in place of any signatures that it has. With
-// hybrid, a card that has a 0.3 interface also gets the fields of 0.3.
+// Sign renders and signs a card, replacing any signatures that it has. If hybrid is set,
+// a card that has a 0.3 interface also gets the fields of 0.3.
 func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
 	if len(s.Keys) == 0 {
 		return Signed{}, errors.New("there is no signing key")
 	}
-	served := unsignedTree(card)
+	served := unsignedValues(card)
 	if hybrid {
 		addLegacyFields(served, card)
 	}
-	all, err := payloadsOf(unsignedTree(card), served)
+	all, err := payloadsOf(unsignedValues(card), served)
 	if err != nil {
 		return Signed{}, err
 	}
@@ -72,7 +72,7 @@ func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
 			}
 			digest.Write(append(thumbprint, signature.GetProtected()...))
 			signed.Signatures = append(signed.Signatures, signature)
-			signatures = append(signatures, tree(signature.ProtoReflect()))
+			signatures = append(signatures, jsonValues(signature.ProtoReflect()))
 		}
 	}
 	served["signatures"] = signatures
@@ -82,7 +82,8 @@ func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
 	return signed, err
 }
 
-// payloadsOf returns the payload of each verifier, that of the specification first.
+// payloadsOf returns every payload that some verifier computes for a card. The
+// specification's payload comes first, and the list may hold duplicates.
 func payloadsOf(spec, served object) (payloads [][]byte, _ error) {
 	for _, doc := range []object{spec, pruned(spec), served} {
 		payload, err := canonicalJSON(doc)

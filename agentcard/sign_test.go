@@ -46,7 +46,7 @@ func TestSignaturesCoverTheVectors(t *testing.T) {
 		signed, err := agentcard.Signer{Keys: []jose.JSONWebKey{key}}.Sign(card.AgentCard, false)
 		testkit.Must(t, err)
 		payloads := slices.Compact([]string{read(".canonical"), read(".pruned")})
-		if len(signed.Signatures) < len(payloads) { // Python's follow
+		if len(signed.Signatures) < len(payloads) { // the signatures for Python come after these
 			t.Fatalf("%s: %d signatures for %d payloads", path, len(signed.Signatures), len(payloads))
 		}
 		for i, s := range signed.Signatures[:len(payloads)] {

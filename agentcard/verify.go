@@ -19,30 +19,32 @@ const maxSignatures = 64
 // ErrUnsigned is the error of [Verify] for a card without signatures.
 var ErrUnsigned = errors.New("the card is not signed")
 
-// ErrOnly03Signed is wrapped by the error of [Verify] if only a signature of the card's 0.3
-// fields holds, and the card has more. Verify then returns a result too, whose Card may
-// be used. The document must not be: anyone could have added the endpoints of 1.0 to it.
+// ErrOnly03Signed is wrapped by the error of [Verify] if the only valid signature covers
+// just the card's 0.3 fields, and the card has other content too. Verify then also
+// returns a result, whose Card is safe to use. The original document is not, as anyone
+// could have added 1.0 endpoints to it.
 var ErrOnly03Signed = errors.New("only a signature of the card's 0.3 fields holds")
 
-// Verified describes a signature that holds.
+// Verified describes a valid signature.
 type Verified struct {
 	KeyID     string `json:"kid"`
 	Algorithm string `json:"alg"`
-	// Payload says which form of the card was signed: "served" (the whole
-	// document), "spec" (§8.4.1), "pruned" (that without empty values), "python"
-	// (that as Python writes JSON) or "python-0.3" (the same of the 0.3 fields).
+	// Payload says which form of the card was signed: "served" (the whole document),
+	// "spec" (§8.4.1), "pruned" (the spec form without empty values), "python" (the pruned
+	// form as Python writes JSON) or "python-0.3" (the 0.3 fields, pruned and written in
+	// that way).
 	Payload string `json:"payload"`
 	// Uncovered names the top-level fields with content that the signature
 	// does not vouch for.
 	Uncovered []string `json:"uncovered,omitempty"`
-	// Card is the document without that content, except for requirements: a
-	// card without them would ask less.
+	// Card is the document without the uncovered content. Security requirements stay even
+	// if they are uncovered, because a card without them would ask less of callers.
 	Card []byte `json:"-"`
 }
 
-// Verify checks a card's signatures (§8.4.3). For each it asks keys, given the
-// signature's jku header, which keys to trust; the header itself proves
-// nothing. Of the signatures that hold it reports the one that covers most.
+// Verify checks a card's signatures (§8.4.3). For each signature it calls keys with the
+// jku header to learn which keys to trust; the header itself proves nothing. If several
+// signatures are valid, it reports the one that covers most of the card.
 func Verify(data []byte, keys func(jku string) ([]jose.JSONWebKey, error)) (Verified, error) {
 	served, err := parseDocument(data)
 	if err != nil {
@@ -77,13 +79,16 @@ func Verify(data []byte, keys func(jku string) ([]jose.JSONWebKey, error)) (Veri
 	return Verified{}, fmt.Errorf("no signature holds: %w", errors.Join(faults...))
 }
 
+// signedForm is one payload that a signer may have signed, with the result to report if a
+// signature of that payload is valid.
 type signedForm struct {
 	Verified
 	payload []byte
 	err     error // what Verify returns with this form
 }
 
-// signedForms returns the payloads that signers compute, widest first.
+// signedForms returns the payloads that known signers compute for a card, starting with
+// the one that covers most of it.
 func signedForms(served object) ([]signedForm, error) {
 	whole, err := canonicalJSON(served)
 	if err != nil {
@@ -94,17 +99,17 @@ func signedForms(served object) ([]signedForm, error) {
 		return nil, err
 	}
 	of03, err := python03Forms(served)
-	return slices.Concat([]signedForm{{Verified{Payload: "served", Card: whole}, whole, nil}}, ofProto, of03), err
+	return slices.Concat([]signedForm{{Verified: Verified{Payload: "served", Card: whole}, payload: whole}}, ofProto, of03), err
 }
 
-// protoForms returns the payloads of signers that see the card through the proto,
-// without our repairs. There are none if it does not fit the proto.
+// protoForms returns the payloads of signers that parse the card into its protobuf
+// message, without the repairs of [Read]. It returns none if the card does not parse.
 func protoForms(whole []byte) ([]signedForm, error) {
 	card := new(a2apb.AgentCard)
 	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(whole, card) != nil {
 		return nil, nil //nolint:nilerr // no signer of this kind has signed it
 	}
-	spec := unsignedTree(card)
+	spec := unsignedValues(card)
 	specPayload, err := canonicalJSON(spec)
 	if err != nil {
 		return nil, err
@@ -113,20 +118,21 @@ func protoForms(whole []byte) ([]signedForm, error) {
 	if err != nil {
 		return nil, err
 	}
-	var plain object // with numbers as in spec
+	var plain object // with float64 numbers, like spec
 	if err := json.Unmarshal(whole, &plain); err != nil {
 		return nil, err
 	}
 	uncovered := uncoveredFields(plain, spec)
 	prunedUncovered := withHiddenRequirements(uncovered, card)
 	return []signedForm{
-		{Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, specPayload, nil},
-		{Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, prunedPayload, nil},
-		{Verified{Payload: "python", Uncovered: prunedUncovered, Card: specPayload}, pythonPayload(spec), nil},
+		{Verified: Verified{Payload: "spec", Uncovered: uncovered, Card: specPayload}, payload: specPayload},
+		{Verified: Verified{Payload: "pruned", Uncovered: prunedUncovered, Card: specPayload}, payload: prunedPayload},
+		{Verified: Verified{Payload: "python", Uncovered: prunedUncovered, Card: specPayload}, payload: pythonPayload(spec)},
 	}, nil
 }
 
-// python03Forms returns the payload of the Python SDK 0.3, unless that could not read the card.
+// python03Forms returns the payload of the Python SDK 0.3. It returns none for a card
+// without "url", which that SDK cannot read.
 func python03Forms(served object) ([]signedForm, error) {
 	if served["url"] == nil {
 		return nil, nil
@@ -134,16 +140,18 @@ func python03Forms(served object) ([]signedForm, error) {
 	kept, payload := python03(served)
 	document, err := json.Marshal(kept)
 	uncovered := uncoveredFields(served, kept)
-	var partial error
+	var partialErr error
 	if uncovered != nil {
-		partial = fmt.Errorf("%w, and that does not cover all of %.100q", ErrOnly03Signed, uncovered)
+		partialErr = fmt.Errorf("%w, and that does not cover all of %.100q", ErrOnly03Signed, uncovered)
 	}
-	schemes, requirements, _ := new(reader).security(card03(served).(object)) // which takes its own copy apart
+	// security removes the fields that it reads, so it is given a fresh copy.
+	schemes, requirements, _ := new(reader).security(card03(served).(object))
 	uncovered = withHiddenRequirements(uncovered, &a2apb.AgentCard{SecuritySchemes: schemes, SecurityRequirements: requirements})
-	return []signedForm{{Verified{Payload: "python-0.3", Uncovered: uncovered, Card: document}, payload, partial}}, err
+	return []signedForm{{Verified: Verified{Payload: "python-0.3", Uncovered: uncovered, Card: document}, payload: payload, err: partialErr}}, err
 }
 
-// uncoveredFields names the fields of a document that have content which signed lacks.
+// uncoveredFields names the top-level fields of document whose content differs from that
+// in signed. Empty values are ignored.
 func uncoveredFields(document, signed object) (names []string) {
 	for _, key := range sortedKeys(document) {
 		// The proto drops a false that is a default, which loses nothing.
@@ -154,8 +162,8 @@ func uncoveredFields(document, signed object) (names []string) {
 	return names
 }
 
-// withHiddenRequirements adds the requirements to the fields that a pruned payload does
-// not cover, if they could have been weakened.
+// withHiddenRequirements adds securityRequirements to the uncovered fields of a pruned
+// payload, if someone could have weakened them without breaking the signature.
 func withHiddenRequirements(uncovered []string, card *a2apb.AgentCard) []string {
 	if prunedHidesRequirements(card) && !slices.Contains(uncovered, requirementsField) {
 		return append(slices.Clone(uncovered), requirementsField)
@@ -168,9 +176,10 @@ const requirementsField = "securityRequirements"
 // CoversRequirements reports whether the signature vouches for who may call.
 func (v Verified) CoversRequirements() bool { return !slices.Contains(v.Uncovered, requirementsField) }
 
-// prunedHidesRequirements reports whether the requirements could have been
-// weakened unseen. The pruned payload lacks every scheme that is asked for
-// without scopes, so one can be cut from a requirement, or added as another.
+// prunedHidesRequirements reports whether the requirements could have been weakened
+// without changing the pruned payload. Pruning drops every scheme that is required
+// without scopes, so such a scheme can be cut from a requirement, or added as an
+// alternative requirement.
 func prunedHidesRequirements(card *a2apb.AgentCard) bool {
 	scoped := map[bool]bool{}
 	for _, requirement := range card.GetSecurityRequirements() {

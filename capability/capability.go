@@ -1,5 +1,8 @@
-// Package capability decides whether a call may run under an Agent Card
-// (§3.3.4 of the A2A specification). Its decisions are pure.
+// Package capability decides whether an Agent Card permits a call (§3.3.4 of the A2A
+// specification). A gateway builds a [Gate] for each version of a card, and asks it about
+// each call: are the capabilities that the call needs declared, does it ask for the
+// required extensions, and does the agent accept its media types? A decision depends only
+// on the card and the call.
 package capability
 
 import (
@@ -14,13 +17,13 @@ import (
 
 // Gate holds what one card permits.
 type Gate struct {
-	declared   map[protocol.Capability]bool
-	extensions []string // the required ones
-	inputModes []string
+	declared           map[protocol.Capability]bool
+	requiredExtensions []string
+	inputModes         []string
 }
 
-// New returns the gate for a card. Skills are any that the card does not show,
-// whose input modes count too.
+// New returns the gate for a card. The skills argument holds any skills that the card
+// does not show; their input modes are accepted too.
 func New(card *a2apb.AgentCard, skills []*a2apb.AgentSkill) *Gate {
 	capabilities := card.GetCapabilities()
 	g := &Gate{declared: map[protocol.Capability]bool{
@@ -30,7 +33,7 @@ func New(card *a2apb.AgentCard, skills []*a2apb.AgentSkill) *Gate {
 	}}
 	for _, extension := range capabilities.GetExtensions() {
 		if extension.GetRequired() {
-			g.extensions = append(g.extensions, extension.GetUri())
+			g.requiredExtensions = append(g.requiredExtensions, extension.GetUri())
 		}
 	}
 	modes := slices.Clone(card.GetDefaultInputModes())
@@ -58,7 +61,7 @@ func (g *Gate) Check(call *protocol.Call) *protocol.Error {
 	if len(call.Webhooks) > 0 && !g.declared[protocol.PushNotifications] {
 		return protocol.Errorf(protocol.PushNotSupported, "this agent's card does not declare capabilities.pushNotifications; send the message without a push notification config")
 	}
-	for _, uri := range g.extensions {
+	for _, uri := range g.requiredExtensions {
 		if !slices.Contains(call.Extensions, uri) && !call.GRPCService {
 			return protocol.Errorf(protocol.ExtensionSupportRequired, "this agent requires the extension %q; list it in the %s header", uri, call.Version.ExtensionsHeader())
 		}
