@@ -15,7 +15,8 @@ import (
 const headStart = 500 * time.Millisecond
 
 // fetchAny returns the first card that one of the locations serves. It begins with the
-// one that did last time, so the card does not flip while replicas differ.
+// location that served the last card, so that the card does not flip back and forth while
+// replicas differ.
 func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, error) {
 	s.mu.Lock()
 	last := s.fetched
@@ -36,7 +37,7 @@ func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, e
 	outcomes := make(chan outcome, len(locations))
 	var failures []error
 	for asked := 0; len(failures) < len(locations); {
-		var impatience <-chan time.Time
+		var headStartOver <-chan time.Time
 		if asked < len(locations) {
 			go func(location string) {
 				card, err := s.fetchFrom(ctx, client, location, last)
@@ -47,10 +48,10 @@ func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, e
 				}
 				outcomes <- outcome{card, err}
 			}(locations[asked])
-			asked, impatience = asked+1, time.After(headStart)
+			asked, headStartOver = asked+1, time.After(headStart)
 		}
 		select {
-		case <-impatience:
+		case <-headStartOver:
 		case o := <-outcomes:
 			if o.err == nil {
 				return o.card, nil

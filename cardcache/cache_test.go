@@ -14,8 +14,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )
 
-// textCache has a document's text for its snapshot. It refuses the text "bad", and
-// a shorter text in place of a longer one.
+// textCache returns a cache whose snapshot is the document's text. It refuses the text
+// "bad", and a text that is shorter than the one it replaces.
 func textCache(source *Source, builds *atomic.Int64) *Cache[string] {
 	return &Cache[string]{
 		Sources: []*Source{source}, Interval: time.Millisecond, OnError: func(error) {},

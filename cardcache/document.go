@@ -14,7 +14,8 @@ type Document struct {
 	tag      string // the ETag without W/
 	modified time.Time
 
-	// Header values are made once, and are full so that appending copies them.
+	// These header values are built once and shared by all responses. The slices have no
+	// spare capacity, so a later handler that appends to one gets a copy.
 	etag, lastModified, cacheControl, length []string
 }
 
@@ -46,7 +47,7 @@ func NewDocument(body, digest []byte, maxAge time.Duration, previous *Document) 
 // ETag returns the value of the ETag header.
 func (d *Document) ETag() string { return d.etag[0] }
 
-// ServeHTTP answers GET, HEAD and a browser's preflight, for any origin.
+// ServeHTTP serves GET, HEAD and CORS preflight requests, for any origin.
 func (d *Document) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
 	h["Access-Control-Allow-Origin"] = anyOrigin
@@ -69,11 +70,12 @@ func (d *Document) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h["Last-Modified"], h["Content-Type"], h["Content-Length"] = d.lastModified, jsonType, d.length
 	w.WriteHeader(http.StatusOK)
 	if r.Method == http.MethodGet {
-		_, _ = w.Write(d.body) // a client that has left needs no answer
+		_, _ = w.Write(d.body) // fails only if the client has disconnected
 	}
 }
 
-// unchangedFor follows RFC 9110 §13.2.2: the ETag decides if there is one.
+// unchangedFor reports whether the client's cached copy is current. If-None-Match takes
+// precedence over If-Modified-Since (RFC 9110 §13.2.2).
 func (d *Document) unchangedFor(h http.Header) bool {
 	if tags := h["If-None-Match"]; tags != nil {
 		all := strings.Join(tags, ",")

@@ -15,51 +15,55 @@ import (
 
 // This file finds the card at, or below, one URL.
 
-var errNotThere = errors.New("404 Not Found")
+var errNotFound = errors.New("404 Not Found")
 
-// FoundAt returns the path of the URL that has last given the card, or "" if none has.
+// FoundAt returns the path of the URL from which the card was last fetched, or "" if it
+// has not been fetched.
 func (s *Source) FoundAt() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	u, _ := url.Parse(s.fetched.address) // it has been fetched, or is empty
+	u, _ := url.Parse(s.fetched.address) // cannot fail: the URL has been fetched, or is empty
 	return u.EscapedPath()
 }
 
-// fetchFrom asks one location for its card, unless that is still the last one.
+// fetchFrom fetches the card from one location. If the server reports that the card has
+// not changed, it returns last.
 func (s *Source) fetchFrom(ctx context.Context, client *fetch.Client, location string, last fetched) (fetched, error) {
 	u, err := url.Parse(location)
 	if err != nil {
 		return fetched{}, fmt.Errorf("the card's location is %s", fetch.Redact(location))
 	}
-	below := []string{u.JoinPath(WellKnownPath).String(), u.JoinPath(LegacyPath).String()}
-	first := func(addresses ...string) (fetched, error) {
+	wellKnownURLs := []string{u.JoinPath(WellKnownPath).String(), u.JoinPath(LegacyPath).String()}
+	tryInOrder := func(addresses ...string) (fetched, error) {
 		return s.fetchFirst(ctx, client, location, addresses, last)
 	}
 	if strings.HasSuffix(u.Path, ".json") {
-		return first(location)
+		return tryInOrder(location)
 	} else if strings.Trim(u.Path, "/") == "" {
-		return first(below...)
+		return tryInOrder(wellKnownURLs...)
 	}
-	// Where the card has been found, it is looked for until it is no longer there.
+	// Keep using the URL at which the card was last found, until the card is no longer
+	// there.
 	if last.location == location && describesAgent(last.body) {
-		if card, err := first(last.address); !errors.Is(err, errNotThere) {
+		if card, err := tryInOrder(last.address); !errors.Is(err, errNotFound) {
 			return card, err
 		}
 	}
 
-	// The URL is either the card's own or the agent's, which may answer a GET with anything.
-	own, ownErr := first(location)
-	if ownErr == nil && describesAgent(own.body) {
-		return own, nil
+	// The location is either the URL of the card or that of the agent's endpoint, which
+	// may respond to a GET with anything.
+	direct, directErr := tryInOrder(location)
+	if directErr == nil && describesAgent(direct.body) {
+		return direct, nil
 	}
-	card, err := first(below...)
+	card, err := tryInOrder(wellKnownURLs...)
 	switch {
 	case err == nil:
 		return card, nil
-	case ownErr == nil && (errors.Is(err, errNotThere) || isCard(own.body)):
-		return own, nil // its reader says what is wrong with it
-	case ownErr != nil && !errors.Is(ownErr, errNotThere):
-		return fetched{}, fmt.Errorf("%w; %w", ownErr, err)
+	case directErr == nil && (errors.Is(err, errNotFound) || isCard(direct.body)):
+		return direct, nil // agentcard.Read will report what is wrong with it
+	case directErr != nil && !errors.Is(directErr, errNotFound):
+		return fetched{}, fmt.Errorf("%w; %w", directErr, err)
 	}
 	return fetched{}, err
 }
@@ -92,13 +96,16 @@ func (s *Source) fetchFirst(ctx context.Context, client *fetch.Client, location 
 		case response.Status == http.StatusNotModified && address == last.address:
 			return last, nil
 		case response.Status == http.StatusOK:
-			return fetched{location, address, response.Body, response.Header.Get("Etag"), response.Header.Get("Last-Modified")}, nil
+			return fetched{
+				location: location, address: address, body: response.Body,
+				etag: response.Header.Get("Etag"), modified: response.Header.Get("Last-Modified"),
+			}, nil
 		case response.Status == http.StatusUnauthorized || response.Status == http.StatusForbidden:
 			return fetched{}, fmt.Errorf("%w; it needs a credential, as from `agent_auth`, the card's `header` or a command's --header", fetch.StatusError(address, response.Status))
-		// An agent that takes POST on every path says 405 for "not here".
+		// An agent that accepts POST on every path responds with 405 where it has no card.
 		case response.Status != http.StatusNotFound && response.Status != http.StatusMethodNotAllowed:
 			return fetched{}, fetch.StatusError(address, response.Status)
 		}
 	}
-	return fetched{}, fmt.Errorf("%s answered %w", fetch.Redact(addresses[0]), errNotThere)
+	return fetched{}, fmt.Errorf("%s answered %w", fetch.Redact(addresses[0]), errNotFound)
 }

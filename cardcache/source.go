@@ -1,9 +1,10 @@
-// Package cardcache keeps an agent's card current.
+// Package cardcache keeps an agent's card current. It is for a gateway that serves a card
+// which may change while the gateway runs.
 //
-// A [Source] reads a card from a file or a URL. A [Cache] turns its sources'
-// documents into an immutable snapshot and replaces that whole, and only with a
-// good one. A [Document] serves the result with HTTP caching (§8.6 of the A2A
-// specification).
+// A [Source] reads a card from a file or a URL. A [Cache] builds an immutable snapshot
+// from its sources' documents. When they change it replaces the whole snapshot, and if
+// the new documents are bad it keeps the old one. A [Document] serves the result with
+// HTTP caching (§8.6 of the A2A specification).
 package cardcache
 
 import (
@@ -53,10 +54,10 @@ type Source struct {
 	lastGood []byte
 }
 
-// fetched is the latest 200 answer.
+// fetched is a card from a 200 response, with its URL and its cache validators.
 type fetched struct {
 	location       string // as it is configured
-	address        string
+	address        string // the URL that served the card
 	body           []byte
 	etag, modified string
 }
@@ -76,14 +77,17 @@ var hostPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)
 // Read returns the card's document as it is now.
 func (s *Source) Read(ctx context.Context) ([]byte, error) { return s.read(ctx, fetch.Default) }
 
-// read uses client for the card alone, and not for the keys to trust.
+// read is Read with a given client. The client fetches only the card, and not the trusted
+// keys, since it may add a credential that is meant for the agent.
 func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, err error) {
 	if fetch.IsURL(s.Location) {
 		raw, err = s.fetch(ctx, client)
 	} else {
 		raw, err = textfile.Read(s.Location, agentcard.MaxSize)
 	}
-	if errors.Is(err, fs.ErrNotExist) && hostPort.MatchString(s.Location) { // and may hold a password
+	// This looks like a URL without a scheme. It may hold a password, so the error does
+	// not repeat it.
+	if errors.Is(err, fs.ErrNotExist) && hostPort.MatchString(s.Location) {
 		return nil, errors.New("the card's location is no file; a URL starts with http:// or https://")
 	}
 	if err != nil || s.Trust == "" {
@@ -91,10 +95,10 @@ func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, er
 	}
 
 	s.mu.Lock()
-	known := s.verified
+	lastVerified := s.verified
 	s.mu.Unlock()
-	if known.card != nil && bytes.Equal(raw, known.raw) && fetch.IsURL(s.Trust) {
-		return known.card, nil
+	if lastVerified.card != nil && bytes.Equal(raw, lastVerified.raw) && fetch.IsURL(s.Trust) {
+		return lastVerified.card, nil
 	}
 	verified, err := s.verify(ctx, raw)
 	if err != nil {
@@ -124,7 +128,7 @@ func (s *Source) verify(ctx context.Context, raw []byte) (verified agentcard.Ver
 	if err == nil {
 		verified, err = agentcard.Verify(raw, func(string) ([]jose.JSONWebKey, error) { return keys, nil })
 	}
-	if err != nil && !errors.Is(err, agentcard.ErrOnly03Signed) { // only what is signed is used
+	if err != nil && !errors.Is(err, agentcard.ErrOnly03Signed) { // verified.Card holds only the signed fields
 		return verified, fmt.Errorf("trust: %w", err)
 	}
 	return verified, nil

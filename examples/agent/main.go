@@ -1,6 +1,6 @@
-// Command agent is a small A2A agent on a2a-go, for trying the gateway. It says
-// a message back word by word, over JSON-RPC, HTTP+JSON and gRPC on one port,
-// with streaming and push notifications. It has no security code at all.
+// Command agent is a small A2A agent built on a2a-go, for trying out the gateway. It
+// repeats a message word by word, over JSON-RPC, HTTP+JSON and gRPC on one port, with
+// streaming and push notifications. It has no security code at all.
 package main
 
 import (

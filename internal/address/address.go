@@ -1,4 +1,7 @@
-// Package address tells public network addresses from all others.
+// Package address classifies network addresses and URLs. The webhook guard and the card
+// checks use it to tell public addresses from private ones, throttles use it to group the
+// addresses of one client, and the code that reads a card uses it to recognise the
+// agent's own URLs.
 package address
 
 import (
@@ -7,10 +10,10 @@ import (
 	"strings"
 )
 
-// special holds the ranges of IANA's special-purpose registries that are not
+// specialRanges holds the ranges of IANA's special-purpose registries that are not
 // globally reachable, or that embed another address. IPv6 outside 2000::/3 is
 // covered by globalV6.
-var special = prefixes(
+var specialRanges = prefixes(
 	"0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12",
 	"192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15",
 	"198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3",
@@ -38,7 +41,7 @@ func Public(ip netip.Addr) bool {
 	if ip = ip.Unmap(); !ip.Is4() && !globalV6.Contains(ip) {
 		return false
 	}
-	return !slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(ip) })
+	return !slices.ContainsFunc(specialRanges, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
 
 // PrivateHost reports whether a host is, by its text alone, not on the public
@@ -52,8 +55,8 @@ func PrivateHost(host string) bool {
 		func(suffix string) bool { return strings.HasSuffix(host, suffix) })
 }
 
-// Group returns what counts as one client: an IPv4 address, or the /64 of an
-// IPv6 address, since one host commands all of that.
+// Group returns the address under which a client is counted: an IPv4 address itself, or
+// the /64 of an IPv6 address, since one host can use every address in its /64.
 func Group(ip netip.Addr) netip.Addr {
 	if ip = ip.Unmap().WithZone(""); ip.Is6() {
 		return netip.PrefixFrom(ip, 64).Masked().Addr()

@@ -13,8 +13,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/keyline"
 )
 
-// madeKey is the result of apikey.
-type madeKey struct {
+// apiKeyResult is what the apikey command prints.
+type apiKeyResult struct {
 	Caller   string    `json:"caller"`
 	Key      string    `json:"key"`
 	ID       string    `json:"id"`
@@ -40,13 +40,15 @@ func apiKeyCommand(parseDuration func(string) (time.Duration, error)) *cobra.Com
 			} else if err := keyline.CheckID(id); err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("expires") { // an unset variable must not make a key for ever
-				if granted.NotAfter, err = keyEnd(expires, parseDuration); err != nil {
+			// An empty --expires, as from an unset shell variable, is an error. It must not
+			// yield a key that never expires.
+			if cmd.Flags().Changed("expires") {
+				if granted.NotAfter, err = parseExpiry(expires, parseDuration); err != nil {
 					return err
 				}
 			}
 
-			made := madeKey{Caller: args[0], Key: "a2a_" + strings.ToLower(rand.Text()+rand.Text()), ID: granted.ID, NotAfter: granted.NotAfter}
+			made := apiKeyResult{Caller: args[0], Key: "a2a_" + strings.ToLower(rand.Text()+rand.Text()), ID: granted.ID, NotAfter: granted.NotAfter}
 			made.Line = strings.Join(append([]string{made.Caller, authn.HashKey(made.Key)}, granted.Words()...), " ")
 			if o.json {
 				o.encode(made)
@@ -63,7 +65,8 @@ func apiKeyCommand(parseDuration func(string) (time.Duration, error)) *cobra.Com
 	return cmd
 }
 
-// checkKeyWords refuses a caller or scopes that keys_file would not read as they are meant.
+// checkKeyWords refuses a caller (the first word) or a scope that keys_file would
+// misread.
 func checkKeyWords(words []string) error {
 	if keyline.NamesAttribute(words[0]) || slices.ContainsFunc(words[1:], keyline.ResemblesAttribute) {
 		return errors.New("a word looks like an attribute or a date; give a key's end with --expires, and its label with --id")
@@ -76,10 +79,10 @@ func checkKeyWords(words []string) error {
 	return nil
 }
 
-func keyEnd(text string, parseDuration func(string) (time.Duration, error)) (time.Time, error) {
+func parseExpiry(text string, parseDuration func(string) (time.Duration, error)) (time.Time, error) {
 	now := time.Now()
-	end, notDate := keyline.ParseEnd(text)
-	if lifetime, err := parseDuration(text); notDate != nil && err == nil {
+	end, dateErr := keyline.ParseEnd(text)
+	if lifetime, err := parseDuration(text); dateErr != nil && err == nil {
 		end = now.Add(lifetime).Truncate(time.Second)
 	}
 	if !end.After(now) {

@@ -80,7 +80,8 @@ func check(ctx context.Context, source *cardcache.Source) report {
 	return r
 }
 
-// linesNeeded says what the Caddyfile has to add to the card's authentication.
+// linesNeeded returns a warning for each thing that the Caddyfile has to add before the
+// card's authentication can be enforced.
 func linesNeeded(card *agentcard.Card) (findings []agentcard.Finding) {
 	warn := func(field, format string, args ...any) {
 		findings = append(findings, agentcard.Finding{Level: agentcard.Warning, Field: field, Message: fmt.Sprintf(format, args...)})

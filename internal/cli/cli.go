@@ -1,5 +1,6 @@
-// Package cli holds the "caddy a2a" commands. Each takes --json, and exits with
-// status 0 or 1.
+// Package cli implements the "caddy a2a" commands, with which an operator checks and
+// verifies cards, drafts a Caddyfile and generates keys. The Caddy module registers them
+// through [AddTo]. Each command takes --json, and exits with status 0 or 1.
 package cli
 
 import (
@@ -14,7 +15,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// AddTo adds the commands below parent. They read durations as a Caddyfile does.
+// AddTo adds the commands below parent. They parse durations with parseDuration, so that
+// flags take the same units as a Caddyfile.
 func AddTo(parent *cobra.Command, parseDuration func(string) (time.Duration, error)) {
 	parent.Use = "a2a <command>"
 	parent.Args = cobra.NoArgs
@@ -23,7 +25,7 @@ func AddTo(parent *cobra.Command, parseDuration func(string) (time.Duration, err
 	parent.AddCommand(checkCommand(), initCommand(), verifyCommand(), keygenCommand(), apiKeyCommand(parseDuration))
 }
 
-// errReported fails a command that has already said why.
+// errReported is returned by a command that has failed and already printed the reason.
 var errReported = errors.New("failed")
 
 // output is where a command prints.
@@ -32,7 +34,8 @@ type output struct {
 	json     bool
 }
 
-// run gives a command its output, and prints its error in the chosen form.
+// run adapts do to cobra's RunE. It passes do the command's output, and prints any error
+// as text or, with --json, as JSON.
 func run(do func(cmd *cobra.Command, args []string, o output) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		asJSON, _ := cmd.Flags().GetBool("json")
@@ -54,10 +57,11 @@ func (o output) encode(result any) {
 	encoder := json.NewEncoder(o.out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(result) // with no output there is nobody to tell
+	_ = encoder.Encode(result) // a failure to write has nowhere to be reported
 }
 
-// line prints one line. Text from a card cannot control the terminal.
+// line prints one line. It replaces unprintable characters, so that text from a card
+// cannot control the terminal.
 func line(w io.Writer, format string, args ...any) {
 	_, _ = fmt.Fprintln(w, printable(fmt.Sprintf(format, args...)))
 }

@@ -15,9 +15,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 )
 
-// This file drafts the lines about credentials: the callers', and the gateway's own.
+// This file drafts the Caddyfile's lines about credentials: those that callers present,
+// and the one that the gateway presents to the agent.
 
-// writeAuth enforces the card's own schemes if it can, and else adds an API key.
+// writeAuth drafts a block for each scheme that the card requires. If the card requires
+// none, or they cannot be enforced, it drafts an API key scheme instead.
 func (d *draft) writeAuth() {
 	schemes := d.card.GetSecuritySchemes()
 	d.card.StateRequirements()
@@ -81,7 +83,8 @@ func (d *draft) writeScheme(name string, declared *a2apb.SecurityScheme, scopes 
 	d.auth = slices.Concat(d.auth, []string{directive + " " + d.token(name) + " {"}, lines, []string{"}"})
 }
 
-// expectHeader lets a key's header through, which Caddy drops if it has _ or a dot.
+// expectHeader adds the server option that lets an API key's header through. Without it,
+// Caddy drops a header whose name has an underscore or a dot.
 func (d *draft) expectHeader(key *a2apb.APIKeySecurityScheme) {
 	for sign, option := range map[string]string{"_": "expected_underscore_headers", ".": "expected_dot_headers"} {
 		if key.GetLocation() == "header" && strings.Contains(key.GetName(), sign) {
@@ -102,14 +105,15 @@ func (d *draft) hideKey(key *a2apb.APIKeySecurityScheme) {
 	}
 }
 
-// cardAndAgentAuth returns the `card` option, and what the agent gets for a credential. One
-// that has opened the card goes to the agent too, if that is on the same origin.
-func (d *draft) cardAndAgentAuth(source string, cardIsAgents bool) (card, agentAuth []string) {
+// cardAndAgentAuth returns the lines of the `card` option, and those about the gateway's
+// credential for the agent. If the card is on the agent's origin, a credential that was
+// given with --header to fetch the card is used for calls to the agent too.
+func (d *draft) cardAndAgentAuth(source string, cardOnAgentOrigin bool) (card, agentAuth []string) {
 	names := slices.Sorted(maps.Keys(d.from.Header))
 	credential := d.credentialAmong(names)
 	for _, name := range names {
 		option := "header " + d.token(name) + " " + d.variable("agent", name)
-		if cardIsAgents && name == credential {
+		if cardOnAgentOrigin && name == credential {
 			agentAuth = []string{"# The gateway's own credential, for the card and for every call. Set the variable to the header's whole value.", "agent_auth " + option}
 		} else {
 			card = append(card, option)

@@ -13,13 +13,13 @@ import (
 	"github.com/caddya2a/caddy-a2a/cardcache"
 )
 
-// addHeaderFlag is for a command that fetches a card.
+// addHeaderFlag adds --header to a command that fetches a card.
 func addHeaderFlag(cmd *cobra.Command) {
 	cmd.Flags().StringArrayP("header", "H", nil, "A header for fetching the card, as `'Name: value'`; may be repeated")
 }
 
-// cardHeader returns what the --header flags say. Its error does not repeat them, as they
-// are secret.
+// cardHeader returns the headers given with --header. Its error does not repeat them, as
+// they may hold credentials.
 func cardHeader(cmd *cobra.Command) (http.Header, error) {
 	lines, err := cmd.Flags().GetStringArray("header")
 	header := http.Header{}

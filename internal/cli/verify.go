@@ -55,8 +55,9 @@ func verifyCommand() *cobra.Command {
 	return cmd
 }
 
-// keyFinder reads the trusted key set, or else a jku on the card's own origin.
-// It reads each set once.
+// keyFinder returns the function that gives [agentcard.Verify] its keys. That function
+// reads the key set at trusted. If trusted is empty, it reads the signature's jku
+// instead, provided that the jku is on the card's own origin. It reads each key set once.
 func keyFinder(ctx context.Context, card, trusted string) func(string) ([]jose.JSONWebKey, error) {
 	type result struct {
 		keys []jose.JSONWebKey

@@ -1,5 +1,7 @@
-// Package fetch makes the gateway's own HTTP calls: each with a timeout and a
-// size limit, and with no secret in its errors.
+// Package fetch makes the HTTP requests that the gateway sends on its own behalf, such as
+// those for cards, key sets and token introspection. Each request has a timeout and a
+// limit on the size of its response, and errors leave out the parts of a URL that may be
+// secret.
 package fetch
 
 import (
@@ -23,8 +25,8 @@ const (
 	MaxSize = 1 << 20
 )
 
-// Client makes bounded calls. It follows redirects only within one origin, so
-// headers and credentials go nowhere but where the operator sent them.
+// Client sends requests within those limits. It follows redirects only within one origin,
+// so headers and credentials go only where the operator sent them.
 type Client struct {
 	http http.Client
 }
@@ -53,17 +55,18 @@ func (c *Client) Wrapped(wrap func(http.RoundTripper) http.RoundTripper) *Client
 	return &wrapped
 }
 
-// HTTP returns the client for a library that makes its own requests, and limits their size.
+// HTTP returns the underlying client, for a library that makes its own requests. MaxSize
+// does not apply to those, so the library has to limit the responses itself.
 func (c *Client) HTTP() *http.Client { return &c.http }
 
-// Response is a whole answer.
+// Response is an HTTP response whose body has been read in full.
 type Response struct {
 	Status int
 	Header http.Header
 	Body   []byte
 }
 
-// Do sends a GET request, or with a form a POST request.
+// Do sends a GET request, or a POST request if form is not nil.
 func (c *Client) Do(ctx context.Context, address string, header http.Header, form url.Values) (Response, error) {
 	response, err := c.do(ctx, address, header, form)
 	if err != nil {
@@ -72,7 +75,7 @@ func (c *Client) Do(ctx context.Context, address string, header http.Header, for
 	return response, nil
 }
 
-// CallError describes a call that has failed, without what may be secret in its address.
+// CallError describes a failed request, without the parts of its URL that may be secret.
 func CallError(address string, err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err // the wrapper repeats the URL with its query
@@ -109,7 +112,7 @@ func (c *Client) do(ctx context.Context, address string, header http.Header, for
 	return Response{response.StatusCode, response.Header, body}, err
 }
 
-// Get returns the body of a 200 answer.
+// Get returns the body of a 200 response. Any other status is an error.
 func (c *Client) Get(ctx context.Context, address string, header http.Header) ([]byte, error) {
 	response, err := c.Do(ctx, address, header, nil)
 	if err == nil && response.Status != http.StatusOK {

@@ -1,4 +1,6 @@
-// Package jwks reads JSON Web Key Sets for checking signatures.
+// Package jwks reads JSON Web Key Sets for the code that verifies tokens and card
+// signatures. It keeps only the public keys that are fit for that, and [Fits] picks those
+// to try for one signature.
 package jwks
 
 import (
@@ -12,14 +14,17 @@ import (
 	"github.com/go-jose/go-jose/v4"
 )
 
-// Algorithms are the asymmetric signature algorithms. With any other, a public
-// key, or none, would be enough to forge a signature.
+// Algorithms are the accepted signature algorithms, which are all asymmetric. With HMAC a
+// public key would be enough to forge a signature, and "none" needs no key at all.
 var Algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 	jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
 
-const maxKeys = 256
+const (
+	maxKeys    = 256
+	minRSABits = 2048
+)
 
 // Key is a public signature key.
 type Key struct {
@@ -34,7 +39,7 @@ type Key struct {
 // symmetric keys, short RSA keys and unknown types (RFC 7517 §4 and §5).
 func Parse(data []byte) ([]Key, error) {
 	keys, err := readKeys(data)
-	return usable(keys, "", "sig"), err
+	return usableKeys(keys, "", "sig"), err
 }
 
 // ParseSPIFFE is Parse for the keys of a trust domain. In a SPIFFE bundle only
@@ -43,9 +48,9 @@ func Parse(data []byte) ([]Key, error) {
 func ParseSPIFFE(data []byte) ([]Key, error) {
 	keys, err := readKeys(data)
 	if slices.ContainsFunc(keys, func(key entry) bool { return strings.HasSuffix(key.Use, "-svid") }) {
-		return usable(keys, "jwt-svid"), err
+		return usableKeys(keys, "jwt-svid"), err
 	}
-	return usable(keys, "", "sig"), err
+	return usableKeys(keys, "", "sig"), err
 }
 
 // entry is a JWK with the members that go-jose does not keep.
@@ -83,8 +88,8 @@ func readKeys(data []byte) (keys []entry, _ error) {
 	return keys, nil
 }
 
-// usable returns the public halves of the signature keys with one of these uses.
-func usable(entries []entry, uses ...string) (keys []Key) {
+// usableKeys returns the public halves of the signature keys with one of these uses.
+func usableKeys(entries []entry, uses ...string) (keys []Key) {
 	for _, e := range entries {
 		var key jose.JSONWebKey
 		if !slices.Contains(uses, e.Use) || key.UnmarshalJSON(e.raw) != nil {
@@ -98,14 +103,14 @@ func usable(entries []entry, uses ...string) (keys []Key) {
 			continue
 		}
 		key = key.Public()
-		if public, ok := key.Key.(*rsa.PublicKey); key.Valid() && (!ok || public.N.BitLen() >= 2048) {
+		if public, ok := key.Key.(*rsa.PublicKey); key.Valid() && (!ok || public.N.BitLen() >= minRSABits) {
 			keys = append(keys, Key{key, e.Issuer})
 		}
 	}
 	return keys
 }
 
-// algorithm returns the one that the key is limited to, or "".
+// algorithm returns the algorithm that the key is limited to, or "" if it names none.
 func algorithm(key jose.JSONWebKey) jose.SignatureAlgorithm {
 	if key.Algorithm == "Ed25519" { // RFC 9864's name for it
 		return jose.EdDSA

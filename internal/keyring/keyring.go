@@ -1,5 +1,9 @@
-// Package keyring decides which keys sign the card, and which are published, at
-// any moment.
+// Package keyring decides, for any moment, which keys sign an agent's card and identity
+// tokens, and which keys are published in its JWKS.
+//
+// A [Ring] holds either the operator's own keys ([Fixed]) or keys that the gateway
+// generates, stores and rotates ([Managed]). Code that signs asks [Ring.Current] for the
+// keys in force.
 package keyring
 
 import (
@@ -13,7 +17,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 )
 
-// Set is the keys for a stretch of time. It does not change.
+// Set holds the keys that are in force during one period. It is immutable.
 type Set struct {
 	// Signing is empty if every key has expired.
 	Signing []jose.JSONWebKey
@@ -21,24 +25,25 @@ type Set struct {
 	Published []string
 	JWKS      []byte
 
-	// signersLeave holds when each signing key leaves the JWKS.
-	signersLeave []time.Time
-	until        time.Time // zero for no end
+	// signingPublishedUntil holds, for each key in Signing, when it leaves the JWKS.
+	signingPublishedUntil []time.Time
+	until                 time.Time // when the set is replaced; zero for never
 }
 
-// SignerUntil returns the first signing key that is published until a time, and that time.
-// If none is, it returns the one that is published longest, and when it leaves. There must
-// be a signing key.
+// SignerUntil picks the key for a signature that should stay verifiable until wanted. It
+// returns the first signing key that is published that long, and wanted. If there is
+// none, it returns the key that is published longest, and the time at which that key
+// leaves the JWKS. Signing must not be empty.
 func (s *Set) SignerUntil(wanted time.Time) (jose.JSONWebKey, time.Time) {
 	longest := 0
-	for i, leaves := range s.signersLeave {
-		if before(wanted, leaves) {
+	for i, leaves := range s.signingPublishedUntil {
+		if beforeBound(wanted, leaves) {
 			return s.Signing[i], wanted
-		} else if leaves.After(s.signersLeave[longest]) {
+		} else if leaves.After(s.signingPublishedUntil[longest]) {
 			longest = i
 		}
 	}
-	return s.Signing[longest], s.signersLeave[longest]
+	return s.Signing[longest], s.signingPublishedUntil[longest]
 }
 
 // entry is a key with its times. A zero time sets no bound.
@@ -82,26 +87,26 @@ func Fixed(keys []Key, now time.Time) (*Ring, error) {
 
 // Current returns the keys in force. It is the same pointer until they change.
 func (r *Ring) Current(now time.Time) *Set {
-	if set := r.set.Load(); set != nil && before(now, set.until) {
+	if set := r.set.Load(); set != nil && beforeBound(now, set.until) {
 		return set
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if set := r.set.Load(); set != nil && before(now, set.until) { // made while we waited
+	if set := r.set.Load(); set != nil && beforeBound(now, set.until) { // another goroutine has built it meanwhile
 		return set
 	}
 	set := new(Set)
 	public := jose.JSONWebKeySet{Keys: []jose.JSONWebKey{}}
 	for _, e := range r.entries {
-		if !now.Before(e.signFrom) && before(now, e.signUntil) {
-			set.Signing, set.signersLeave = append(set.Signing, e.key), append(set.signersLeave, e.publishUntil)
+		if !now.Before(e.signFrom) && beforeBound(now, e.signUntil) {
+			set.Signing, set.signingPublishedUntil = append(set.Signing, e.key), append(set.signingPublishedUntil, e.publishUntil)
 		}
-		if before(now, e.publishUntil) {
+		if beforeBound(now, e.publishUntil) {
 			set.Published = append(set.Published, e.key.KeyID)
 			public.Keys = append(public.Keys, e.key.Public())
 		}
 		for _, change := range [...]time.Time{e.signFrom, e.signUntil, e.publishUntil} {
-			if change.After(now) && before(change, set.until) {
+			if change.After(now) && beforeBound(change, set.until) {
 				set.until = change
 			}
 		}
@@ -111,4 +116,5 @@ func (r *Ring) Current(now time.Time) *Set {
 	return set
 }
 
-func before(t, bound time.Time) bool { return bound.IsZero() || t.Before(bound) }
+// beforeBound reports whether t is before bound. A zero bound is never reached.
+func beforeBound(t, bound time.Time) bool { return bound.IsZero() || t.Before(bound) }

@@ -24,8 +24,9 @@ type Storage interface {
 	Unlock(ctx context.Context, name string) error
 }
 
-// Managed describes a key that the gateway makes, stores and rotates itself.
-// Every time is in the stored record, so replicas on one storage agree.
+// Managed describes a key that the gateway generates, stores and rotates itself. The
+// stored record holds the whole schedule, so replicas that share a storage agree on which
+// keys are in force.
 type Managed struct {
 	Storage Storage
 	Name    string
@@ -33,11 +34,13 @@ type Managed struct {
 	Rotate time.Duration
 	// MaxAge is how long clients may cache the card and the JWKS.
 	MaxAge time.Duration
-	// TokenLifetime is how long the tokens last that the key signs besides cards.
+	// TokenLifetime is the lifetime of the tokens that the key signs in addition to cards.
+	// A retired key stays published for at least that long.
 	TokenLifetime time.Duration
 }
 
-// formatVersion is that of record. Any change to it needs a migration.
+// formatVersion is the version of the stored record's format. Any change to that format
+// needs a migration.
 const formatVersion = 1
 
 const storageTimeout = 30 * time.Second
@@ -62,16 +65,16 @@ func (r *Ring) SyncInterval() time.Duration {
 	if r.managed == nil {
 		return 0
 	}
-	return r.managed.poll()
+	return r.managed.syncInterval()
 }
 
-func (m *Managed) poll() time.Duration {
+func (m *Managed) syncInterval() time.Duration {
 	return min(max(m.MaxAge/2, 250*time.Millisecond), 30*time.Second)
 }
 
 // overlap is how long a key is published before and after it signs: until every
 // replica has seen the change, and every cached copy from before has expired.
-func (m *Managed) overlap() time.Duration { return m.MaxAge + 2*m.poll() + time.Second }
+func (m *Managed) overlap() time.Duration { return m.MaxAge + 2*m.syncInterval() + time.Second }
 
 // Sync reads the stored keys, and makes the first or the next one if it is due.
 // On an error the ring keeps the keys that it has.
@@ -83,7 +86,7 @@ func (r *Ring) Sync(ctx context.Context, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
 	defer cancel()
 	stored, rec, err := m.load(ctx)
-	if err == nil && m.due(rec, now) {
+	if err == nil && m.needsNewKey(rec, now) {
 		stored, rec, err = m.addKey(ctx, now)
 	}
 	if err != nil {
@@ -98,7 +101,7 @@ func (r *Ring) Sync(ctx context.Context, now time.Time) error {
 	r.stored, r.entries = stored, nil
 	for i, k := range rec.Keys {
 		e := entry{key: k.JWK, publishUntil: k.PublishUntil}
-		if i > 0 { // the oldest signs even by a clock that is behind
+		if i > 0 { // the oldest key has no start, so it signs even if this clock is behind
 			e.signFrom = k.SignFrom
 		}
 		if i+1 < len(rec.Keys) {
@@ -110,8 +113,8 @@ func (r *Ring) Sync(ctx context.Context, now time.Time) error {
 	return nil
 }
 
-// load never takes a record that it cannot read for an absent one, which would
-// have it overwritten.
+// load reads the stored record, which is empty if there is none yet. An unreadable record
+// is an error: if it counted as absent, it would be overwritten with a new key.
 func (m *Managed) load(ctx context.Context) (stored []byte, rec record, err error) {
 	stored, err = m.Storage.Load(ctx, m.Name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -129,7 +132,7 @@ func (m *Managed) load(ctx context.Context) (stored []byte, rec record, err erro
 	return stored, rec, nil
 }
 
-func (m *Managed) due(rec record, now time.Time) bool {
+func (m *Managed) needsNewKey(rec record, now time.Time) bool {
 	if len(rec.Keys) == 0 {
 		return true
 	}
@@ -138,15 +141,15 @@ func (m *Managed) due(rec record, now time.Time) bool {
 }
 
 func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec record, err error) {
-	asked := time.Now()
+	lockRequested := time.Now()
 	unlock, err := m.lock(ctx)
 	if err != nil {
 		return nil, rec, err
 	}
 	defer func() { err = errors.Join(err, unlock()) }()
-	now = now.Add(time.Since(asked))
-	// Another replica may have been first.
-	if stored, rec, err = m.load(ctx); err != nil || !m.due(rec, now) {
+	now = now.Add(time.Since(lockRequested))
+	// Another replica may have added the key while this one waited for the lock.
+	if stored, rec, err = m.load(ctx); err != nil || !m.needsNewKey(rec, now) {
 		return stored, rec, err
 	}
 
@@ -159,7 +162,7 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 		rec.Keys[len(rec.Keys)-1].PublishUntil = next.SignFrom.Add(max(m.overlap(), m.TokenLifetime))
 	}
 	rec.Version = formatVersion
-	rec.Keys = append(slices.DeleteFunc(rec.Keys, func(k storedKey) bool { return !before(now, k.PublishUntil) }), next)
+	rec.Keys = append(slices.DeleteFunc(rec.Keys, func(k storedKey) bool { return !beforeBound(now, k.PublishUntil) }), next)
 	if stored, err = json.Marshal(rec); err != nil {
 		return nil, rec, err
 	}
@@ -175,18 +178,19 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 // create one, those releases cannot store a record at all.
 func (m *Managed) lock(ctx context.Context) (unlock func() error, err error) {
 	release := func(name string) error { return m.Storage.Unlock(context.WithoutCancel(ctx), name) }
-	// Not ".lock": some modules keep the lock of the record's name under that.
-	own := m.Name + "-update"
-	if err := m.Storage.Lock(ctx, own); err != nil {
+	// The suffix is not ".lock", because some storage modules use that name for the lock
+	// of the record itself.
+	updateLock := m.Name + "-update"
+	if err := m.Storage.Lock(ctx, updateLock); err != nil {
 		return nil, err
 	}
 	// A module that encrypts its values fails to load a lock, so only
 	// fs.ErrNotExist shows that there is no such key.
-	if _, err := m.Storage.Load(ctx, own); !errors.Is(err, fs.ErrNotExist) {
-		return func() error { return release(own) }, nil
+	if _, err := m.Storage.Load(ctx, updateLock); !errors.Is(err, fs.ErrNotExist) {
+		return func() error { return release(updateLock) }, nil
 	}
 	if err := m.Storage.Lock(ctx, m.Name); err != nil {
-		return nil, errors.Join(err, release(own))
+		return nil, errors.Join(err, release(updateLock))
 	}
-	return func() error { return errors.Join(release(m.Name), release(own)) }, nil
+	return func() error { return errors.Join(release(m.Name), release(updateLock)) }, nil
 }

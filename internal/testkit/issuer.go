@@ -18,10 +18,10 @@ import (
 // Claims is a token's payload. A nil value removes a default claim.
 type Claims = map[string]any
 
-// Audience is what an Issuer's tokens are for, unless they say otherwise.
+// Audience is the default aud claim of an Issuer's tokens.
 const Audience = "https://agent.test"
 
-// RSAKeys are made once, as that is slow.
+// RSAKeys returns three keys that all tests share, since generating RSA keys is slow.
 var RSAKeys = sync.OnceValue(func() (keys [3]*rsa.PrivateKey) {
 	for i := range keys {
 		keys[i], _ = rsa.GenerateKey(rand.Reader, 2048)
@@ -29,20 +29,20 @@ var RSAKeys = sync.OnceValue(func() (keys [3]*rsa.PrivateKey) {
 	return keys
 })
 
-// Issuer is a fake identity provider, for the habits and faults that a real one
-// cannot be made to show.
+// Issuer is a fake identity provider. It can show the quirks and failures that a real
+// provider cannot be made to show.
 type Issuer struct {
 	*httptest.Server
-	// Down makes it answer 503.
+	// Down makes the issuer respond with 503.
 	Down atomic.Bool
-	// The calls that it has had.
+	// KeyFetches and Introspections count the requests to those two endpoints.
 	KeyFetches, Introspections atomic.Int64
 
-	mu       sync.Mutex
-	keys     []jose.JSONWebKey
-	metadata Claims
-	opaque   map[string]Claims
-	before   func(http.ResponseWriter, *http.Request) bool
+	mu        sync.Mutex
+	keys      []jose.JSONWebKey
+	metadata  Claims
+	opaque    map[string]Claims
+	intercept func(http.ResponseWriter, *http.Request) bool
 }
 
 // NewIssuer starts an issuer that publishes the key "k1".
@@ -60,10 +60,10 @@ func Key(n int, kid string) jose.JSONWebKey {
 	return jose.JSONWebKey{Key: RSAKeys()[n], KeyID: kid, Algorithm: "RS256", Use: "sig"}
 }
 
-// DiscoveryURL is that of its OpenID Connect document.
+// DiscoveryURL returns the URL of the issuer's OpenID Connect discovery document.
 func (i *Issuer) DiscoveryURL() string { return i.URL + "/.well-known/openid-configuration" }
 
-// Publish replaces its key set.
+// Publish replaces the issuer's key set.
 func (i *Issuer) Publish(keys ...jose.JSONWebKey) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -80,12 +80,12 @@ func (i *Issuer) SetMetadata(name, value string) {
 	i.metadata[name] = value
 }
 
-// Intercept has a function see each request first. It returns true if it has
-// answered in the issuer's place.
-func (i *Issuer) Intercept(before func(http.ResponseWriter, *http.Request) bool) {
+// Intercept sets a function that sees each request before the issuer does. The function
+// returns true if it has written the response itself.
+func (i *Issuer) Intercept(intercept func(http.ResponseWriter, *http.Request) bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.before = before
+	i.intercept = intercept
 }
 
 // JWKS returns a key set's document.
@@ -97,7 +97,7 @@ func JWKS(t testing.TB, keys ...PublishedKey) string {
 		encoded, err := json.Marshal(key.Key.Public())
 		Must(t, err)
 		Must(t, json.Unmarshal(encoded, &members))
-		list = append(list, changed(members, key.Changes))
+		list = append(list, withChanges(members, key.Changes))
 	}
 	document, err := json.Marshal(Claims{"keys": list})
 	Must(t, err)
@@ -110,7 +110,8 @@ type PublishedKey struct {
 	Changes Claims
 }
 
-// SetOpaque makes a token active with claims, or for nil inactive.
+// SetOpaque makes introspection report a token as active, with the given changes to the
+// default claims. If claims is nil, the token becomes inactive.
 func (i *Issuer) SetOpaque(token string, claims Claims) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -120,18 +121,18 @@ func (i *Issuer) SetOpaque(token string, claims Claims) {
 	}
 }
 
-// Claims returns those of a valid token for alice, with changes.
+// Claims returns the claims of a valid token for alice, with the changes applied.
 func (i *Issuer) Claims(changes Claims) Claims {
-	return changed(Claims{"iss": i.URL, "aud": Audience, "sub": "alice", "exp": time.Now().Add(time.Hour).Unix()}, changes)
+	return withChanges(Claims{"iss": i.URL, "aud": Audience, "sub": "alice", "exp": time.Now().Add(time.Hour).Unix()}, changes)
 }
 
-func changed(claims, changes Claims) Claims {
+func withChanges(claims, changes Claims) Claims {
 	maps.Copy(claims, changes)
 	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
 	return claims
 }
 
-// Token signs Claims with the key "k1".
+// Token returns a JWT with the claims of [Issuer.Claims], signed with the key "k1".
 func (i *Issuer) Token(t testing.TB, changes Claims) string {
 	return Sign(t, Key(0, "k1"), nil, i.Claims(changes))
 }
@@ -152,32 +153,32 @@ func Sign(t testing.TB, key jose.JSONWebKey, options *jose.SignerOptions, claims
 
 func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 	i.mu.Lock()
-	before := i.before
+	intercept := i.intercept
 	i.mu.Unlock()
-	if before != nil && before(w, r) {
+	if intercept != nil && intercept(w, r) {
 		return
 	}
 
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	var answer any = i.metadata
+	var response any = i.metadata
 	switch r.URL.Path {
 	case "/keys":
 		i.KeyFetches.Add(1)
-		answer = jose.JSONWebKeySet{Keys: append([]jose.JSONWebKey{}, i.keys...)}
+		response = jose.JSONWebKeySet{Keys: append([]jose.JSONWebKey{}, i.keys...)}
 	case "/introspect":
 		i.Introspections.Add(1)
 		if _, secret, _ := r.BasicAuth(); secret != "introspection-secret" {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
-		if answer = i.opaque[r.PostFormValue("token")]; len(answer.(Claims)) == 0 {
-			answer = Claims{"active": false}
+		if response = i.opaque[r.PostFormValue("token")]; len(response.(Claims)) == 0 {
+			response = Claims{"active": false}
 		}
 	}
 	if i.Down.Load() {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	_ = json.NewEncoder(w).Encode(answer)
+	_ = json.NewEncoder(w).Encode(response)
 }

@@ -1,4 +1,6 @@
-// Package testkit holds what the tests of several packages need.
+// Package testkit holds the test helpers that several packages share: a fake identity
+// provider, temporary files, free ports, and child processes such as Redis. It is only
+// for tests.
 package testkit
 
 import (
@@ -21,7 +23,8 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Eventually waits for a condition. Its limit only ends a test that would hang.
+// Eventually waits until holds returns true. Its deadline is generous, and only there to
+// end a test that would otherwise hang.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(60 * time.Second); !holds(); time.Sleep(25 * time.Millisecond) {
@@ -39,24 +42,24 @@ func WriteFile(t testing.TB, name, content string) string {
 	return path
 }
 
-// Replace swaps a file's content whole.
+// Replace replaces a file's content atomically.
 func Replace(t testing.TB, path, content string) {
 	t.Helper()
 	Must(t, os.WriteFile(path+".new", []byte(content), 0o600))
 	Must(t, os.Rename(path+".new", path))
 }
 
-var handedOut sync.Map
+var usedAddresses sync.Map
 
-// FreeAddress returns a loopback address that nothing listens on. Its port is
-// below those that the system hands out, so no outgoing connection can take it
-// before it is used, or while its server restarts.
+// FreeAddress returns a loopback address that nothing listens on. Its port is below the
+// system's ephemeral range, so no outgoing connection can take it before it is used, or
+// while its server restarts.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	const first, count = 10_000, 20_000
 	for i := range count {
 		address := "127.0.0.1:" + strconv.Itoa(first+(os.Getpid()*997+i)%count)
-		if _, taken := handedOut.LoadOrStore(address, true); taken {
+		if _, taken := usedAddresses.LoadOrStore(address, true); taken {
 			continue
 		}
 		if listener, err := net.Listen("tcp", address); err == nil {
@@ -74,8 +77,8 @@ func Listening(address string) bool {
 	return err == nil && conn.Close() == nil
 }
 
-// Skip skips a test for want of a program, and says so where `go test` cannot
-// hide it. In CI it fails the test.
+// Skip skips a test because a program is missing, and prints the reason where `go test`
+// cannot hide it. In CI it fails the test instead.
 func Skip(t testing.TB, needs string) {
 	t.Helper()
 	message := fmt.Sprintf("%s needs %s; tests/run.sh sets that up", t.Name(), needs)
@@ -110,7 +113,7 @@ func Start(t testing.TB, cmd *exec.Cmd, address string) *Process {
 	Must(t, cmd.Start())
 	go func() {
 		defer close(p.exited)
-		_ = cmd.Wait() // its state says how it ended
+		_ = cmd.Wait() // cmd.ProcessState records how it ended
 	}()
 	t.Cleanup(func() {
 		p.Signal(os.Kill)
@@ -175,7 +178,7 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 	return r
 }
 
-// Restart starts the server on its data, after killing it if it runs.
+// Restart kills the server if it is running, and starts it with the data that it had.
 func (r *Redis) Restart(t testing.TB) {
 	t.Helper()
 	if r.Process != nil {

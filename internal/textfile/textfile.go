@@ -1,4 +1,6 @@
-// Package textfile reads the small text files that operators write.
+// Package textfile reads the small text files that operators write, such as cards and key
+// files. It limits their size, and accepts the byte order marks and UTF-16 that some
+// editors save.
 package textfile
 
 import (
@@ -28,7 +30,8 @@ func Read(path string, limit int64) ([]byte, error) {
 	return Decode(data)
 }
 
-// Decode honours and removes a byte order mark. Text without one is unchanged.
+// Decode converts text with a byte order mark to UTF-8 without the mark. Text that has no
+// mark is returned unchanged.
 func Decode(data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return text, err

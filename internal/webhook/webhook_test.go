@@ -11,7 +11,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// zone is a resolver that asks nobody.
+// zone is a resolver with fixed records, which makes no DNS queries.
 type zone map[string]string
 
 func (z zone) LookupNetIP(_ context.Context, _, host string) (addresses []netip.Addr, _ error) {
