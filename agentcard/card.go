@@ -3,7 +3,7 @@
 //
 // [Read] takes a card as people write them, in the shape of A2A 0.2, 0.3 or 1.0, and
 // returns a valid 1.0 card. It repairs and reports a mistake that has one clear meaning,
-// and refuses a card with any other mistake. Authentication that it does not understand
+// and refuses what has no clear meaning. Authentication that it does not understand
 // is never read as "public".
 //
 // A [Signer] renders a card with the signatures of §8.4, and [Verify] checks the

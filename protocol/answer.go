@@ -13,17 +13,17 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
-// IDs are the tasks and contexts that an answer is about.
+// IDs holds the ids of the tasks and contexts that a response is about.
 type IDs struct {
 	Tasks, Contexts []string
 }
 
-// Answer is what one message of an agent says about tasks.
+// Answer is what one response message from an agent says about tasks.
 type Answer struct {
 	IDs
-	// Status is that of the task, if the answer is a task or a status update.
+	// Status is the task's status, if the message is a task or a status update.
 	Status TaskStatus
-	// Failed says that the answer is an error.
+	// Failed says that the message is an error.
 	Failed bool
 }
 
@@ -35,70 +35,74 @@ type answerState struct {
 	result     []byte
 }
 
-func answerTask(s *scan, id string) {
+func takeResponseTask(s *scan, id string) {
 	s.answer.recognised = true
 	if !slices.Contains(s.answer.ids.Tasks, id) {
 		s.answer.ids.Tasks = append(s.answer.ids.Tasks, id)
 	}
 }
 
-func answerContext(s *scan, id string) {
+func takeResponseContext(s *scan, id string) {
 	if !slices.Contains(s.answer.ids.Contexts, id) {
 		s.answer.ids.Contexts = append(s.answer.ids.Contexts, id)
 	}
 }
 
-func recognise(s *scan)      { s.answer.recognised = true }
-func recogniseError(s *scan) { s.answer.recognised, s.answer.failed = true, true }
+func markRecognised(s *scan) { s.answer.recognised = true }
+func markFailed(s *scan)     { s.answer.recognised, s.answer.failed = true, true }
 
-// The answers' ids have the same field numbers in both versions.
+// The shapes of the responses. Their ids have the same field numbers in both versions.
 var (
-	taskAnswer    = shape{text("id", 1, answerTask), text("contextId", 2, answerContext), statusAnswer}
-	updateAnswer  = shape{text("taskId", 1, answerTask), text("contextId", 2, answerContext)}
-	messageAnswer = shape{text("contextId", 2, answerContext), text("taskId", 3, answerTask)}
-	errorAnswer   = named("error", 0).around(recogniseError, nil)
+	taskShape    = shape{text("id", 1, takeResponseTask), text("contextId", 2, takeResponseContext), statusField}
+	updateShape  = shape{text("taskId", 1, takeResponseTask), text("contextId", 2, takeResponseContext)}
+	messageShape = shape{text("contextId", 2, takeResponseContext), text("taskId", 3, takeResponseTask)}
+	errorField   = named("error", 0).around(markFailed, nil)
 
-	// eventAnswer is a StreamResponse, whose fields include SendMessageResponse's.
-	eventAnswer = shape{
-		nested("task", 1, taskAnswer),
+	// eventShape is a StreamResponse. It also reads a SendMessageResponse, whose fields
+	// are a subset.
+	eventShape = shape{
+		nested("task", 1, taskShape),
 		// In a 0.3 REST error, "message" is a string.
-		{name: "message", number: 2, fields: &messageAnswer, enter: recognise, lenient: true},
-		nested("msg", 0, messageAnswer).around(recognise, nil),
-		nested("statusUpdate", 3, append(slices.Clip(updateAnswer), statusAnswer)),
-		nested("artifactUpdate", 4, updateAnswer),
-		// 0.3 JSON-RPC has the event itself here, as GetTask has everywhere.
-		text("id", 0, answerTask),
-		text("taskId", 0, answerTask),
-		text("contextId", 0, answerContext),
-		named("messageId", 0).around(recognise, nil),
-		{name: "status", fields: statusAnswer.fields, lenient: true},
+		{name: "message", number: 2, fields: &messageShape, enter: markRecognised, lenient: true},
+		nested("msg", 0, messageShape).around(markRecognised, nil),
+		nested("statusUpdate", 3, append(slices.Clip(updateShape), statusField)),
+		nested("artifactUpdate", 4, updateShape),
+		// The remaining fields read a task or an event that has no wrapper. That is the
+		// form of every 0.3 JSON-RPC result, and of GetTask's in every version.
+		text("id", 0, takeResponseTask),
+		text("taskId", 0, takeResponseTask),
+		text("contextId", 0, takeResponseContext),
+		named("messageId", 0).around(markRecognised, nil),
+		{name: "status", fields: statusField.fields, lenient: true},
 	}
-	rpcAnswer  = shape{nested("result", 0, eventAnswer), errorAnswer}
-	restErrors = shape{errorAnswer, named("code", 0).around(recogniseError, nil)}
-	rpcResult  = shape{{name: "result", read: func(s *scan) { s.answer.result = s.skip() }}, errorAnswer}
+	rpcEventShape  = shape{nested("result", 0, eventShape), errorField}
+	restErrorShape = shape{errorField, named("code", 0).around(markFailed, nil)}
+	rpcResultShape = shape{{name: "result", read: func(s *scan) { s.answer.result = s.skip() }}, errorField}
 )
 
-// ReadIDs returns the ids in one answer to a call that yields a task or a
-// message: a JSON body, the data of one event, or one gRPC message. An error
-// answer has none. Anything else is unreadable, and an error.
-func (c *Call) ReadIDs(answer []byte) (IDs, error) {
-	read, err := c.ReadAnswer(answer)
+// ReadIDs returns the ids in one response message of a call that yields a task or a
+// message. That is a JSON body, the data of one SSE event, or one gRPC message. An error
+// response has no ids. ReadIDs fails for input that is not a task, a message, an update
+// or an error.
+func (c *Call) ReadIDs(response []byte) (IDs, error) {
+	read, err := c.ReadAnswer(response)
 	return read.IDs, err
 }
 
-// ReadAnswer is [Call.ReadIDs] with the rest of what the answer says about its task.
-func (c *Call) ReadAnswer(answer []byte) (Answer, error) {
+// ReadAnswer is like [Call.ReadIDs], but also returns the task's status and whether the
+// response is an error.
+func (c *Call) ReadAnswer(response []byte) (Answer, error) {
 	s := newAnswerScan(c)
 	defer s.release()
 	switch {
 	case c.Binding == JSONRPC:
-		s.readJSON(answer, func() { s.object(rpcAnswer, nil) })
+		s.readJSON(response, func() { s.object(rpcEventShape, nil) })
 	case c.Binding == REST:
-		s.readJSON(answer, func() { s.object(eventAnswer, restErrors) })
+		s.readJSON(response, func() { s.object(eventShape, restErrorShape) })
 	case c.Operation == GetTask || c.Operation == CancelTask:
-		s.message(answer, taskAnswer)
+		s.message(response, taskShape)
 	default:
-		s.message(answer, eventAnswer)
+		s.message(response, eventShape)
 	}
 	if s.err != nil {
 		return Answer{}, s.err
@@ -109,8 +113,8 @@ func (c *Call) ReadAnswer(answer []byte) (Answer, error) {
 	return Answer{IDs: s.answer.ids, Status: s.answer.status, Failed: s.answer.failed}, nil
 }
 
-// Result returns the result inside the body of a 2xx answer to a unary call:
-// JSON, or for gRPC a protobuf message. It is nil if the agent sent an error.
+// Result returns the result inside the body of a 2xx response to a unary call: JSON, or
+// for gRPC a protobuf message. It is nil if the agent sent an error.
 func (c *Call) Result(body []byte) ([]byte, error) {
 	switch {
 	case c.Binding == GRPC && len(body) == 0:
@@ -122,7 +126,7 @@ func (c *Call) Result(body []byte) ([]byte, error) {
 	}
 	s := newAnswerScan(c)
 	defer s.release()
-	s.readJSON(body, func() { s.object(rpcResult, nil) })
+	s.readJSON(body, func() { s.object(rpcResultShape, nil) })
 	if s.err != nil {
 		return nil, s.err
 	}
@@ -138,8 +142,8 @@ const (
 	maxErrorData    = 32 << 10
 )
 
-// ReadRPCError returns the error in a JSON-RPC answer for which [Call.Result]
-// found no result. It keeps the agent's own code and data for [Call.WriteError].
+// ReadRPCError returns the error in a JSON-RPC response for which [Call.Result] found no
+// result. It keeps the agent's own code and data for [Call.WriteError].
 func ReadRPCError(body []byte) *Error {
 	var code, message, data []byte
 	keep := func(name string, value *[]byte) field {
@@ -159,7 +163,8 @@ func ReadRPCError(body []byte) *Error {
 		return Unreadable(errors.New("the code of the agent's error is no whole number"))
 	}
 	if len(message) > 0 && message[0] == '"' {
-		// Unquoting replaces what is cut in half or is no Unicode, and says so.
+		// The error is ignored: it only reports that the message was cut short or is not
+		// valid Unicode, and the rest is still decoded.
 		plain, _ := jsontext.AppendUnquote(nil, message[:min(len(message), maxErrorMessage)])
 		e.Message = strings.ToValidUTF8(string(plain), "")
 	}
@@ -167,22 +172,24 @@ func ReadRPCError(body []byte) *Error {
 	if len(data) > 0 && len(data) <= maxErrorData {
 		e.agentData = bytes.Clone(data)
 	}
-	for reason, mapped := range codesOf {
-		// Several reasons share these two codes; the plain ones are meant.
-		shared := mapped.rpc == codesOf[Internal].rpc && reason != Internal || reason == TooLarge || reason == RateLimited
-		if mapped.rpc == e.agentCode && !shared {
+	for reason, mapped := range codesByReason {
+		// Several reasons share the codes of Internal and InvalidRequest, and RateLimited
+		// has the generic server error code. An agent that sends one of those codes does
+		// not mean a reason that is specific to the gateway.
+		gatewayOnly := mapped.rpc == codesByReason[Internal].rpc && reason != Internal || reason == TooLarge || reason == RateLimited
+		if mapped.rpc == e.agentCode && !gatewayOnly {
 			e.Reason = reason
 		}
 	}
 	return e
 }
 
-// Unreadable is the error for an answer that is not A2A.
+// Unreadable returns the error for a response that is not valid A2A.
 func Unreadable(cause error) *Error {
 	return Errorf(InvalidAgentResponse, "the agent's answer is not valid A2A").Because(cause)
 }
 
-// Unreachable is the error for an agent that gave no answer, or only a part.
+// Unreachable returns the error for an agent that sent no response, or only part of one.
 func Unreachable(cause error) *Error {
 	return Errorf(AgentUnavailable, "the agent is not available; try again later").Because(cause)
 }

@@ -35,9 +35,9 @@ const (
 	mediaSSE     = "text/event-stream"
 )
 
-// Call is what a request asks for, whichever binding it came by. [Router.Match]
-// fills Binding and Version, enough to answer with an error; [Call.Read] fills
-// the rest.
+// Call is what a request asks for, whichever binding it came by. [Router.Match] fills
+// Binding and Version, which is enough to write an error response; [Call.Read] fills the
+// rest.
 type Call struct {
 	Operation Operation
 	Binding   Binding
@@ -59,11 +59,11 @@ type Call struct {
 	// here or at a proxy on the way, so it may be a replay (RFC 8470).
 	EarlyData bool
 
-	// GRPCService says that the call is an extension method of one of gRPC's own
-	// services, such as health checking. Its clients know nothing of A2A.
+	// GRPCService says that the call is an extension method of one of gRPC's own services,
+	// such as health checking. Clients of those services know nothing of A2A.
 	GRPCService bool
 
-	// RequestID, unless it is empty, is written into each error that is not the agent's.
+	// RequestID, if set, is included in each error that the gateway itself produces.
 	RequestID string
 
 	// PageSize and PageToken belong to ListTasks.
@@ -79,9 +79,10 @@ type Call struct {
 	query     url.Values
 	mediaType string
 	id        []byte // JSON-RPC: the request's id as it was written
-	// hasPageSize tells a PageSize of 0 from none.
+	// hasPageSize distinguishes an explicit PageSize of 0 from an absent one.
 	hasPageSize bool
-	// deferredErr is found by Match, but only an authenticated caller is told of it.
+	// deferredErr is an error that Match has found. Read returns it, so that only an
+	// authenticated caller sees it.
 	deferredErr *Error
 }
 
@@ -93,15 +94,15 @@ type Webhook struct {
 	Field string
 }
 
-// Performs reports whether the call does what op does. A send with a push
-// notification config creates that config too.
+// Performs reports whether the call has the effect of op. For example, a send that holds
+// a push notification config also performs CreatePushConfig.
 func (c *Call) Performs(op Operation) bool {
 	return op == c.Operation || op == CreatePushConfig && len(c.Webhooks) > 0
 }
 
-// StreamsRequest reports whether the client may wait for a response before it
-// ends its request, as a gRPC extension method allows. No rule looks into such a
-// body, so it can be passed on as it arrives, and Read can be given none.
+// StreamsRequest reports whether the client may wait for a response before it ends its
+// request, as a gRPC extension method allows. No rule inspects such a body, so it can be
+// forwarded as it arrives, and Read may be called without it.
 func (c *Call) StreamsRequest() bool { return c.Binding == GRPC && c.Operation == Extension }
 
 // Read classifies the request's body and selects the interface that serves the
@@ -123,8 +124,8 @@ func (c *Call) Read(r *http.Request, body []byte) *Error {
 	case GRPC:
 		s.readGRPC(body)
 	}
-	// A request in another version is bound to look wrong, so that error is
-	// the more helpful one. Only a body that isn't JSON at all precedes it.
+	// A request in another version is bound to look malformed, so the version error is the
+	// more helpful one. Only a parse error takes precedence over it.
 	if s.err != nil && s.err.Reason == ParseError {
 		return s.err
 	}
@@ -141,8 +142,9 @@ func (c *Call) Read(r *http.Request, body []byte) *Error {
 	return c.selectEndpoint()
 }
 
-// checkEncoding admits only bodies that the agent will read as the very bytes
-// that were classified: no compression and no other character set.
+// checkEncoding refuses a compressed body, or one in another character set than UTF-8,
+// since the agent would then read other bytes than those that were checked. It also
+// checks the Content-Type.
 func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
 	for _, coding := range h["Content-Encoding"] {
 		if coding != "" && !strings.EqualFold(coding, "identity") {
@@ -205,10 +207,9 @@ func (v Version) ExtensionsHeader() string {
 	return extensionsHeader
 }
 
-// Forward rewrites r, after a successful Read, into the single form that was
-// checked: the declared path, one spelling of version, tenant and extensions,
-// and no header that could change the request's meaning further on. The body
-// is left to the caller.
+// Forward rewrites r, after a successful Read, into the single form that was checked: the
+// declared path, one spelling of version, tenant and extensions, and no header that could
+// change the request's meaning upstream. It does not touch the body.
 func (c *Call) Forward(r *http.Request) {
 	h := r.Header
 	for _, name := range [...]string{

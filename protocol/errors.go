@@ -40,7 +40,7 @@ const (
 	TooEarly         Reason = "TOO_EARLY" // the request may be a replay (RFC 8470)
 	RateLimited      Reason = "RESOURCE_EXHAUSTED"
 	Unavailable      Reason = "UNAVAILABLE"       // the gateway cannot decide now
-	AgentUnavailable Reason = "AGENT_UNAVAILABLE" // the agent did not answer
+	AgentUnavailable Reason = "AGENT_UNAVAILABLE" // the agent did not respond
 	AgentAuthFailed  Reason = "AGENT_AUTH_FAILED" // the agent refused the gateway's credential
 )
 
@@ -48,41 +48,43 @@ type errorCodes struct {
 	rpc  int
 	grpc codes.Code
 	http int
-	// transport errors keep their HTTP status in JSON-RPC. All others come
-	// with 200, the only status at which clients read the error object.
-	transport bool
+	// keepsHTTPStatus says that the error has its HTTP status in JSON-RPC too. All other
+	// errors come with 200, the only status at which clients read the error object.
+	keepsHTTPStatus bool
 }
 
-var codesOf = map[Reason]errorCodes{
-	ParseError:                {-32700, codes.InvalidArgument, http.StatusBadRequest, false},
-	InvalidRequest:            {-32600, codes.InvalidArgument, http.StatusBadRequest, false},
-	MethodNotFound:            {-32601, codes.Unimplemented, http.StatusNotFound, false},
-	InvalidParams:             {-32602, codes.InvalidArgument, http.StatusBadRequest, false},
-	Internal:                  {-32603, codes.Internal, http.StatusInternalServerError, false},
-	TaskNotFound:              {-32001, codes.NotFound, http.StatusNotFound, false},
-	TaskNotCancelable:         {-32002, codes.FailedPrecondition, http.StatusBadRequest, false},
-	PushNotSupported:          {-32003, codes.FailedPrecondition, http.StatusBadRequest, false},
-	UnsupportedOperation:      {-32004, codes.FailedPrecondition, http.StatusBadRequest, false},
-	ContentTypeNotSupported:   {-32005, codes.InvalidArgument, http.StatusBadRequest, false},
-	InvalidAgentResponse:      {-32006, codes.Internal, http.StatusInternalServerError, false},
-	ExtendedCardNotConfigured: {-32007, codes.FailedPrecondition, http.StatusBadRequest, false},
-	ExtensionSupportRequired:  {-32008, codes.FailedPrecondition, http.StatusBadRequest, false},
-	VersionNotSupported:       {-32009, codes.FailedPrecondition, http.StatusBadRequest, false},
-	Unauthenticated:           {-31401, codes.Unauthenticated, http.StatusUnauthorized, true},
-	Unauthorized:              {-31403, codes.PermissionDenied, http.StatusForbidden, true},
-	TooLarge:                  {-32600, codes.ResourceExhausted, http.StatusRequestEntityTooLarge, true},
-	TooEarly:                  {-32603, codes.Unavailable, http.StatusTooEarly, true},
-	RateLimited:               {-32000, codes.ResourceExhausted, http.StatusTooManyRequests, true},
-	Unavailable:               {-32603, codes.Unavailable, http.StatusServiceUnavailable, true},
-	AgentUnavailable:          {-32603, codes.Unavailable, http.StatusBadGateway, false},
-	AgentAuthFailed:           {-32603, codes.Unavailable, http.StatusBadGateway, true},
+var codesByReason = map[Reason]errorCodes{
+	ParseError:                {rpc: -32700, grpc: codes.InvalidArgument, http: http.StatusBadRequest},
+	InvalidRequest:            {rpc: -32600, grpc: codes.InvalidArgument, http: http.StatusBadRequest},
+	MethodNotFound:            {rpc: -32601, grpc: codes.Unimplemented, http: http.StatusNotFound},
+	InvalidParams:             {rpc: -32602, grpc: codes.InvalidArgument, http: http.StatusBadRequest},
+	Internal:                  {rpc: -32603, grpc: codes.Internal, http: http.StatusInternalServerError},
+	TaskNotFound:              {rpc: -32001, grpc: codes.NotFound, http: http.StatusNotFound},
+	TaskNotCancelable:         {rpc: -32002, grpc: codes.FailedPrecondition, http: http.StatusBadRequest},
+	PushNotSupported:          {rpc: -32003, grpc: codes.FailedPrecondition, http: http.StatusBadRequest},
+	UnsupportedOperation:      {rpc: -32004, grpc: codes.FailedPrecondition, http: http.StatusBadRequest},
+	ContentTypeNotSupported:   {rpc: -32005, grpc: codes.InvalidArgument, http: http.StatusBadRequest},
+	InvalidAgentResponse:      {rpc: -32006, grpc: codes.Internal, http: http.StatusInternalServerError},
+	ExtendedCardNotConfigured: {rpc: -32007, grpc: codes.FailedPrecondition, http: http.StatusBadRequest},
+	ExtensionSupportRequired:  {rpc: -32008, grpc: codes.FailedPrecondition, http: http.StatusBadRequest},
+	VersionNotSupported:       {rpc: -32009, grpc: codes.FailedPrecondition, http: http.StatusBadRequest},
+	Unauthenticated:           {rpc: -31401, grpc: codes.Unauthenticated, http: http.StatusUnauthorized, keepsHTTPStatus: true},
+	Unauthorized:              {rpc: -31403, grpc: codes.PermissionDenied, http: http.StatusForbidden, keepsHTTPStatus: true},
+	TooLarge:                  {rpc: -32600, grpc: codes.ResourceExhausted, http: http.StatusRequestEntityTooLarge, keepsHTTPStatus: true},
+	TooEarly:                  {rpc: -32603, grpc: codes.Unavailable, http: http.StatusTooEarly, keepsHTTPStatus: true},
+	RateLimited:               {rpc: -32000, grpc: codes.ResourceExhausted, http: http.StatusTooManyRequests, keepsHTTPStatus: true},
+	Unavailable:               {rpc: -32603, grpc: codes.Unavailable, http: http.StatusServiceUnavailable, keepsHTTPStatus: true},
+	AgentUnavailable:          {rpc: -32603, grpc: codes.Unavailable, http: http.StatusBadGateway},
+	AgentAuthFailed:           {rpc: -32603, grpc: codes.Unavailable, http: http.StatusBadGateway, keepsHTTPStatus: true},
 }
 
-// Error is a refusal, or a failure to get the agent's answer.
+// Error is the gateway's refusal of a call, a failure to get the agent's response, or an
+// error that the agent itself has sent.
 type Error struct {
 	Reason Reason
 	// Message tells the client what is wrong and what to do about it. Advice to retry
-	// comes last and begins with "; try again", so that it can be taken back.
+	// comes last and begins with "; try again", so that it can be cut off when a retry is
+	// not safe.
 	Message string
 	// Field names the request field at fault, if there is one.
 	Field string
@@ -96,8 +98,8 @@ type Error struct {
 	HTTPStatus int
 	// FromAgent says that this is the agent's own error, which is passed on.
 	FromAgent bool
-	// MayHaveRun says that the agent may have acted on the call, so the error gets
-	// no status at which clients and proxies try again by themselves.
+	// MayHaveRun says that the agent may have acted on the call. The error then avoids the
+	// statuses at which clients and proxies retry automatically.
 	MayHaveRun bool
 
 	allow      string         // the HTTP methods that the path does take
@@ -108,18 +110,18 @@ type Error struct {
 
 // codes returns the error's code in each binding.
 func (e *Error) codes() errorCodes {
-	mapped := codesOf[e.Reason]
+	mapped := codesByReason[e.Reason]
 	if e.MayHaveRun && mapped.grpc == codes.Unavailable {
-		mapped.grpc, mapped.http, mapped.transport = codes.Internal, http.StatusBadGateway, false
+		mapped.grpc, mapped.http, mapped.keepsHTTPStatus = codes.Internal, http.StatusBadGateway, false
 	}
 	if e.compressed { // as gRPC's compression specification asks
 		mapped.grpc = codes.Unimplemented
 	}
 	if status := e.HTTPStatus; status != 0 {
-		mapped.http, mapped.transport = status, true
+		mapped.http, mapped.keepsHTTPStatus = status, true
 	}
 	if e.allow != "" {
-		mapped.http, mapped.transport = http.StatusMethodNotAllowed, true
+		mapped.http, mapped.keepsHTTPStatus = http.StatusMethodNotAllowed, true
 	}
 	mapped.rpc = cmp.Or(e.agentCode, mapped.rpc)
 	return mapped
@@ -127,7 +129,7 @@ func (e *Error) codes() errorCodes {
 
 // Errorf returns an error with a formatted message.
 func Errorf(reason Reason, format string, args ...any) *Error {
-	if _, ok := codesOf[reason]; !ok {
+	if _, ok := codesByReason[reason]; !ok {
 		reason = Internal
 	}
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
@@ -155,11 +157,11 @@ func (e *Error) Error() string { return e.Message }
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// quote makes a client's text fit for a message.
+// quote quotes text from a client for an error message, and truncates it if it is long.
 func quote(text string) string {
-	const most = 80
-	if len(text) > most {
-		return strconv.Quote(text[:most]) + "..."
+	const maxQuotedBytes = 80
+	if len(text) > maxQuotedBytes {
+		return strconv.Quote(text[:maxQuotedBytes]) + "..."
 	}
 	return strconv.Quote(text)
 }

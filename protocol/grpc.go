@@ -32,8 +32,8 @@ func compressedGRPC() *Error {
 	return err
 }
 
-// message reads a protobuf message against a shape. Protobuf merges or replaces
-// a field that comes twice, so that is refused just as in JSON.
+// message reads a protobuf message against a shape. As in JSON, it refuses a field that
+// occurs twice, because protobuf would merge or replace the values.
 func (s *scan) message(data []byte, sh shape) {
 	if len(s.path) > maxProtoDepth {
 		s.fail(tooDeep())

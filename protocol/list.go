@@ -16,11 +16,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
-// Page is one page of an answer to ListTasks.
+// Page is one page of a ListTasks response.
 type Page struct {
 	Tasks     []ListedTask
 	NextToken string
-	// Size and Total are written, never read.
+	// Size and Total are used by [Call.EncodePage]. [Call.ReadPage] leaves them zero.
 	Size, Total int
 }
 
@@ -39,8 +39,9 @@ func (t ListedTask) Size() int { return len(t.encoded) }
 // MaxPageSize is the most tasks that a ListTasks call may ask for.
 const MaxPageSize = 100
 
-// CheckPageSize refuses a ListTasks call that asks for a size outside the range of
-// a2a.proto. It is for a call that the agent does not get as it was written.
+// CheckPageSize refuses a ListTasks call whose page size is outside the range that
+// a2a.proto allows. The gateway needs this check when it rewrites the call, as the agent
+// then never sees the client's page size.
 func (c *Call) CheckPageSize() *Error {
 	if c.PageSize < 0 || c.PageSize > MaxPageSize || c.PageSize == 0 && c.hasPageSize {
 		return &Error{Reason: InvalidParams, Field: "pageSize", Message: "pageSize must be between 1 and " + strconv.Itoa(MaxPageSize)}
@@ -82,9 +83,10 @@ func (c *Call) PageRequest(r *http.Request, body []byte, page PageQuery) (*http.
 		params := requestShape(ListTasks, c.Version)
 		sizeAt, _ := params.find([]byte("pageSize"))
 		tokenAt, _ := params.find([]byte("pageToken"))
-		// Of a field that comes twice, protobuf takes the last.
+		// The new values are simply appended: if a field occurs twice, protobuf uses the
+		// last.
 		message = appendNumber(message[:len(message):len(message)], params[sizeAt].number, size)
-		if page.NoHistory { // the next field, in both versions
+		if page.NoHistory { // historyLength follows pageToken in both versions
 			message = appendNumber(message, params[tokenAt].number+1, 0)
 		}
 		return r, wire.Frame(appendBytes(message, params[tokenAt].number, []byte(token))), err
@@ -112,7 +114,7 @@ func (c *Call) PageRequest(r *http.Request, body []byte, page PageQuery) (*http.
 		p["historyLength"] = jsontext.Value("0")
 		delete(p, "history_length")
 	}
-	if c.Version == V03 { // no part of 0.3's JSON-RPC, so servers differ
+	if c.Version == V03 { // 0.3's JSON-RPC does not define ListTasks, so servers differ in spelling
 		p["page_size"], p["page_token"] = p["pageSize"], quoted
 	}
 	body, err = json.Marshal(request, jsonOptions...)
@@ -153,15 +155,24 @@ func (c *Call) ReadPage(result []byte) (Page, error) {
 	return page, nil
 }
 
+// The field numbers of ListTasksResponse. 0.3 has no page size in it.
+const (
+	pageTasksField     protowire.Number = 1
+	pageNextTokenField protowire.Number = 2
+	pageSizeField      protowire.Number = 3
+	pageTotalField     protowire.Number = 4
+	pageTotalField03   protowire.Number = 3
+)
+
 func (c *Call) readProtoPage(message []byte) (page Page, err error) {
 	wellFormed := eachField(message, func(number protowire.Number, _ protowire.Type, value []byte) bool {
 		switch number {
-		case 1:
+		case pageTasksField:
 			var task ListedTask
 			task, err = c.ReadTask(value)
 			task.encoded = bytes.Clone(value)
 			page.Tasks = append(page.Tasks, task)
-		case 2:
+		case pageNextTokenField:
 			page.NextToken = string(value)
 		}
 		return err == nil
@@ -175,7 +186,7 @@ func (c *Call) readProtoPage(message []byte) (page Page, err error) {
 // EncodePage returns a page of tasks from [Call.ReadPage] or [Call.KeepTask] as a
 // result for [Call.WriteResult].
 func (c *Call) EncodePage(page Page) ([]byte, error) {
-	// Tasks may be large, so the result is given its whole room at once.
+	// Tasks may be large, so the result is allocated once, at its full size.
 	const roomForTask, roomForRest = 8, 256
 	size := 2*len(page.NextToken) + roomForRest
 	for _, task := range page.Tasks {
@@ -184,13 +195,13 @@ func (c *Call) EncodePage(page Page) ([]byte, error) {
 	message := make([]byte, 0, size)
 	if c.Binding == GRPC {
 		for _, task := range page.Tasks {
-			message = appendBytes(message, 1, task.encoded)
+			message = appendBytes(message, pageTasksField, task.encoded)
 		}
-		message = appendBytes(message, 2, []byte(page.NextToken))
+		message = appendBytes(message, pageNextTokenField, []byte(page.NextToken))
 		if c.Version == V03 {
-			return appendNumber(message, 3, page.Total), nil
+			return appendNumber(message, pageTotalField03, page.Total), nil
 		}
-		return appendNumber(appendNumber(message, 3, page.Size), 4, page.Total), nil
+		return appendNumber(appendNumber(message, pageSizeField, page.Size), pageTotalField, page.Total), nil
 	}
 	listed := pageJSON{NextToken: page.NextToken, Size: page.Size, Total: page.Total}
 	if c.Version == V03 && c.Binding == JSONRPC {

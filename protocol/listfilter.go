@@ -21,8 +21,8 @@ type ListFilter struct {
 	IncludeArtifacts bool
 }
 
-// ReadListFilter reads the rest of a ListTasks request that [Call.Read] has
-// accepted. It is for a list that the gateway makes itself.
+// ReadListFilter reads the remaining parameters of a ListTasks request that [Call.Read]
+// has accepted. The gateway needs them when it builds the list itself.
 func (c *Call) ReadListFilter(body []byte) (ListFilter, *Error) {
 	if err := c.CheckPageSize(); err != nil {
 		return ListFilter{}, err
@@ -71,7 +71,7 @@ func (f *ListFilter) shape(v Version) shape {
 			}
 		}),
 		timestamp("statusTimestampAfter", number(7), takeTime),
-		// 0.3 does not define the list, and its implementations have these names.
+		// 0.3 does not define ListTasks. Implementations that have it use these names.
 		timestamp("lastUpdatedAfter", 0, takeTime),
 		timestamp("lastUpdatedTime", 0, takeTime),
 		scalar("includeArtifacts", number(8), func(s *scan, text string) {

@@ -15,7 +15,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
-// This file lets the gateway make a list from single tasks.
+// This file lets the gateway build a ListTasks response itself, from single tasks that it
+// fetches with GetTask.
 
 // WithoutFilter turns a forwarded ListTasks request into one for all tasks, and
 // returns it with its body. Of the client's parameters only the tenant stays.
@@ -40,7 +41,7 @@ func (c *Call) WithoutFilter(r *http.Request) (*http.Request, []byte, error) {
 	return r, body, err
 }
 
-// tenantField returns the tenant as the first field of a protobuf request.
+// tenantField returns the tenant, encoded as field 1 of a protobuf request.
 func (c *Call) tenantField() []byte {
 	if c.Endpoint.Tenant == "" {
 		return nil
@@ -48,13 +49,21 @@ func (c *Call) tenantField() []byte {
 	return appendBytes(nil, 1, []byte(c.Endpoint.Tenant))
 }
 
+// The field numbers of GetTaskRequest.
+const (
+	getTaskIDField        protowire.Number = 2
+	getTaskHistoryField   protowire.Number = 3
+	getTaskNameField03    protowire.Number = 1
+	getTaskHistoryField03 protowire.Number = 2
+)
+
 // TaskRequest turns a request from [Call.WithoutFilter] into a GetTask on the same
-// interface. It returns that with its body, and the call that reads its answer. A
-// negative history length stands for no limit.
+// interface. It returns the new request, its body, and the call that reads its response.
+// A negative historyLength stands for no limit.
 func (c *Call) TaskRequest(r *http.Request, id string, historyLength int) (*http.Request, []byte, *Call, error) {
 	get := *c
 	get.Operation, get.TaskID, get.ContextID = GetTask, id, ""
-	if c.Version == V03 && historyLength == 0 { // which some 0.3 agents take for "all"
+	if c.Version == V03 && historyLength == 0 { // some 0.3 agents take 0 for "no limit"
 		historyLength = 1
 	}
 	inPath := c.Binding == REST || c.Binding == GRPC && c.Version == V03
@@ -72,9 +81,9 @@ func (c *Call) TaskRequest(r *http.Request, id string, historyLength int) (*http
 		}
 		return r, nil, &get, nil
 	case GRPC:
-		service, message, lengthField := grpcService, appendBytes(c.tenantField(), 2, []byte(id)), protowire.Number(3)
+		service, message, lengthField := grpcService, appendBytes(c.tenantField(), getTaskIDField, []byte(id)), getTaskHistoryField
 		if c.Version == V03 {
-			service, message, lengthField = grpcService03, appendBytes(nil, 1, []byte("tasks/"+id)), 2
+			service, message, lengthField = grpcService03, appendBytes(nil, getTaskNameField03, []byte("tasks/"+id)), getTaskHistoryField03
 		}
 		if historyLength >= 0 {
 			message = appendNumber(message, lengthField, historyLength)
@@ -97,15 +106,15 @@ func (c *Call) TaskRequest(r *http.Request, id string, historyLength int) (*http
 	return r, encoded, &get, err
 }
 
-// ReadTask reads what a list needs to know of a task, which is the [Call.Result] of
+// ReadTask reads the fields that a list needs from a task, such as the [Call.Result] of
 // GetTask. It keeps none of the task's bytes.
 func (c *Call) ReadTask(task []byte) (ListedTask, error) {
 	s := newAnswerScan(c)
 	defer s.release()
 	if c.Binding == GRPC {
-		s.message(task, taskAnswer)
+		s.message(task, taskShape)
 	} else {
-		s.readJSON(task, func() { s.object(taskAnswer, nil) })
+		s.readJSON(task, func() { s.object(taskShape, nil) })
 	}
 	if s.err != nil {
 		return ListedTask{}, s.err
@@ -117,8 +126,8 @@ func (c *Call) ReadTask(task []byte) (ListedTask, error) {
 	return ListedTask{ID: found.ids.Tasks[0], ContextID: cmp.Or(found.ids.Contexts...), State: found.status.State, Updated: found.status.Updated}, nil
 }
 
-// KeepTask gives a listed task a copy of the bytes that it was read from, less the
-// artifacts and the history that the filter does not ask for.
+// KeepTask stores a copy of the task's bytes in listed, without the artifacts and the
+// history that the filter does not ask for.
 func (c *Call) KeepTask(listed *ListedTask, task []byte, filter ListFilter) {
 	if c.Binding == GRPC {
 		listed.encoded = trimProtoTask(task, filter)
@@ -127,14 +136,14 @@ func (c *Call) KeepTask(listed *ListedTask, task []byte, filter ListFilter) {
 	}
 }
 
-// The fields of a Task, in both versions.
+// Field numbers of Task, which are the same in both versions.
 const (
 	artifactsField protowire.Number = 4
 	historyField   protowire.Number = 5
 )
 
-// surplus returns how many of a task's oldest messages are left out.
-func (f ListFilter) surplus(messages int) int {
+// excessHistory returns how many of a task's oldest messages the filter leaves out.
+func (f ListFilter) excessHistory(messages int) int {
 	if f.HistoryLength < 0 {
 		return 0
 	}
@@ -149,20 +158,20 @@ func trimProtoTask(task []byte, filter ListFilter) []byte {
 		}
 		return true
 	})
-	trimmed, surplus := make([]byte, 0, len(task)), filter.surplus(messages)
+	trimmed, excess := make([]byte, 0, len(task)), filter.excessHistory(messages)
 	for len(task) > 0 {
 		number, _, length := protowire.ConsumeField(task)
 		switch {
 		case length < 0: // ReadTask has refused such a task
 			return nil
-		case number == historyField && surplus > 0:
-			surplus--
+		case number == historyField && excess > 0:
+			excess--
 		case number != artifactsField || filter.IncludeArtifacts:
 			trimmed = append(trimmed, task[:length]...)
 		}
 		task = task[length:]
 	}
-	return shrunk(trimmed)
+	return withoutSpareCapacity(trimmed)
 }
 
 func (c *Call) trimJSONTask(task []byte, filter ListFilter) []byte {
@@ -185,7 +194,7 @@ func (c *Call) trimJSONTask(task []byte, filter ListFilter) []byte {
 				s.skip()
 				continue
 			case string(name) == "history" && isArray:
-				opening, value = ":[", s.lastElements(filter)
+				opening, value = ":[", s.readHistoryTail(filter)
 			default:
 				lacksArtifacts = lacksArtifacts && string(name) != "artifacts"
 				value = s.skip()
@@ -198,16 +207,16 @@ func (c *Call) trimJSONTask(task []byte, filter ListFilter) []byte {
 		trimmed = append(trimmed, noArtifacts...)
 	}
 	trimmed[len(trimmed)-1] = '}' // in place of the last comma
-	return shrunk(trimmed)
+	return withoutSpareCapacity(trimmed)
 }
 
-// lastElements reads a history, and returns its text from the first message that
+// readHistoryTail reads a history array, and returns its text from the first message that
 // the filter keeps to the closing bracket.
-func (s *scan) lastElements(filter ListFilter) []byte {
+func (s *scan) readHistoryTail(filter ListFilter) []byte {
 	var starts []int64
 	for s.token(); !s.broken && s.dec.PeekKind() != ']'; s.skip() {
 		starts = append(starts, s.dec.InputOffset())
-		starts = starts[max(0, filter.surplus(len(starts))):]
+		starts = starts[max(0, filter.excessHistory(len(starts))):]
 		if filter.HistoryLength < 0 {
 			starts = starts[:1]
 		}
@@ -217,8 +226,9 @@ func (s *scan) lastElements(filter ListFilter) []byte {
 	return s.since(starts[0])
 }
 
-// shrunk frees the room that trimming has left unused.
-func shrunk(data []byte) []byte {
+// withoutSpareCapacity copies data if trimming has left more than an eighth of its
+// capacity unused, so that the rest can be freed.
+func withoutSpareCapacity(data []byte) []byte {
 	if len(data) < cap(data)*7/8 {
 		return slices.Clone(data)
 	}

@@ -9,10 +9,10 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// Native returns a copy of a forwarded request, addressed to the interface
-// Endpoint.Via, and the call that reads its answer. The copy keeps every header that
-// does not belong to the client's binding, and has no body. For HTTP+JSON it has yet
-// to go through [Call.SetRoute].
+// Native is the first step in translating a call. It returns a copy of a forwarded
+// request that is addressed to the agent's own interface, Endpoint.Via, and the call that
+// reads the response. The copy has no body, and keeps every header that does not belong
+// to the client's binding. For HTTP+JSON, pass it to [Call.SetRoute] next.
 func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 	via := *c.Endpoint.Via
 	r = r.Clone(r.Context())
@@ -45,16 +45,17 @@ func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 }
 
 // SetRoute gives a request from [Call.Native] the HTTP+JSON method and path of the call's
-// operation. Its query must be complete. configID is the push notification config that the
-// operation names, if any.
+// operation. The request's query must already be complete. configID is the push
+// notification config that the operation names, if any.
 func (c *Call) SetRoute(r *http.Request, configID string) *Error {
-	o := byName[c.Operation]
+	o := operationsByName[c.Operation]
 	c.route = o.routeIn(c.Version)
 	for _, id := range [...]struct{ placeholder, text string }{{"{task}", c.TaskID}, {"{config}", configID}} {
 		if strings.Contains(o.route, id.placeholder) && !plainSegment(id.text) {
 			return Errorf(InvalidParams, "the id %s cannot reach this agent, which has it in a path", quote(id.text))
 		}
-		c.route = strings.Replace(c.route, id.placeholder, url.PathEscape(id.text), 1) // which escapes braces too
+		// PathEscape escapes braces, so an id cannot be taken for the next placeholder.
+		c.route = strings.Replace(c.route, id.placeholder, url.PathEscape(id.text), 1)
 	}
 	setPath(r, c.restPath())
 	r.Method, _, _ = strings.Cut(o.methods, ",")
@@ -66,18 +67,18 @@ func (c *Call) SetRoute(r *http.Request, configID string) *Error {
 
 // HasRESTBody reports whether HTTP+JSON has the operation's parameters in a body, and not
 // in the URL.
-func (o Operation) HasRESTBody() bool { return byName[o].methods == http.MethodPost }
+func (o Operation) HasRESTBody() bool { return operationsByName[o].methods == http.MethodPost }
 
 // RPCMethod returns the JSON-RPC method of the call's operation in its version.
 func (c *Call) RPCMethod() string {
 	if c.Version == V03 {
-		return byName[c.Operation].rpc03
+		return operationsByName[c.Operation].rpc03
 	}
 	return string(c.Operation)
 }
 
-// RPCRequest returns the JSON-RPC request for the call's operation. Params are
-// JSON; nil stands for none but the tenant.
+// RPCRequest returns the JSON-RPC request for the call's operation, with params as JSON.
+// If params is nil, the request has only the tenant as a parameter.
 func (c *Call) RPCRequest(params []byte) ([]byte, error) {
 	if params == nil {
 		var err error

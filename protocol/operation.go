@@ -1,10 +1,12 @@
-// Package protocol knows the A2A wire: the eleven operations, their names and
-// routes in each binding and version, and the shapes of their errors.
+// Package protocol reads and writes the A2A wire formats: the eleven operations, their
+// names and routes in each binding and version, and the shapes of their errors. It is for
+// a gateway that has to decide on a request before it forwards it to an agent.
 //
-// A [Router] turns a request into a [Call], which says what is asked for and
-// not how. Whatever two A2A servers could read differently is refused here, or
-// rewritten by [Call.Forward] into the one form that was checked, so a decision
-// made on a Call holds for the agent behind the gateway.
+// A [Router] turns a request into a [Call], which says what is asked for, independent of
+// binding and version. Anything that two A2A servers could read differently is refused
+// here, or rewritten by [Call.Forward] into the one form that was checked. So a decision
+// made on a Call also holds for the agent behind the gateway. The Call then reads the
+// agent's responses, and writes results and errors in the form that its client expects.
 //
 // "§" points into the A2A specification v1.0.1.
 package protocol
@@ -87,8 +89,8 @@ const (
 	ExtendedCard      Capability = "extendedAgentCard"
 )
 
-// operation is one row of the table. All that differs between operations is a
-// column here, so that a new operation cannot miss a check.
+// operation is one row of the operations table. Everything that differs between
+// operations is a column here, so that a new operation cannot miss a check.
 type operation struct {
 	name    Operation
 	rpc03   string // JSON-RPC method in 0.3; in 1.0 it is the name
@@ -108,7 +110,7 @@ func (o operation) routeIn(v Version) string {
 	return o.route
 }
 
-// trait is a set of the things that an operation may do.
+// trait is a bit set of an operation's properties.
 type trait int
 
 const (
@@ -151,7 +153,7 @@ var operations = []operation{
 		needs: ExtendedCard, traits: readOnly},
 }
 
-// method is an operation as one version names it.
+// method is what a JSON-RPC or gRPC method name stands for: an operation in one version.
 type method struct {
 	op      Operation
 	version Version
@@ -162,7 +164,7 @@ const (
 	grpcService03 = "/a2a.v1.A2AService/"
 )
 
-var byName, rpcMethods, grpcMethods = indexOperations()
+var operationsByName, rpcMethods, grpcMethods = indexOperations()
 
 func indexOperations() (map[Operation]operation, map[string]method, map[string]method) {
 	names, rpc, grpc := map[Operation]operation{}, map[string]method{}, map[string]method{}
@@ -194,9 +196,9 @@ func ParseOperation(name string) (Operation, bool) {
 }
 
 // Needs returns the capability that the operation depends on, or "".
-func (o Operation) Needs() Capability { return byName[o].needs }
+func (o Operation) Needs() Capability { return operationsByName[o].needs }
 
-func (o Operation) has(t trait) bool { return byName[o].traits&t != 0 }
+func (o Operation) has(t trait) bool { return operationsByName[o].traits&t != 0 }
 
 // ReadOnly reports whether the operation is known to change nothing.
 func (o Operation) ReadOnly() bool { return o.has(readOnly) }

@@ -14,8 +14,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
-// WriteError answers with e in the shape that the call's binding and version
-// define. Nothing may have been written to w.
+// WriteError writes e as the response, in the shape that the call's binding and version
+// define. Nothing may have been written to w before.
 func (c *Call) WriteError(w http.ResponseWriter, e *Error) {
 	h := w.Header()
 	h.Set("Cache-Control", "no-store")
@@ -41,7 +41,7 @@ func (c *Call) WriteError(w http.ResponseWriter, e *Error) {
 		h.Set("Allow", e.allow)
 	}
 	switch mapped, body := e.codes(), c.errorJSON(e); {
-	case c.Binding != JSONRPC || mapped.transport:
+	case c.Binding != JSONRPC || mapped.keepsHTTPStatus:
 		writeBody(w, mapped.http, mediaJSON, "", body, "")
 	case c.Version == V03 && c.Operation.Streams(): // a 0.3 client takes plain JSON for an empty stream
 		writeBody(w, http.StatusOK, mediaSSE, "data: ", body, "\n\n")
@@ -55,34 +55,36 @@ func (c *Call) WriteError(w http.ResponseWriter, e *Error) {
 func (c *Call) EndStream(w http.ResponseWriter, e *Error) {
 	// The response has begun, so no client or proxy repeats the call by itself, and
 	// the error can keep its usual status.
-	usual := *e
-	usual.MayHaveRun = false
+	streamErr := *e
+	streamErr.MayHaveRun = false
 	switch {
 	case c.Binding == GRPC:
 		for _, name := range [...]string{"Grpc-Status", "Grpc-Message", "Grpc-Status-Details-Bin"} {
 			delete(w.Header(), name)
 		}
-		c.setGRPCStatus(w.Header(), http.TrailerPrefix, &usual)
+		c.setGRPCStatus(w.Header(), http.TrailerPrefix, &streamErr)
 	case c.Binding == JSONRPC:
-		_, _ = fmt.Fprintf(w, "data: %s\n\n", c.errorJSON(&usual))
+		_, _ = fmt.Fprintf(w, "data: %s\n\n", c.errorJSON(&streamErr))
 	case c.AbortsFailedStream():
-		// The JavaScript client trims each line, and reads the error. To the Python
-		// client the indented line is an unknown field.
-		_, _ = fmt.Fprintf(w, "event: error\n data: %s\n\n", c.errorJSON(&usual))
+		// The data line is indented on purpose. The JavaScript client trims each line, and
+		// so reads the error. The Python client skips the line as an unknown field, and so
+		// does not parse it as a result.
+		_, _ = fmt.Fprintf(w, "event: error\n data: %s\n\n", c.errorJSON(&streamErr))
 	default:
-		_, _ = fmt.Fprintf(w, "event: error\ndata: %s\n\n", c.errorJSON(&usual))
+		_, _ = fmt.Fprintf(w, "event: error\ndata: %s\n\n", c.errorJSON(&streamErr))
 	}
 }
 
-// AbortsFailedStream reports whether the client may know no error event, so that
-// only a broken connection tells it that a stream has failed. 0.3 defines none for
-// HTTP+JSON, and its Python client parses the data of every event as a result.
-// Newer clients that speak 0.3 name the version, and do know the event.
+// AbortsFailedStream reports whether the client might not understand an error event, so
+// that only a broken connection tells it that a stream has failed. 0.3 defines no error
+// event for HTTP+JSON, and its Python client parses the data of every event as a result.
+// Newer clients that speak 0.3 name the version, and do understand the event.
 func (c *Call) AbortsFailedStream() bool {
 	return c.Binding == REST && c.Version == V03 && c.askedText == ""
 }
 
-// WriteResult answers with a result: JSON, or for gRPC a protobuf message.
+// WriteResult writes a result as the response. The result is JSON, or for gRPC a protobuf
+// message.
 func (c *Call) WriteResult(w http.ResponseWriter, result []byte) {
 	before, after := c.envelope(result)
 	if c.Binding != GRPC {
@@ -91,7 +93,7 @@ func (c *Call) WriteResult(w http.ResponseWriter, result []byte) {
 	}
 	w.Header().Set("Content-Type", mediaGRPC)
 	w.Header().Set("Trailer", "Grpc-Status")
-	_ = writeBetween(w, before, result, after) // a client that has left needs no answer
+	_ = writeBetween(w, before, result, after) // fails only if the client has disconnected
 	w.Header().Set("Grpc-Status", "0")
 }
 
@@ -134,10 +136,11 @@ func writeBetween(w io.Writer, before string, content []byte, after string) (err
 func writeBody(w http.ResponseWriter, httpStatus int, mediaType, before string, content []byte, after string) {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	// Without it, a compressing handler would judge the size by the first piece.
+	// Without Content-Length, a compressing handler would judge the size by the first
+	// write.
 	w.Header().Set("Content-Length", strconv.Itoa(len(before)+len(content)+len(after)))
 	w.WriteHeader(httpStatus)
-	_ = writeBetween(w, before, content, after) // a client that has left needs no answer
+	_ = writeBetween(w, before, content, after) // fails only if the client has disconnected
 }
 
 func (c *Call) requestID() jsontext.Value {

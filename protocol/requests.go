@@ -8,35 +8,36 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// The shapes of the requests. Field numbers are those of the version's proto
-// file. In JSON each shape also lists the other version's names, since servers
-// that speak both accept some of either.
+// This file defines the shape of each request. The numbers are the field numbers in the
+// version's proto file, and 0 marks a field that is read only from JSON. In JSON each
+// shape also accepts the other version's names, since servers that speak both versions
+// accept some names of either.
 
 var requestShapes = map[Version]map[Operation]shape{V1: requests(V1), V03: requests(V03)}
 
 func requestShape(op Operation, v Version) shape { return requestShapes[v][op] }
 
-// taskExtensionRequest is for extension methods named tasks/…, whose "id" is by
-// convention a task's.
+// taskExtensionRequest is the shape for extension methods named tasks/…, whose "id" is by
+// convention a task's id.
 var taskExtensionRequest = append(slices.Clone(requestShape(Extension, V1)), text("id", 0, takeTask))
 
 func requests(v Version) map[Operation]shape {
-	// n picks a field's number in this version.
-	n := func(v1, v03 protowire.Number) protowire.Number {
+	// byVersion picks a field's number: the first for 1.0, and the second for 0.3.
+	byVersion := func(v1, v03 protowire.Number) protowire.Number {
 		if v == V03 {
 			return v03
 		}
 		return v1
 	}
-	tenant := func(number protowire.Number) field { return text("tenant", n(number, 0), takeTenant) }
+	tenant := func(number protowire.Number) field { return text("tenant", byVersion(number, 0), takeTenant) }
 	// taskFields holds the numbers of the fields that name a task: id or taskId in
 	// 1.0, and in 0.3 the resource "tasks/{id}" as name or parent.
 	type taskFields struct{ id, taskID, name, parent protowire.Number }
 	onTask := func(at taskFields) shape {
-		s := shape{text("taskId", n(at.taskID, 0), takeTask), text("name", n(0, at.name), takeResource), text("parent", n(0, at.parent), takeResource)}
+		s := shape{text("taskId", byVersion(at.taskID, 0), takeTask), text("name", byVersion(0, at.name), takeResource), text("parent", byVersion(0, at.parent), takeResource)}
 		// In 1.0's push operations "id" is the config's.
 		if at.id != 0 || v == V03 {
-			s = append(s, text("id", n(at.id, 0), takeTask))
+			s = append(s, text("id", byVersion(at.id, 0), takeTask))
 		}
 		return s
 	}
@@ -48,13 +49,13 @@ func requests(v Version) map[Operation]shape {
 
 	file := shape{text("mimeType", 3, takeMediaType)}
 	part := shape{
-		named("text", 1).around(partHolds("text/plain"), nil),
-		named("raw", n(2, 0)).around(partHolds(unknownMedia), nil),
-		named("url", n(3, 0)).around(partHolds(unknownMedia), nil),
-		nested("file", n(0, 2), file).around(partHolds(unknownMedia), nil),
-		freeForm("data", n(4, 3), protoValue).around(partHolds(mediaJSON), nil),
-		freeForm("metadata", n(5, 4), protoStruct),
-		text("mediaType", n(7, 0), takeMediaType),
+		named("text", 1).around(impliesMediaType("text/plain"), nil),
+		named("raw", byVersion(2, 0)).around(impliesMediaType(unknownMedia), nil),
+		named("url", byVersion(3, 0)).around(impliesMediaType(unknownMedia), nil),
+		nested("file", byVersion(0, 2), file).around(impliesMediaType(unknownMedia), nil),
+		freeForm("data", byVersion(4, 3), protoValue).around(impliesMediaType(mediaJSON), nil),
+		freeForm("metadata", byVersion(5, 4), protoStruct),
+		text("mediaType", byVersion(7, 0), takeMediaType),
 	}
 	if v == V03 {
 		part[4].fields = &shape{freeForm("data", 1, protoStruct)}
@@ -67,37 +68,37 @@ func requests(v Version) map[Operation]shape {
 		freeForm("metadata", 6, protoStruct),
 		text("referenceTaskIds", 8, takeOtherTask).list(),
 	}
-	inlineConfig := shape{text("tenant", n(1, 0), echoTenant), text("taskId", n(3, 0), takeOtherTask), webhook(n(4, 2))}
+	inlineConfig := shape{text("tenant", byVersion(1, 0), echoTenant), text("taskId", byVersion(3, 0), takeOtherTask), webhook(byVersion(4, 2))}
 	inline := func(name string, number protowire.Number) field {
 		return nested(name, number, inlineConfig).around(enterWebhook, leaveWebhook)
 	}
 	send := shape{
 		tenant(1),
-		nested("message", n(2, 1), message).around(seeMessage, nil),
-		nested("request", 0, message).around(seeMessage, nil),
-		nested("configuration", n(3, 2), shape{
-			inline("taskPushNotificationConfig", n(2, 0)),
+		nested("message", byVersion(2, 1), message).around(markMessageSeen, nil),
+		nested("request", 0, message).around(markMessageSeen, nil),
+		nested("configuration", byVersion(3, 2), shape{
+			inline("taskPushNotificationConfig", byVersion(2, 0)),
 			inline("pushNotificationConfig", 0),
-			inline("pushNotification", n(0, 2)),
+			inline("pushNotification", byVersion(0, 2)),
 		}),
-		freeForm("metadata", n(4, 3), protoStruct),
+		freeForm("metadata", byVersion(4, 3), protoStruct),
 	}
 
-	config03 := nested("pushNotificationConfig", n(0, 2), shape{webhook(2)})
-	create := append(onTask(taskFields{taskID: 3, parent: 1}), tenant(1), webhook(n(4, 0)),
+	config03 := nested("pushNotificationConfig", byVersion(0, 2), shape{webhook(2)})
+	create := append(onTask(taskFields{taskID: 3, parent: 1}), tenant(1), webhook(byVersion(4, 0)),
 		nested("pushNotificationConfig", 0, *config03.fields),
-		nested("config", n(0, 3), shape{text("name", 1, takeResource), text("taskId", 0, takeTask), webhook(0), config03}))
+		nested("config", byVersion(0, 3), shape{text("name", 1, takeResource), text("taskId", 0, takeTask), webhook(0), config03}))
 
-	pageSize, pageToken := text("pageSize", n(4, 3), takePageSize), text("pageToken", n(5, 4), takePageToken)
+	pageSize, pageToken := text("pageSize", byVersion(4, 3), takePageSize), text("pageToken", byVersion(5, 4), takePageToken)
 	pageSize.numeric, pageToken.long = true, true
 
 	return map[Operation]shape{
 		SendMessage:          send,
 		SendStreamingMessage: send,
 		GetTask:              append(onTask(taskFields{id: 2, name: 1}), tenant(1)),
-		CancelTask:           append(onTask(taskFields{id: 2, name: 1}), tenant(1), freeForm("metadata", n(3, 2), protoStruct)),
+		CancelTask:           append(onTask(taskFields{id: 2, name: 1}), tenant(1), freeForm("metadata", byVersion(3, 2), protoStruct)),
 		SubscribeToTask:      append(onTask(taskFields{id: 2, name: 1}), tenant(1)),
-		ListTasks:            {tenant(1), text("contextId", n(2, 1), takeContext), pageSize, pageToken},
+		ListTasks:            {tenant(1), text("contextId", byVersion(2, 1), takeContext), pageSize, pageToken},
 		CreatePushConfig:     create,
 		GetPushConfig:        append(onTask(taskFields{taskID: 2, name: 1}), tenant(1)),
 		DeletePushConfig:     append(onTask(taskFields{taskID: 2, name: 1}), tenant(1)),
@@ -114,15 +115,17 @@ func takeTask(s *scan, id string)       { s.agree(&s.call.TaskID, id) }
 func takeContext(s *scan, id string)    { s.agree(&s.call.ContextID, id) }
 func takeTenant(s *scan, name string)   { s.agree(&s.call.tenant, name) }
 func takePageToken(s *scan, tok string) { s.agree(&s.call.PageToken, tok) }
-func seeMessage(s *scan)                { s.sawMessage = true }
+func markMessageSeen(s *scan)           { s.sawMessage = true }
 
-// echoTenant notes a tenant in a place where it does not choose the tenant.
+// echoTenant records a tenant that is given in a place which servers do not route by.
+// finish checks that it equals the request's tenant.
 func echoTenant(s *scan, name string) { s.agree(&s.echoedTenant, name) }
 
+// takeResource takes the task's id from a 0.3 resource name.
 func takeResource(s *scan, name string) {
 	path, ok := strings.CutPrefix(name, "tasks/")
 	id, rest, _ := strings.Cut(path, "/")
-	// Servers find the id with unanchored patterns, so "tasks/" may stand once.
+	// Servers find the id with unanchored patterns, so "tasks/" may occur only once.
 	if !ok || id == "" || strings.Contains("/"+path, "/tasks/") || rest != "" && !strings.HasPrefix(rest, "pushNotificationConfigs") {
 		s.invalid("must have the form tasks/{id} or tasks/{id}/pushNotificationConfigs/{id}")
 		return
@@ -153,15 +156,17 @@ func takeWebhook(s *scan, url string) {
 
 func enterWebhook(s *scan) { s.webhooksBefore = len(s.call.Webhooks) }
 
-// leaveWebhook makes a config without a URL count too.
+// leaveWebhook records a push notification config that has no URL, so that the rules
+// about webhooks apply to it too.
 func leaveWebhook(s *scan) {
 	if len(s.call.Webhooks) == s.webhooksBefore {
 		s.call.Webhooks = append(s.call.Webhooks, Webhook{Field: s.field() + ".url"})
 	}
 }
 
-// partHolds notes the type that a part has unless it names one.
-func partHolds(implied string) func(*scan) {
+// impliesMediaType returns a hook that records a part's default media type. That type
+// counts unless the part names its own.
+func impliesMediaType(implied string) func(*scan) {
 	return func(s *scan) {
 		if !slices.Contains(s.part.implied, implied) {
 			s.part.implied = append(s.part.implied, implied)
@@ -193,7 +198,7 @@ func (s *scan) addMediaType(mediaType string) {
 	}
 }
 
-// finish checks what can only be known of the request as a whole.
+// finish makes the checks that need the whole request, such as those for required fields.
 func (s *scan) finish() {
 	c := s.call
 	missing := func(name string) {

@@ -17,8 +17,9 @@ func restPrefix(base string, v Version) string {
 	return base
 }
 
-// matchREST finds the route for an escaped path. Interfaces may overlap (1.0 at
-// /v1 and 0.3 at /), so the version asked for decides, then the longer prefix.
+// matchREST finds the route for an escaped path. Interfaces may overlap (1.0 at /v1 and
+// 0.3 at /). It prefers one of the requested version, and among those the one with the
+// longest prefix.
 func (c *Call) matchREST(r *http.Request, path string) *Error {
 	var best *Endpoint
 	bestRank := -1
@@ -122,9 +123,9 @@ func unescapeSegment(escaped string, value *string) *Error {
 	return nil
 }
 
-// plainSegment reports whether every server takes the text for a mere value.
-// Some decode the path before routing, some ignore case, some resolve dots, and
-// some try the tenant routes first.
+// plainSegment reports whether text is safe as a path segment, so that every server reads
+// it as a value and not as part of a route. Some servers decode the path before routing,
+// some ignore case, some resolve dots, and some try the tenant routes first.
 func plainSegment(text string) bool {
 	lower := strings.ToLower(text)
 	switch lower {
@@ -135,7 +136,8 @@ func plainSegment(text string) bool {
 		!strings.Contains(lower, ":cancel") && !strings.Contains(lower, ":subscribe")
 }
 
-// restPath carries the tenant in the path, the one place that all servers read.
+// restPath returns the path to forward to. It includes the tenant, since the path is the
+// only place from which all servers read it.
 func (c *Call) restPath() string {
 	path := restPrefix(c.base, c.Version)
 	if c.tenant != "" {
@@ -153,7 +155,8 @@ func (s *scan) readREST(method string, body []byte) {
 	case method != http.MethodPost && c.Operation != Extension:
 		s.fail(Errorf(InvalidRequest, "a %s request takes no body", method))
 	default:
-		// A JSON-RPC handler mounted at / would run these on any path.
+		// The members of a JSON-RPC envelope are refused, because a JSON-RPC handler that
+		// is mounted at / would run such a body on any path.
 		s.readJSON(body, func() { s.object(params, rpcMembers) })
 	}
 }
@@ -164,7 +167,7 @@ func refuseRPCMember(s *scan, _ string) {
 	s.fail(Errorf(InvalidRequest, "a JSON-RPC envelope was sent to an HTTP+JSON route"))
 }
 
-// readQuery holds query parameters to the rules for body fields (§11.5).
+// readQuery checks query parameters by the same rules as body fields (§11.5).
 func (s *scan) readQuery(params shape) {
 	for key, values := range s.call.query {
 		name, _, _ := strings.Cut(key, "[") // Express reads a[]=1 as a

@@ -24,8 +24,8 @@ const (
 // Status returns the error as a gRPC status with its details (§10.6).
 func (c *Call) Status(e *Error) *status.Status {
 	grpcCode := e.codes().grpc
-	// 0.3 clients know "unsupported" as 12. A 1.x client that speaks 0.3 says
-	// so in a header, and wants the 1.0 code.
+	// 0.3 clients expect Unimplemented (12) for an unsupported operation. A 1.x client
+	// that speaks 0.3 names the version in a header, and expects the 1.0 code.
 	if c.Version == V03 && c.askedText == "" && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
 		grpcCode = codes.Unimplemented
 	}
@@ -43,10 +43,10 @@ func (c *Call) Status(e *Error) *status.Status {
 	return plain
 }
 
-// errorMetadata returns that of the error's ErrorInfo, or nil.
+// errorMetadata returns the metadata for the error's ErrorInfo, or nil.
 func (c *Call) errorMetadata(e *Error) map[string]string {
 	switch {
-	case e.agentCode != 0 && e.agentCode != codesOf[e.Reason].rpc:
+	case e.agentCode != 0 && e.agentCode != codesByReason[e.Reason].rpc:
 		return map[string]string{"agentCode": strconv.Itoa(e.agentCode)}
 	case !e.FromAgent && c.RequestID != "":
 		return map[string]string{"requestId": c.RequestID}
@@ -77,7 +77,9 @@ func (c *Call) errorJSON(e *Error) []byte {
 		body = errorBody{JSONRPC: "2.0", ID: c.requestID(), Error: errorObject{Code: mapped.rpc, Message: e.Message, Data: c.errorData(e)}}
 	} else { // §11.6
 		body.Error = errorObject{Code: mapped.http, Status: code.Code(mapped.grpc).String(), Message: e.Message, Details: c.errorDetails(e)} //nolint:gosec // codes are small
-		if c.Version == V03 {                                                                                                                // some 0.3 clients read these, others the object
+		// Some 0.3 clients read the top-level code and message, and others the error
+		// object.
+		if c.Version == V03 {
 			body.Code, body.Message = mapped.rpc, e.Message
 		}
 	}
@@ -93,7 +95,7 @@ func (c *Call) errorData(e *Error) jsontext.Value {
 		encoded, _ := json.Marshal(c.errorDetails(e), jsonOptions...) // each is valid JSON
 		return encoded
 	case !e.FromAgent && c.RequestID != "":
-		encoded, _ := json.Marshal(c.errorMetadata(e), jsonOptions...) // these options take any text
+		encoded, _ := json.Marshal(c.errorMetadata(e), jsonOptions...) // cannot fail: these options accept any string
 		return encoded
 	case e.agentData == nil || e.agentData.Kind() == '{':
 		return e.agentData
@@ -104,22 +106,24 @@ func (c *Call) errorData(e *Error) jsontext.Value {
 
 // errorDetails returns the details of a 1.0 error, each with its type (§3.3.2).
 func (c *Call) errorDetails(e *Error) (details []jsontext.Value) {
-	agents, reason := typedDetails(e.agentData)
-	// A JSON-RPC client goes by the code, whatever the agent's ErrorInfo says. The
-	// others need the gateway's if the two differ.
+	agentDetails, reason := typedDetails(e.agentData)
+	// A JSON-RPC client goes by the error code, whatever the agent's ErrorInfo says.
+	// Clients of the other bindings need the gateway's ErrorInfo if its reason differs
+	// from the agent's.
 	if reason == e.Reason || reason != "" && c.Binding == JSONRPC {
-		return agents
+		return agentDetails
 	}
 	for _, detail := range c.Status(e).Proto().GetDetails() {
 		if encoded, err := protojson.Marshal(detail); err == nil {
 			details = append(details, encoded)
 		}
 	}
-	return append(details, agents...)
+	return append(details, agentDetails...)
 }
 
-// typedDetails returns the data of an agent's error as details, and the reason in
-// its ErrorInfo, if it has one. Data of another form becomes one protobuf Value.
+// typedDetails converts the data of an agent's error to a list of details, and returns
+// the reason in its ErrorInfo, if it has one. Data that is not a list of typed details is
+// wrapped in a single google.protobuf.Value.
 func typedDetails(data jsontext.Value) (details []jsontext.Value, reason Reason) {
 	if data == nil {
 		return nil, ""

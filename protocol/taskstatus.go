@@ -18,14 +18,14 @@ type TaskStatus struct {
 	Updated time.Time
 }
 
-// statusAnswer is the status in a task or an update.
-var statusAnswer = field{name: "status", number: 3, lenient: true, fields: &shape{
+// statusField reads the status in a task or in a status update.
+var statusField = field{name: "status", number: 3, lenient: true, fields: &shape{
 	scalar("state", 1, func(s *scan, text string) { s.answer.status.State, _ = wire.ParseState(text) }),
 	timestamp("timestamp", 3, func(s *scan, at time.Time, _ bool) { s.answer.status.Updated = at }),
 }}
 
-// scalar is a field that JSON may give as a string, a number or a boolean, and
-// that protobuf has as a number.
+// scalar returns a field that JSON may give as a string, a number or a boolean, and that
+// is a varint in protobuf.
 func scalar(name string, number protowire.Number, take func(*scan, string)) field {
 	f := text(name, number, take)
 	f.numeric = true
@@ -41,7 +41,8 @@ func scalar(name string, number protowire.Number, take func(*scan, string)) fiel
 	return f
 }
 
-// timestamp is a field that is text in JSON, and a message in protobuf.
+// timestamp returns a field that is a string in JSON, and a google.protobuf.Timestamp in
+// protobuf.
 func timestamp(name string, number protowire.Number, take func(s *scan, at time.Time, valid bool)) field {
 	f := scalar(name, number, func(s *scan, text string) {
 		at, valid := wire.ParseTime(text)
