@@ -19,8 +19,9 @@ import (
 
 // APIKeyConfig configures an API key scheme.
 type APIKeyConfig struct {
-	// In is "header", "query" or "cookie", and Name the name there. If empty,
-	// the card decides, or else the key is in the header X-API-Key.
+	// In is "header", "query" or "cookie", and Name is the name of that header, parameter
+	// or cookie. If they are empty, the card decides. If the card does not say either, the
+	// key is in the header X-API-Key.
 	In, Name string
 	Keys     []Key
 	// File holds more keys, one on each line: caller, secret, scopes and attributes.
@@ -35,13 +36,14 @@ type Key struct {
 	Scopes []string
 	// NotAfter, unless it is zero, is the last moment at which the key works.
 	NotAfter time.Time
-	// ID, unless it is empty, tells the key from the caller's others in the log.
+	// ID is an optional label that distinguishes the key from the caller's other keys in
+	// the log.
 	ID string
 }
 
 const (
-	hashPrefix     = "sha256:"
-	soundKeyLength = 12
+	hashPrefix       = "sha256:"
+	minSafeKeyLength = 12
 )
 
 func isHash(text string) bool { return strings.HasPrefix(strings.ToLower(text), hashPrefix) }
@@ -68,10 +70,12 @@ func NewAPIKey(config APIKeyConfig) (Scheme, error) {
 	}
 	for i, key := range config.Keys {
 		if err := fixed.add(key); err != nil {
-			return nil, fmt.Errorf("key number %d: %w", i+1, err) // its caller may be a misplaced secret
+			// The error names the key by its number, since its caller may be a misplaced
+			// secret.
+			return nil, fmt.Errorf("key number %d: %w", i+1, err)
 		}
-		if !isHash(key.Secret) && len(key.Secret) < soundKeyLength {
-			s.warnings = append(s.warnings, fmt.Sprintf("key number %d has fewer than %d characters, so it can be guessed; is a column or an environment variable missing? `caddy a2a apikey` makes a key", i+1, soundKeyLength))
+		if !isHash(key.Secret) && len(key.Secret) < minSafeKeyLength {
+			s.warnings = append(s.warnings, fmt.Sprintf("key number %d has fewer than %d characters, so it can be guessed; is a column or an environment variable missing? `caddy a2a apikey` makes a key", i+1, minSafeKeyLength))
 		}
 	}
 	if s.keys.Store(&fixed); config.File == "" {
@@ -84,11 +88,11 @@ func NewAPIKey(config APIKeyConfig) (Scheme, error) {
 func (*apiKey) directive() string { return "api_key" }
 
 func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error) {
-	own := declared.GetApiKeySecurityScheme()
+	inCard := declared.GetApiKeySecurityScheme()
 	published := &a2apb.APIKeySecurityScheme{
-		Description: own.GetDescription(),
-		Location:    cmp.Or(own.GetLocation(), s.in, inHeader),
-		Name:        cmp.Or(own.GetName(), s.name, "X-API-Key"),
+		Description: inCard.GetDescription(),
+		Location:    cmp.Or(inCard.GetLocation(), s.in, inHeader),
+		Name:        cmp.Or(inCard.GetName(), s.name, "X-API-Key"),
 	}
 	at := placeOf(published.GetLocation(), published.GetName())
 	if s.in != "" && placeOf(s.in, s.name) != at {
@@ -97,15 +101,16 @@ func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding,
 	if at.in != inQuery && !httpguts.ValidHeaderFieldName(at.name) {
 		return binding{}, fmt.Errorf("%q is no valid %s name", at.name, at.in)
 	}
-	b := binding{verifier: s, place: at, authScheme: "ApiKey", rank: 2, warnings: s.warnings}
+	b := binding{verifier: s, place: at, authScheme: "ApiKey", rank: rankAPIKey, warnings: s.warnings}
 	b.published = &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_ApiKeySecurityScheme{ApiKeySecurityScheme: published}}
 	if s.file != nil {
 		b.verifier = s.file
 	}
-	if caller := s.keys.Load().withOddScope(scopes); caller != "" {
+	if caller := s.keys.Load().callerWithSuspectScope(scopes); caller != "" {
 		b.warnings = append(slices.Clip(b.warnings), fmt.Sprintf("a key of %q has a scope with \"=\" in it that no requirement asks for; if that is meant as an attribute, write not_after= or id=", caller))
 	}
-	// The card publishes these, and a line that lacks its key reads one as the key.
+	// Refuse a key that equals a scope. If a line lacks its key, its first scope is read
+	// as the key, and the card publishes that scope to everyone.
 	for _, scope := range scopes {
 		if granted, err := b.verify(nil, netip.Addr{}, scope); err == nil {
 			return binding{}, fmt.Errorf("the key of %q is the name of a scope; its column, or its environment variable, may be missing", granted.subject)
@@ -139,7 +144,7 @@ func (s *apiKey) recheck(earlier *grant) error {
 	return checkKey(granted, time.Now())
 }
 
-// checkKey takes nil for a key that is not known.
+// checkKey refuses a key that has expired, or is unknown, in which case granted is nil.
 func checkKey(granted *grant, now time.Time) error {
 	switch {
 	case granted == nil:
@@ -154,7 +159,7 @@ func checkKey(granted *grant, now time.Time) error {
 	return fail(expired, "the API key%s of %q expired at %s", label, granted.subject, granted.notAfter.UTC().Format(time.RFC3339))
 }
 
-// nextExpiry returns when the next key ends, or the zero time if none will.
+// nextExpiry returns the next time at which a key expires, or the zero time if none will.
 func (s *apiKey) nextExpiry(now time.Time) (next time.Time) {
 	for _, granted := range *s.keys.Load() {
 		if end := granted.notAfter; end.After(now) && (next.IsZero() || end.Before(next)) {

@@ -1,13 +1,14 @@
-// Package authn enforces an Agent Card's security schemes and requirements.
+// Package authn enforces an Agent Card's security schemes and requirements. It is for a
+// gateway that authenticates callers on behalf of an agent.
 //
-// A card says which credentials callers bring; it cannot hold the keys, users
-// and audiences to check them against. Each [Scheme] supplies those. [Rules]
-// joins the schemes with a card into a [Policy], and fails if anything the card
-// would promise could not be enforced. The policy then turns each request into
-// a [Caller] or a refusal.
+// A card says which credentials callers must present, but it cannot hold the keys, users
+// and audiences to check them against. The operator supplies those, in one [Scheme] for
+// each of the card's schemes. [Rules] joins the schemes with a card into a [Policy], and
+// fails if the card would promise anything that cannot be enforced. The policy then turns
+// each request into a [Caller] or a refusal.
 //
-// Schemes hold caches and may outlive the policies that use them. They run
-// nothing in the background: [Policy.Maintain] drives their refreshes.
+// Schemes hold caches and may outlive the policies that use them. They run nothing in the
+// background: [Policy.Maintain] drives their refreshes.
 package authn
 
 import (
@@ -24,8 +25,9 @@ import (
 // Scheme is the operator's half of a security scheme. The constructors are
 // [NewAPIKey], [NewBasic], [NewToken] and [NewMTLS].
 type Scheme interface {
-	// bind joins the scheme with the card's declaration, which may be empty,
-	// and returns what to publish. Scopes are those that the rules ask of it.
+	// bind joins the scheme with the card's declaration of it, which may be empty. The
+	// result says how to verify credentials and what to publish. The scopes are all those
+	// that the rules ask of this scheme.
 	bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error)
 	// directive is the scheme's name in the Caddyfile.
 	directive() string
@@ -34,31 +36,43 @@ type Scheme interface {
 	recheck(earlier *grant) error
 }
 
-// binding is a scheme as one card has it.
+// binding is a scheme joined with its declaration in one card.
 type binding struct {
 	verifier
 	published *a2apb.SecurityScheme
 	place     place
-	// authScheme is the HTTP authentication scheme in a challenge. For the
-	// Authorization header it also precedes the credential.
+	// authScheme is the HTTP authentication scheme that challenges name. If prefixed is
+	// set, it also precedes the credential in the Authorization header.
 	authScheme string
 	prefixed   bool
-	// rank orders the identities of a caller with several: the lowest names
-	// the caller most closely.
+	// rank decides which scheme names a caller that has presented several credentials. The
+	// lowest rank wins.
 	rank     int
 	warnings []string
 }
 
+// The values of binding.rank, from the credential that names a caller most closely.
+const (
+	rankToken = iota // the zero value
+	rankPassword
+	rankAPIKey
+	rankCertificate
+)
+
+// verifier checks the credentials of one scheme.
 type verifier interface {
 	verify(r *http.Request, client netip.Addr, credential string) (*grant, error)
-	// cost is what a wrong credential takes from its address's allowance, or 0
-	// if it can neither be guessed nor cause work elsewhere.
+	// cost returns how many points a wrong credential takes from the client address's
+	// allowance in the [Throttle]. It is 0 for a credential that can neither be guessed
+	// nor cause a request to a provider.
 	cost(credential string) int64
 }
 
-// maintained is a verifier with state that goes stale.
+// maintained is a verifier with state that has to be refreshed, such as a key set or a
+// key file.
 type maintained interface {
-	// maintain starts what is due, and returns a fault not yet reported.
+	// maintain starts the refreshes that are due, and returns any error that it has not
+	// returned before.
 	maintain(now time.Time, force bool) error
 	health() Health
 }
@@ -67,16 +81,16 @@ type maintained interface {
 type grant struct {
 	issuer, subject string
 	scopes          []string
-	// spellings are all names of the issuer, the token's own first. It is empty
-	// if the issuer has only one.
+	// spellings holds every name of the issuer, starting with the one in the token. It is
+	// empty if the issuer has only one name.
 	spellings []string
-	// namespace keeps the subject apart from equal ones of another origin. It is
-	// usually empty.
+	// namespace distinguishes the subject from an equal one that has another origin, such
+	// as a username from a sub. It is usually empty.
 	namespace string
 	// certificate is the SHA-256 of the certificate that a token is bound to, or nil.
 	certificate []byte
-	// introspected is the provider's response about a token, as JSON. It is nil for a
-	// JWT that was verified here, which holds its claims itself.
+	// introspected is the provider's introspection response, as JSON. It is nil for a JWT
+	// that was verified locally, whose claims are in the token itself.
 	introspected []byte
 
 	// secret is the SHA-256 of an API key, or of a password's hash.
@@ -98,7 +112,7 @@ type Health struct {
 type failure struct {
 	kind   string
 	detail string
-	// charged marks an undecided check that the credential itself has made fail.
+	// charged marks an undecided check whose failure was caused by the credential itself.
 	// It counts against the client's address as a wrong credential does.
 	charged bool
 }
@@ -137,7 +151,8 @@ func FailureKind(err error) string {
 	return ""
 }
 
-// errContradiction reports a block of another type than the card's scheme.
+// errContradiction returns the error for a scheme block whose type differs from that of
+// the card's scheme with the same name.
 func errContradiction(declared *a2apb.SecurityScheme) error {
 	if directive := Directive(declared); directive != "" {
 		return fmt.Errorf("the card declares this scheme for a block of type %s; change the block's type, or give it another name and add a `require` line", directive)

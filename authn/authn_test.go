@@ -28,7 +28,8 @@ func policy(t *testing.T, rules authn.Rules, fields string) (*authn.Policy, erro
 	return rules.Policy(card, nil)
 }
 
-// only returns a policy of one scheme, named "s". It takes a constructor's results.
+// only returns a policy with a single scheme, named "s". It takes the results of a
+// scheme's constructor.
 func only(scheme authn.Scheme, err error) func(*testing.T) *authn.Policy {
 	return func(t *testing.T) *authn.Policy {
 		t.Helper()

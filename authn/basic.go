@@ -24,8 +24,8 @@ type User struct {
 	// Matches compares a password with the user's hash. It is slow by design.
 	Matches func(password []byte) bool
 	Scopes  []string
-	// Hash is the one that Matches compares with. If it is set, [Rules.Recheck] takes a
-	// new one for the withdrawal of the password.
+	// Hash is the password hash that Matches compares with. If it is set, [Rules.Recheck]
+	// treats a changed hash as a withdrawal of the old password.
 	Hash string
 }
 
@@ -34,17 +34,17 @@ const (
 	maxWrongPasswords = 10_000
 )
 
-// hashing leaves half of the cores to other requests, whatever the number of
-// addresses that guess.
-var hashing = semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2)))
+// hashingSlots limits concurrent password checks to half of the cores. That leaves the
+// rest to other requests, however many addresses are guessing.
+var hashingSlots = semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2)))
 
 type basic struct {
 	users []User
 	index map[string]int
-	// Checked credentials are remembered under a keyed hash. Wrong ones have a
-	// cache of their own, so that they cannot push out the right ones.
-	secret       []byte
-	right, wrong *lru.Cache[[sha256.Size]byte, *grant]
+	// Checked credentials are cached under their HMAC. Rejected ones have a cache of their
+	// own, so that they cannot evict the accepted ones.
+	secret             []byte
+	accepted, rejected *lru.Cache[[sha256.Size]byte, *grant]
 }
 
 // NewBasic returns an HTTP basic scheme (RFC 7617).
@@ -59,14 +59,14 @@ func NewBasic(users []User) (Scheme, error) {
 		}
 		s.index[user.Caller] = i
 	}
-	s.right, s.wrong = newCache[[sha256.Size]byte, *grant](2*len(users)), newCache[[sha256.Size]byte, *grant](maxWrongPasswords)
+	s.accepted, s.rejected = newCache[[sha256.Size]byte, *grant](2*len(users)), newCache[[sha256.Size]byte, *grant](maxWrongPasswords)
 	return s, nil
 }
 
 func (*basic) directive() string { return "basic" }
 
 func (s *basic) bind(declared *a2apb.SecurityScheme, _ []string) (binding, error) {
-	return binding{verifier: s, published: orHTTPScheme(declared, "Basic"), place: authorization, authScheme: "Basic", prefixed: true, rank: 1}, nil
+	return binding{verifier: s, published: orHTTPScheme(declared, "Basic"), place: authorization, authScheme: "Basic", prefixed: true, rank: rankPassword}, nil
 }
 
 func orHTTPScheme(declared *a2apb.SecurityScheme, name string) *a2apb.SecurityScheme {
@@ -78,7 +78,7 @@ func orHTTPScheme(declared *a2apb.SecurityScheme, name string) *a2apb.SecuritySc
 
 func (*basic) cost(string) int64 { return passwordGuess }
 
-func (s *basic) keyed(text string) [sha256.Size]byte {
+func (s *basic) keyedHash(text string) [sha256.Size]byte {
 	mac := hmac.New(sha256.New, s.secret)
 	mac.Write([]byte(text))
 	return [sha256.Size]byte(mac.Sum(nil))
@@ -90,39 +90,40 @@ func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant
 	if err != nil || !ok || len(password) > maxPasswordLength {
 		return nil, fail(malformed, "the credential is not user:password in base64, or the password is over %d bytes", maxPasswordLength)
 	}
-	key := s.keyed(string(decoded))
-	if granted, ok := s.right.Get(key); ok {
+	key := s.keyedHash(string(decoded))
+	if granted, ok := s.accepted.Get(key); ok {
 		return granted, nil
 	}
 
-	// An unknown name pays for the hash of a real user, always the same one,
-	// so that it takes as long even where users' costs differ.
+	// The password of an unknown name is checked against the hash of a real user, so that
+	// the time taken does not reveal which names exist. Each name always gets the same
+	// user, because users' hashes may differ in cost.
 	i, known := s.index[name]
-	wrong := fail(badPassword, "the password of %q is wrong", name)
+	refusal := fail(badPassword, "the password of %q is wrong", name)
 	if !known {
-		digest := s.keyed(name)
+		digest := s.keyedHash(name)
 		i = (int(digest[0])<<8 | int(digest[1])) % len(s.users)
-		wrong = fail(badPassword, "the user is unknown") // the name could be a mistyped password
+		refusal = fail(badPassword, "the user is unknown") // the name could be a mistyped password
 	}
-	if s.wrong.Contains(key) {
-		return nil, wrong
+	if s.rejected.Contains(key) {
+		return nil, refusal
 	}
 
 	ctx, cancel := context.WithTimeout(r.Context(), maxQueueTime)
 	defer cancel()
-	if hashing.Acquire(ctx, 1) != nil {
+	if hashingSlots.Acquire(ctx, 1) != nil {
 		return nil, fail(undecided, "too many passwords are being checked")
 	}
-	defer hashing.Release(1)
-	if granted, ok := s.right.Get(key); ok { // checked while we waited
+	defer hashingSlots.Release(1)
+	if granted, ok := s.accepted.Get(key); ok { // another request has checked it meanwhile
 		return granted, nil
 	}
 	if matches := s.users[i].Matches([]byte(password)); !matches || !known {
-		s.wrong.Add(key, nil)
-		return nil, wrong
+		s.rejected.Add(key, nil)
+		return nil, refusal
 	}
 	granted := &grant{subject: name, scopes: s.users[i].Scopes, secret: sha256.Sum256([]byte(s.users[i].Hash))}
-	s.right.Add(key, granted)
+	s.accepted.Add(key, granted)
 	return granted, nil
 }
 

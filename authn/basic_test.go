@@ -10,7 +10,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 )
 
-// passwords returns a login for alice's "right", and a count of its hashes.
+// passwords returns a login function for alice, whose password is "right", and a count of
+// the password hashes computed.
 func passwords(t *testing.T) (func(user, password string, from netip.Addr) string, *atomic.Int64) {
 	hashes := new(atomic.Int64)
 	p := only(authn.NewBasic([]authn.User{{Caller: "alice", Matches: func(password []byte) bool {

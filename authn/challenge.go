@@ -14,8 +14,9 @@ const bearerScheme = "Bearer"
 // credentials. There is always one, as every 401 needs (RFC 9110 §15.5.2).
 func (p *Policy) Challenges() []string { return p.challenges(p.requirements, nil) }
 
-// challenges offers every scheme of the requirements, and the rejected ones. If
-// there are no requirements, any scheme will do.
+// challenges returns a challenge for each scheme that the requirements name, and for each
+// scheme that has rejected a credential. Without requirements, it returns one for every
+// scheme.
 func (p *Policy) challenges(requirements []Requirement, rejected []*enforced) []string {
 	var all []string
 	offer := func(scheme *enforced, scopes []string) {
@@ -61,7 +62,7 @@ func (p *Policy) challenge(scheme *enforced, scopes []string, rejected bool) str
 		if rejected {
 			challenge += `, error="invalid_token"`
 		}
-		if scopes = slices.Concat(scopes, lacking(scopes, p.usualScopes)); len(scopes) > 0 {
+		if scopes = slices.Concat(scopes, lacking(scopes, p.extraChallengeScopes)); len(scopes) > 0 {
 			challenge += ", scope=" + quoted(strings.Join(scopes, " "))
 		}
 		challenge += p.metadataParameter()
@@ -77,7 +78,7 @@ func (p *Policy) metadataParameter() string {
 	return ", resource_metadata=" + quoted(p.rules.ResourceMetadataURL)
 }
 
-// rejected is the refusal of a wrong credential.
+// rejected returns the error for a credential that was not accepted.
 func (p *Policy) rejected(shared sharedPlace, cause error) *protocol.Error {
 	if FailureKind(cause) == expired {
 		what := "token"
@@ -95,7 +96,8 @@ func (p *Policy) unauthenticated(requirements []Requirement, rejected []*enforce
 	return err
 }
 
-// insufficient is RFC 6750 §3.1's answer, whichever scheme granted too little.
+// insufficient returns the insufficient_scope error of RFC 6750 §3.1. It has that form
+// even if the scheme that granted too few scopes does not use tokens.
 func (p *Policy) insufficient(caller Caller, needed, lacks []string) *protocol.Error {
 	slices.Sort(lacks)
 	err := protocol.Errorf(protocol.Unauthorized, "insufficient_scope: the caller lacks %s", strings.Join(lacks, " ")).
@@ -105,7 +107,8 @@ func (p *Policy) insufficient(caller Caller, needed, lacks []string) *protocol.E
 	return err
 }
 
-// quoted returns an HTTP quoted-string, with "?" for what that cannot hold.
+// quoted returns text as an HTTP quoted-string. It writes "?" for quotes, backslashes and
+// anything but printable ASCII.
 func quoted(text string) string {
 	return `"` + strings.Map(func(r rune) rune {
 		if r < ' ' || r > '~' || r == '"' || r == '\\' {

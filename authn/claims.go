@@ -9,13 +9,13 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// leeway allows for clocks that differ.
+// leeway is the clock skew that is allowed when a token's times are checked.
 const leeway = 30 * time.Second
 
-// claims is a token's payload, or an introspection answer.
+// claims is a token's payload, or an introspection response.
 type claims map[string]any
 
-// parseClaims returns nil for anything but an object with each name once.
+// parseClaims returns nil unless payload is a JSON object without duplicate names.
 func parseClaims(payload []byte) (c claims) {
 	if json.Unmarshal(payload, &c) != nil {
 		return nil
@@ -23,8 +23,8 @@ func parseClaims(payload []byte) (c claims) {
 	return c
 }
 
-// find follows dots into nested objects. A name that itself holds dots, as a
-// URL does, is found too.
+// find returns a claim's value, or nil. Dots in the name lead into nested objects. A
+// claim whose own name has dots, as a URL does, is found too.
 func (c claims) find(name string) any {
 	if value, ok := c[name]; ok {
 		return value
@@ -56,7 +56,7 @@ func (c claims) texts(name string) (texts []string) {
 		case bool:
 			texts = append(texts, strconv.FormatBool(v))
 		case float64:
-			if -1<<53 < v && v < 1<<53 { // beyond, two ids could round to one
+			if -1<<53 < v && v < 1<<53 { // beyond this range, two ids could round to the same float64
 				texts = append(texts, strconv.FormatFloat(v, 'f', -1, 64))
 			}
 		}

@@ -12,7 +12,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/issuer"
 )
 
-// metadata is what is used of an OpenID Connect or RFC 8414 document.
+// metadata holds the fields that are used of an OpenID Connect or RFC 8414 discovery
+// document.
 type metadata struct {
 	Issuer string `json:"issuer"`
 	// AccessTokenIssuer is the name under which AD FS issues access tokens.
@@ -31,7 +32,7 @@ func (p *provider) discover(ctx context.Context) error {
 		document, err := p.get(ctx, address, "application/json")
 		if err == nil {
 			if m := new(metadata); json.Unmarshal(document, m) == nil && m.Issuer != "" {
-				return p.adopt(address, m)
+				return p.adoptMetadata(address, m)
 			}
 			err = fmt.Errorf("%s is no discovery document: it names no issuer", fetch.Redact(address))
 		}
@@ -43,7 +44,9 @@ func (p *provider) discover(ctx context.Context) error {
 	return errors.Join(faults...)
 }
 
-func (p *provider) adopt(address string, m *metadata) error {
+// adoptMetadata checks discovered metadata against the config, and stores it. URLs that
+// the operator has configured replace the discovered ones.
+func (p *provider) adoptMetadata(address string, m *metadata) error {
 	if want := p.configuredIssuers; len(want) > 0 && !issuer.Among(m.Issuer, want) && !issuer.Among(m.AccessTokenIssuer, want) {
 		return fmt.Errorf("%w: %s is that of %.200q, not of %q; correct one of them, or write `jwks_url` and give any `introspect` its URL", errOtherIssuer, fetch.Redact(address), m.Issuer, want)
 	}
@@ -60,7 +63,8 @@ func (p *provider) adopt(address string, m *metadata) error {
 	return nil
 }
 
-// awaitMetadata fails if the metadata is needed but cannot be had.
+// awaitMetadata waits for the provider's metadata, if discovery is in use. It fails if
+// the metadata cannot be fetched.
 func (p *provider) awaitMetadata(ctx context.Context) error {
 	return p.await(ctx, func() bool { return len(p.discoveryURLs) == 0 || p.metadata.Load() != nil })
 }
@@ -69,11 +73,11 @@ func (p *provider) awaitMetadata(ctx context.Context) error {
 func (p *provider) get(ctx context.Context, address, accept string) ([]byte, error) {
 	header := http.Header{"Accept": {accept}}
 	if p.config.Header != nil {
-		own, err := p.config.Header()
+		configured, err := p.config.Header()
 		if err != nil {
 			return nil, err
 		}
-		maps.Copy(header, own)
+		maps.Copy(header, configured)
 	}
 	return p.client.Get(ctx, address, header)
 }

@@ -32,19 +32,20 @@ import (
 //     that it does not know. Only the sender's address is slowed down, and only for
 //     introspection.
 
-// retryAllowance is how many introspections of one address may fail at once in the
-// last of those cases. It regains one a second.
+// retryAllowance is how many introspections from one address may fail in a burst, in the
+// last of the cases above. The address regains one each second.
 const retryAllowance = 3
 
 // introspectionFault is the failure of a probe.
 type introspectionFault struct {
 	fault
-	pauses bool
+	// pausesProvider says that no token is introspected until retryCooldown has passed.
+	pausesProvider bool
 }
 
 // introspectOnce shares one call among all requests that bring the same token.
 func (v *tokenVerifier) introspectOnce(ctx context.Context, client netip.Addr, key [sha256.Size]byte, raw string) verdict {
-	if known, ok := v.refused.Get(key); ok && known.holds(time.Now()) {
+	if known, ok := v.refused.Get(key); ok && known.isCurrent(time.Now()) {
 		return known
 	}
 	shared, _, _ := v.introspections.Do(string(key[:]), func() (any, error) {
@@ -62,8 +63,9 @@ func (v *tokenVerifier) introspectOnce(ctx context.Context, client netip.Addr, k
 
 // introspect asks the provider about a token (RFC 7662).
 func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw string) verdict {
-	// A provider need not repeat what a JWT says of itself. That is not verified
-	// here, so it can only count against the token.
+	// The introspection response need not repeat what a JWT says about its own kind, so
+	// the JWT is read too. It is not verified here, so its content can only be a reason to
+	// refuse the token.
 	header, payload := peek(raw)
 	if header != nil {
 		if err := cmp.Or(v.config.checkType(header["typ"]), v.config.checkKind(payload, true)); err != nil {
@@ -74,7 +76,7 @@ func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw s
 	if err != nil {
 		return verdict{err: err}
 	}
-	if last := v.recentFault(); last != nil && last.pauses {
+	if last := v.recentFault(); last != nil && last.pausesProvider {
 		return verdict{err: fail(undecided, "%v", last.err)}
 	}
 	if retries, ok := v.retries.Get(client); ok && retries.Tokens() < 1 {
@@ -83,7 +85,7 @@ func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw s
 
 	response := v.callIntrospection(ctx, endpoint, raw)
 	if response.err != nil {
-		return verdict{err: v.blame(ctx, endpoint, client, response)}
+		return verdict{err: v.diagnoseFailure(ctx, endpoint, client, response)}
 	}
 	v.introspectionFault.Store(nil)
 	if response.claims["active"] != true {
@@ -112,11 +114,12 @@ func peek(raw string) (header, payload claims) {
 	return nil, nil
 }
 
-// blame finds out why a call has failed, and returns the failure for its token.
-func (v *tokenVerifier) blame(ctx context.Context, endpoint string, client netip.Addr, failed introspectionResponse) error {
+// diagnoseFailure probes the provider to find out why an introspection has failed, and
+// returns the error to report for the token.
+func (v *tokenVerifier) diagnoseFailure(ctx context.Context, endpoint string, client netip.Addr, failed introspectionResponse) error {
 	switch found := v.probe(ctx, endpoint); {
 	case found != nil:
-		if !found.pauses {
+		if !found.pausesProvider {
 			v.retries.ContainsOrAdd(client, rate.NewLimiter(1, retryAllowance))
 			if retries, ok := v.retries.Get(client); ok {
 				retries.Allow()
@@ -126,7 +129,7 @@ func (v *tokenVerifier) blame(ctx context.Context, endpoint string, client netip
 	case failed.status/100 == 4 && failed.status != http.StatusRequestTimeout && failed.status != http.StatusTooManyRequests:
 		return fail(inactive, "the provider refuses to introspect this token: %v", failed.err)
 	}
-	// It may still be a good token and a passing fault, so it is not called wrong.
+	// The token may still be valid and the failure transient, so the result is undecided.
 	return &failure{kind: undecided, detail: failed.err.Error(), charged: true}
 }
 
@@ -137,17 +140,18 @@ func (v *tokenVerifier) recentFault() *introspectionFault {
 	return nil
 }
 
-// probe asks about a made-up token, and returns the fault that this shows, or nil.
-// Requests share a probe that is under way or has just failed.
+// probe introspects a made-up token, and returns the provider's failure, or nil. Requests
+// share a probe that is under way or has just failed.
 func (v *tokenVerifier) probe(ctx context.Context, endpoint string) *introspectionFault {
-	// All other keys in this group are hashes, which are longer than this one.
+	// The key "probe" cannot collide with the other keys of this singleflight group, which
+	// are SHA-256 hashes and so are longer.
 	shared, _, _ := v.introspections.Do("probe", func() (any, error) {
 		found := v.recentFault()
 		if found != nil {
 			return found, nil
 		}
 		if response := v.callIntrospection(ctx, endpoint, rand.Text()); response.err != nil {
-			found = &introspectionFault{fault{response.err, time.Now()}, response.status == 0 || response.badLogin}
+			found = &introspectionFault{fault: fault{response.err, time.Now()}, pausesProvider: response.status == 0 || response.badLogin}
 			v.unreported.Store(&response.err)
 		}
 		v.introspectionFault.Store(found)
@@ -166,20 +170,20 @@ type introspectionResponse struct {
 }
 
 func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw string) (r introspectionResponse) {
-	// RFC 6749 §2.3.1 form-encodes both before joining them.
+	// RFC 6749 §2.3.1 form-encodes the client id and the secret before joining them.
 	login := url.QueryEscape(v.config.ClientID) + ":" + url.QueryEscape(v.config.ClientSecret)
 	header := http.Header{"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(login))}}
 	response, err := v.client.Do(ctx, endpoint, header, url.Values{"token": {raw}, "token_type_hint": {"access_token"}})
 	body := parseClaims(response.Body)
-	active, answered := body["active"].(bool)
+	active, hasActive := body["active"].(bool)
 	r.status, r.badLogin = response.Status, strings.HasSuffix(body.text("error"), "_client") // RFC 6749 §5.2
 
 	// RFC 7662 §2.3 asks for 200 even for a bad token, but not every provider obeys.
 	rejectsToken := r.status == http.StatusBadRequest || r.status == http.StatusRequestEntityTooLarge ||
-		r.status/100 == 4 && (answered && !active || body.text("error") == "invalid_token")
+		r.status/100 == 4 && (hasActive && !active || body.text("error") == "invalid_token")
 	switch {
 	case err != nil:
-	case r.status == http.StatusOK && answered:
+	case r.status == http.StatusOK && hasActive:
 		r.claims, r.body = body, response.Body
 	case r.status == http.StatusOK:
 		err = errors.New(`the response has no "active" field`)
@@ -193,7 +197,7 @@ func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw str
 }
 
 func (v *tokenVerifier) introspectionURL(ctx context.Context) (string, error) {
-	p := v.providers[0] // several are allowed only beside a configured URL
+	p := v.providers[0] // with several providers, IntrospectionURL is always configured
 	// The issuer is part of the caller's identity, so it has to be known too.
 	if v.config.IntrospectionURL == "" || len(v.config.Issuers) == 0 {
 		if err := p.awaitMetadata(ctx); err != nil {

@@ -11,9 +11,9 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/jwks"
 )
 
-// go-oidc checks the token's form and algorithm. It knows one issuer, one
-// audience and no leeway, so checkClaims does those for JWTs and introspection
-// answers alike.
+// oidcConfig has go-oidc check only the token's form and algorithm. That library supports
+// just one issuer, one audience and no leeway, so checkClaims makes those checks, for
+// JWTs and introspection responses alike.
 var oidcConfig = &oidc.Config{SupportedSigningAlgs: algorithmNames(), SkipIssuerCheck: true, SkipClientIDCheck: true, SkipExpiryCheck: true}
 
 func algorithmNames() (names []string) {
@@ -61,7 +61,8 @@ func (c *signatureCheck) VerifySignature(ctx context.Context, raw string) ([]byt
 	return c.payload, c.err
 }
 
-// verify uses only the provider's keys, never a jwk, jku or x5u in the token.
+// verify checks the token's signature and returns its payload. It uses only the
+// provider's keys, never a jwk, jku or x5u in the token.
 func (c *signatureCheck) verify(ctx context.Context, raw string) ([]byte, error) {
 	v := c.verifier
 	jws, err := jose.ParseSignedCompact(raw, jwks.Algorithms)
@@ -86,11 +87,12 @@ func (c *signatureCheck) verify(ctx context.Context, raw string) ([]byte, error)
 	var candidates []jwks.Key
 	hasKey := func() bool {
 		keys := c.signer.usableKeys(time.Now())
-		candidates, c.keyVersion = keys.fitting(header, c.claims.text("iss")), keys.version
+		candidates, c.keyVersion = keys.candidatesFor(header, c.claims.text("iss")), keys.version
 		return len(candidates) > 0
 	}
 	if !hasKey() {
-		// Another provider's token is no reason to ask ours, or to wait for it.
+		// Check the issuer first, so that a token from another provider neither causes a
+		// fetch of this provider's keys nor waits for one.
 		if issuers := c.signer.issuers(); issuers != nil {
 			if err := v.config.checkIssuer(c.claims, issuers); err != nil {
 				return nil, err

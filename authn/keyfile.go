@@ -32,7 +32,7 @@ type keyFile struct {
 	fixed keyTable
 
 	mu       sync.Mutex
-	seen     os.FileInfo
+	lastStat os.FileInfo
 	loadedAt time.Time
 	fault    error
 }
@@ -40,7 +40,7 @@ type keyFile struct {
 // load puts the file's good lines in force even if others are bad, so that a typing
 // error cannot hold up the removal of a key.
 func (f *keyFile) load() error {
-	f.seen, _ = os.Stat(f.path) // before reading, so that no change is missed
+	f.lastStat, _ = os.Stat(f.path) // before reading, so that no change is missed
 	text, err := textfile.Read(f.path, maxKeyFileSize)
 	if err != nil {
 		return fmt.Errorf("keys_file: %w", err)
@@ -53,7 +53,7 @@ func (f *keyFile) load() error {
 		if err == nil {
 			continue
 		}
-		if granted := stillOn(line, before); granted != nil {
+		if granted := keyOnBadLine(line, before); granted != nil {
 			kept[keyIndex(granted.secret[:])] = granted
 		}
 		if len(faults) < maxReportedLines {
@@ -67,18 +67,19 @@ func (f *keyFile) load() error {
 	return errors.Join(faults...)
 }
 
-// punctuation is what people put between or around columns, and a line may not hold.
+// punctuation holds the characters that people put between or around columns. A valid
+// line has none of them.
 const punctuation = `,;|"'“”‘’`
 
-// stillOn returns the key in force that a bad line starts with, after its caller. Such a
-// line is being edited, not removed, so its key stays as it was. It returns nil for any
-// other line.
-func stillOn(line string, inForce keyTable) *grant {
+// keyOnBadLine returns the key in force whose caller and secret are the first two columns
+// of a bad line, or nil if there is none. Such a line is being edited, not removed, so
+// its key stays as it was.
+func keyOnBadLine(line string, inForce keyTable) *grant {
 	columns := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) || strings.ContainsRune(punctuation, r) })
 	if len(columns) < 2 {
 		return nil
 	}
-	digest, _ := digestOf(columns[1]) // a malformed hash is that of no key
+	digest, _ := digestOf(columns[1]) // a malformed hash matches no key
 	if granted := inForce.find(digest); granted != nil && granted.subject == columns[0] {
 		return granted
 	}
@@ -86,11 +87,12 @@ func stillOn(line string, inForce keyTable) *grant {
 }
 
 var (
-	plainWord = regexp.MustCompile(`^\pL{1,15}[.:]?$`)
-	variable  = regexp.MustCompile(`^(\$?\{.*\}|\$[A-Z][A-Z0-9_]*|%\w+%|<.*>)$`)
+	plainWord   = regexp.MustCompile(`^\pL{1,15}[.:]?$`)
+	placeholder = regexp.MustCompile(`^(\$?\{.*\}|\$[A-Z][A-Z0-9_]*|%\w+%|<.*>)$`)
 )
 
-// addKeyLine refuses the lines that would silently make a key of something else.
+// addKeyLine adds the key on one line of the file, if it has one. It refuses a line on
+// which something else, such as a heading or a placeholder, would silently become a key.
 // Its errors do not quote the line, which holds a secret.
 func addKeyLine(keys keyTable, line string) error {
 	columns := strings.Fields(line)
@@ -111,7 +113,7 @@ func addKeyLine(keys keyTable, line string) error {
 		return keyline.ErrMisplaced
 	case len(columns[1]) < 8 || plainWord.MatchString(columns[1]):
 		return errors.New("the second column is too short for a key (8 characters, or 16 if all are letters); start a heading or a note with #")
-	case variable.MatchString(columns[1]):
+	case placeholder.MatchString(columns[1]):
 		return errors.New("placeholders are not expanded in this file; write the key, or its hash from `caddy a2a apikey`")
 	}
 	granted, err := keyline.Parse(columns[2:])
@@ -125,8 +127,8 @@ func (f *keyFile) maintain(_ time.Time, force bool) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	info, _ := os.Stat(f.path)
-	unchanged := info == nil && f.seen == nil ||
-		info != nil && f.seen != nil && os.SameFile(info, f.seen) && info.ModTime().Equal(f.seen.ModTime()) && info.Size() == f.seen.Size()
+	unchanged := info == nil && f.lastStat == nil ||
+		info != nil && f.lastStat != nil && os.SameFile(info, f.lastStat) && info.ModTime().Equal(f.lastStat.ModTime()) && info.Size() == f.lastStat.Size()
 	if unchanged && !force {
 		return nil
 	}

@@ -28,7 +28,8 @@ func (t keyTable) find(digest [sha256.Size]byte) *grant {
 	return granted
 }
 
-// digestOf takes a key, or what [HashKey] returns for it.
+// digestOf returns the SHA-256 of a key. The secret is the key itself, or what [HashKey]
+// returns for it.
 func digestOf(secret string) (digest [sha256.Size]byte, _ error) {
 	if !isHash(secret) {
 		return sha256.Sum256([]byte(secret)), nil
@@ -63,12 +64,13 @@ func (t keyTable) add(key Key) error {
 	return nil
 }
 
-// withOddScope returns the first caller with a scope that may be a mistyped attribute, or "".
-// The scopes that are asked for are none.
-func (t keyTable) withOddScope(asked []string) (caller string) {
+// callerWithSuspectScope returns the first caller, in sorted order, that has a scope with
+// "=" in it, or "". Such a scope may be a mistyped attribute, unless it is among the
+// scopes that the rules ask for.
+func (t keyTable) callerWithSuspectScope(requiredScopes []string) (caller string) {
 	for _, granted := range t {
-		odd := slices.ContainsFunc(lacking(asked, granted.scopes), func(scope string) bool { return strings.Contains(scope, "=") })
-		if odd && (caller == "" || granted.subject < caller) {
+		suspect := slices.ContainsFunc(lacking(requiredScopes, granted.scopes), func(scope string) bool { return strings.Contains(scope, "=") })
+		if suspect && (caller == "" || granted.subject < caller) {
 			caller = granted.subject
 		}
 	}

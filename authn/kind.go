@@ -5,11 +5,11 @@ import (
 	"strings"
 )
 
-// A provider signs more than access tokens with its keys, and reports more than
-// access tokens as active. The checks here refuse each token that says it is of
-// another kind (RFC 8725 §3.11), in its header or in its claims.
+// A provider also signs other tokens than access tokens with its keys, and reports them
+// as active. The checks in this file refuse a token whose header or claims say that it is
+// of another kind (RFC 8725 §3.11).
 
-// The names by which providers call a kind of token, as kindName gives them.
+// The names that providers use for each kind of token, normalised by kindName.
 var (
 	accessKinds = []string{"jwt", "jws", "jose", "bearer", "at", "access", "accesstoken"}
 	idKinds     = []string{"id", "idtoken"}
@@ -27,12 +27,13 @@ func kindName(text string) string {
 // mediaSubtype makes values of typ comparable (RFC 7515 §4.1.9).
 func mediaSubtype(typ string) string { return strings.TrimPrefix(strings.ToLower(typ), "application/") }
 
-func isAcceptedKind(text string, idTokens bool) bool {
+func isAcceptedKind(text string, allowIDTokens bool) bool {
 	kind := kindName(text)
-	return kind == "" || slices.Contains(accessKinds, kind) || idTokens && slices.Contains(idKinds, kind)
+	return kind == "" || slices.Contains(accessKinds, kind) || allowIDTokens && slices.Contains(idKinds, kind)
 }
 
-// checkType judges the value of a JWT's typ header, which is nil if it has none.
+// checkType checks the value of a JWT's typ header. The value is nil if the token has no
+// such header.
 func (c *TokenConfig) checkType(value any) error {
 	typ, isText := value.(string)
 	switch {
@@ -48,24 +49,28 @@ func (c *TokenConfig) checkType(value any) error {
 	return nil
 }
 
-// checkKind judges what a token's claims say of its kind. A claim that the
-// operator has listed values for is left to those.
-func (c *TokenConfig) checkKind(token claims, idTokens bool) error {
+// checkKind refuses a token whose claims say that it is not an access token. It also
+// accepts ID tokens if allowIDTokens is set. It skips a claim for which the operator has
+// listed values, since checkValues enforces those.
+func (c *TokenConfig) checkKind(token claims, allowIDTokens bool) error {
 	if _, isEvent := token["events"].(map[string]any); isEvent { // RFC 8417 §2.2
 		return fail(wrongClaim, "the token reports an event, such as a logout, so it is no access token")
 	}
 	for _, marker := range [...]struct {
 		claim string
-		// ambiguous claims are used for other things too, such as the type of an
-		// account. So only a kind that is known to be wrong counts there.
+		// An ambiguous claim is used for other things too, such as the type of an account.
+		// It only refuses a token if it names a kind that is known to be wrong.
 		ambiguous bool
-	}{{"token_use", false}, {"tokenUse", false}, {"token_type", false}, {"typ", false}, {"type", true}, {"tokenType", true}, {"tokenName", true}} {
+	}{
+		{claim: "token_use"}, {claim: "tokenUse"}, {claim: "token_type"}, {claim: "typ"},
+		{claim: "type", ambiguous: true}, {claim: "tokenType", ambiguous: true}, {claim: "tokenName", ambiguous: true},
+	} {
 		if token[marker.claim] == nil || c.Claims[marker.claim] != nil {
 			continue
 		}
 		for _, value := range token.texts(marker.claim) {
 			known := slices.Contains(otherKinds, kindName(value)) || slices.Contains(idKinds, kindName(value))
-			if !isAcceptedKind(value, idTokens) && (known || !marker.ambiguous) {
+			if !isAcceptedKind(value, allowIDTokens) && (known || !marker.ambiguous) {
 				return fail(wrongClaim, "the token's claim %s is %.80q, so it is no access token; if it is one, allow that with `claim %[1]s <value>`", marker.claim, value)
 			}
 		}

@@ -13,12 +13,13 @@ import (
 // Identity is how an operator names a caller in one scheme.
 type Identity struct {
 	Scheme, Name string
-	// Issuer is that of a token, in any spelling. It is nil if it was not given, and
-	// empty for introspected tokens whose issuer is not known.
+	// Issuer is the token's issuer, in any spelling. It is nil if the operator gave none,
+	// and points to "" for introspected tokens whose issuer is not known.
 	Issuer *string
 	// ByUsername says that the token has no sub, and so its username is the name.
 	ByUsername bool
-	// CallerID is that claim of another gateway's identity token, and otherwise empty.
+	// CallerID is the caller_id claim if the token is another gateway's identity token.
+	// Otherwise it is empty.
 	CallerID string
 }
 
@@ -32,9 +33,9 @@ func (i Identity) namespace() string {
 	return ""
 }
 
-// OwnerIDs returns what [Caller.OwnerIDs] does for a caller that is not present. Under a
-// requirement with several schemes, that has an identity in each. With none it is the
-// anonymous caller.
+// OwnerIDs returns the [Caller.OwnerIDs] of a caller that the operator names, without a
+// request from that caller. A caller under a requirement with several schemes needs one
+// identity for each scheme. No identities stand for the anonymous caller.
 func (p *Policy) OwnerIDs(identities ...Identity) ([]string, error) {
 	var caller Caller
 	requirement := Requirement{}
@@ -61,7 +62,8 @@ func (p *Policy) OwnerIDs(identities ...Identity) ([]string, error) {
 	return caller.OwnerIDs(), nil
 }
 
-// possibleSpellings returns each name that some config may take for this issuer's.
+// possibleSpellings returns every spelling that any config could treat as the same issuer
+// as name.
 func possibleSpellings(name string) []string {
 	full := name
 	if !fetch.IsURL(name) {

@@ -20,8 +20,8 @@ type Peer struct {
 
 type mtls []Peer
 
-// NewMTLS returns a mutual TLS scheme. The TLS server verifies the chain; the
-// scheme only decides on certificates that it has verified.
+// NewMTLS returns a mutual TLS scheme. The TLS server verifies the chain, and the scheme
+// accepts only certificates that the server has verified.
 func NewMTLS(peers []Peer) (Scheme, error) {
 	if len(peers) == 0 {
 		return nil, errors.New("it lets nobody in; add `allow <SAN or SPIFFE id>`")
@@ -35,7 +35,7 @@ func (s mtls) bind(declared *a2apb.SecurityScheme, _ []string) (binding, error) 
 	if declared.GetScheme() == nil {
 		declared = &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_MtlsSecurityScheme{MtlsSecurityScheme: new(a2apb.MutualTlsSecurityScheme)}}
 	}
-	return binding{verifier: s, published: declared, place: place{in: inTLS}, authScheme: "MutualTLS", rank: 3}, nil
+	return binding{verifier: s, published: declared, place: place{in: inTLS}, authScheme: "MutualTLS", rank: rankCertificate}, nil
 }
 
 func (mtls) cost(string) int64 { return 0 }

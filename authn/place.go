@@ -22,7 +22,8 @@ const (
 
 var authorization = place{inHeader, "Authorization"}
 
-// values returns all that the request has in this place.
+// values returns every value that the request has in this place. For a client
+// certificate, that is one empty string.
 func (p place) values(r *http.Request) (values []string) {
 	switch p.in {
 	case inHeader:
@@ -41,7 +42,8 @@ func (p place) values(r *http.Request) (values []string) {
 	return values
 }
 
-// strip removes the credential, and leaves all around it byte for byte.
+// strip removes the credential from a request. Other query parameters and cookies keep
+// their exact bytes.
 func (p place) strip(r *http.Request) {
 	if p.in == inHeader || p.in == inTLS {
 		delete(r.Header, p.name)

@@ -14,24 +14,26 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// Policy is the authentication of one version of a card. It does not change.
+// Policy authenticates and authorises requests under one version of a card. It is
+// immutable.
 type Policy struct {
 	rules        Rules
 	requirements []Requirement // none is empty
 	optional     []Requirement // those of tenants and skills; none is empty
 	schemes      map[string]*enforced
 	places       []sharedPlace // the TLS connection is last
-	// usualScopes are named in each challenge for a token, beside those of the requirement.
-	usualScopes []string
+	// extraChallengeScopes are named in each Bearer challenge, in addition to the scopes
+	// of the requirement.
+	extraChallengeScopes []string
 }
 
-// enforced is a scheme under its name.
+// enforced is a scheme that the policy enforces, with the name that it has in the card.
 type enforced struct {
 	name string
 	binding
 }
 
-// sharedPlace is a place with all schemes that read it.
+// sharedPlace is a place in a request, with all schemes that read a credential from it.
 type sharedPlace struct {
 	place
 	schemes []*enforced
@@ -41,8 +43,8 @@ func (p *Policy) add(scheme *enforced) {
 	p.schemes[scheme.name] = scheme
 	i := slices.IndexFunc(p.places, func(s sharedPlace) bool { return s.place == scheme.place })
 	if i < 0 {
-		// A token that is bound to the certificate has to be known before the
-		// certificate is judged.
+		// The TLS connection stays last: a token that is bound to the client certificate
+		// has to be verified before the certificate is checked.
 		if i = len(p.places); i > 0 && p.places[i-1].in == inTLS {
 			i--
 		}
@@ -62,9 +64,10 @@ func (p *Policy) eachScheme(yield func(*enforced) bool) {
 	}
 }
 
-// Publish makes card state exactly this policy. A skill loses the requirements
-// that name a scheme which is not enforced. If that leaves none, nobody could
-// meet them, and the skill is removed and returned.
+// Publish rewrites the card's schemes and requirements to state exactly this policy. It
+// removes each requirement of a skill that names a scheme which is not enforced. If that
+// leaves a skill without requirements, no caller could have met them, so the skill is
+// removed from the card and returned.
 func (p *Policy) Publish(card *a2apb.AgentCard) (removed []*a2apb.AgentSkill) {
 	card.SecuritySchemes, card.SecurityRequirements = map[string]*a2apb.SecurityScheme{}, nil
 	for name, scheme := range p.schemes {
@@ -100,15 +103,15 @@ func (p *Policy) Weakens(old *Policy) error {
 		}
 	}
 	for name, scheme := range p.schemes {
-		if before := old.schemes[name]; before != nil && !proto.Equal(essence(scheme.published), essence(before.published)) {
+		if before := old.schemes[name]; before != nil && !proto.Equal(withoutDescriptiveFields(scheme.published), withoutDescriptiveFields(before.published)) {
 			return fmt.Errorf("it redefines scheme %q", name)
 		}
 	}
 	return nil
 }
 
-// essence returns a scheme without the parts that merely describe it.
-func essence(scheme *a2apb.SecurityScheme) proto.Message {
+// withoutDescriptiveFields returns a scheme without the parts that merely describe it.
+func withoutDescriptiveFields(scheme *a2apb.SecurityScheme) proto.Message {
 	var clean func(protoreflect.Message)
 	clean = func(m protoreflect.Message) {
 		m.Range(func(fd protoreflect.FieldDescriptor, value protoreflect.Value) bool {
@@ -126,8 +129,8 @@ func essence(scheme *a2apb.SecurityScheme) proto.Message {
 	return clone
 }
 
-// Strip removes the credentials from a request, and any Authorization header:
-// one that no scheme reads has not been checked.
+// Strip removes the credentials from a request. It always removes the Authorization
+// header, because if no scheme reads that header, nothing has checked it.
 func (p *Policy) Strip(r *http.Request) {
 	authorization.strip(r)
 	for _, s := range p.places {
@@ -150,9 +153,9 @@ func (p *Policy) Warnings() (warnings []string) {
 	return append(warnings, p.rules.scopeWarnings()...)
 }
 
-// Maintain starts the refreshes of key sets and key files that are due, or with
-// force does all of them and waits. Call it about once a second. It returns
-// each fault once.
+// Maintain starts the refreshes of key sets and key files that are due. With force it
+// starts all of them, and waits for them. Call it about once a second. It returns each
+// error only once.
 func (p *Policy) Maintain(now time.Time, force bool) error {
 	var faults []error
 	for name, scheme := range p.schemes {

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	// demandCooldown is the least time between fetches that tokens cause.
+	// demandCooldown is the minimum time between two fetches that requests trigger, as a
+	// token with an unknown key id does.
 	demandCooldown = 10 * time.Second
 	// retryCooldown is the pause after a call that failed.
 	retryCooldown = 2 * time.Second
@@ -45,12 +46,12 @@ type keySet struct {
 	document  []byte
 	version   uint64 // grows when the document changes
 	fetchedAt time.Time
-	// defect says why tokens cannot be checked, although the provider answered.
+	// defect says why tokens cannot be checked although the fetch has succeeded.
 	defect error
 }
 
-// fitting returns the keys that may have signed a token with this header and iss.
-func (s keySet) fitting(header jose.Header, iss string) (keys []jwks.Key) {
+// candidatesFor returns the keys that may have signed a token with this header and iss.
+func (s keySet) candidatesFor(header jose.Header, iss string) (keys []jwks.Key) {
 	for _, key := range s.keys {
 		if jwks.Fits(key.JSONWebKey, header) && (!issuer.IsEntra(key.Issuer) || issuer.Among(iss, []string{key.Issuer})) {
 			keys = append(keys, key)
@@ -64,7 +65,8 @@ type fault struct {
 	at  time.Time
 }
 
-// usableKeys returns the zero set if there are none, or they are too old.
+// usableKeys returns the current key set. It returns an empty set if no keys have been
+// fetched, or if they are too old.
 func (p *provider) usableKeys(now time.Time) keySet {
 	if keys := p.keys.Load(); keys != nil && now.Sub(keys.fetchedAt) < p.config.Refresh+p.config.MaxStale {
 		return *keys
@@ -72,7 +74,8 @@ func (p *provider) usableKeys(now time.Time) keySet {
 	return keySet{}
 }
 
-// issuers returns nil while they are not known.
+// issuers returns the provider's configured or discovered issuers, or nil while they are
+// not known.
 func (p *provider) issuers() []string {
 	if m := p.metadata.Load(); m != nil && len(p.configuredIssuers) == 0 {
 		return []string{m.Issuer}
@@ -80,9 +83,10 @@ func (p *provider) issuers() []string {
 	return p.configuredIssuers
 }
 
-// await gives a request the chance that a fetch makes satisfied true. All
-// requests share one fetch, and cause at most one for each cooldown. It fails
-// if the provider could not be asked, as that leaves the request undecided.
+// await waits until satisfied returns true, or until no further fetch may be made for
+// this request. All requests share one fetch, and together trigger at most one in each
+// demandCooldown. So satisfied may still be false when await returns nil. It returns an
+// error if the provider could not be asked, which leaves the request undecided.
 func (p *provider) await(ctx context.Context, satisfied func() bool) error {
 	for demanded := false; !satisfied(); {
 		p.mu.Lock()
@@ -108,13 +112,15 @@ func (p *provider) await(ctx context.Context, satisfied func() bool) error {
 	return nil
 }
 
-// startFetch must be called with mu held and no fetch under way.
+// startFetch starts a fetch in the background, and returns a channel that is closed when
+// it ends. It must be called with mu held and no fetch under way.
 func (p *provider) startFetch() chan struct{} {
 	done := make(chan struct{})
 	p.fetching = done
 	go func() {
 		defer close(done)
-		// The client's timeout bounds it; no single request owns it.
+		// The fetch is shared, so no request's context may cancel it. The HTTP client's
+		// timeout bounds it.
 		err := p.fetch(context.Background())
 		if err != nil {
 			p.unreported.Store(&err)
@@ -126,8 +132,9 @@ func (p *provider) startFetch() chan struct{} {
 	return done
 }
 
-// fetch replaces the key set. A set without a usable key replaces it too, or a
-// provider could not withdraw its last key.
+// fetch reads the provider's metadata and keys, and replaces the key set. It does so even
+// if the new set has no usable key, since otherwise a provider could not withdraw its
+// last key.
 func (p *provider) fetch(ctx context.Context) error {
 	location := cmp.Or(p.config.JWKSFile, p.config.JWKSURL)
 	lacksIntrospection := false

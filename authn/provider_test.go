@@ -124,7 +124,7 @@ func TestIntrospection(t *testing.T) {
 	expect(t, "a JWT", bearer(p, issuer.Token(t, nil)), "alice")
 	expect(t, "calls", issuer.Introspections.Load(), 4)
 
-	// However long answers may be kept, they do not outlast their token.
+	// However long introspection responses may be cached, they do not outlast their token.
 	issuer.SetOpaque("ending", claims{"exp": time.Now().Unix()})
 	expect(t, "within the leeway", bearer(p, "ending"), "alice")
 	issuer.SetOpaque("ending", nil)

@@ -9,7 +9,7 @@ import (
 // or its key has expired. The caller may have been authenticated under earlier rules. A
 // token's own expiry does not count.
 func (r Rules) Recheck(caller *Caller) error {
-	for _, h := range caller.held { // those for a tenant or a skill too
+	for _, h := range caller.held { // including the credentials for a tenant or a skill
 		scheme := r.Schemes[h.scheme.name]
 		if scheme == nil || isToken(scheme) != (h.token != "") {
 			return fail(missing, "scheme %q has been removed", h.scheme.name)
@@ -21,7 +21,8 @@ func (r Rules) Recheck(caller *Caller) error {
 	return nil
 }
 
-// NextKeyExpiries returns, for each scheme with an API key that will end, when the first does.
+// NextKeyExpiries returns, by scheme name, the next time at which one of the scheme's API
+// keys expires. It leaves out schemes that have no such time.
 func (r Rules) NextKeyExpiries(now time.Time) map[string]time.Time {
 	expiries := map[string]time.Time{}
 	for name, scheme := range r.Schemes {

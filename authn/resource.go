@@ -27,9 +27,9 @@ func (p *Policy) TakesTokens() bool {
 func (p *Policy) TokenScopes() []string {
 	scopes := slices.Concat(slices.Collect(maps.Values(p.rules.Operations))...)
 	for _, requirement := range p.requirements {
-		for name, own := range requirement {
+		for name, required := range requirement {
 			if p.schemes[name].authScheme == bearerScheme {
-				scopes = append(scopes, own...)
+				scopes = append(scopes, required...)
 			}
 		}
 	}
@@ -37,16 +37,17 @@ func (p *Policy) TokenScopes() []string {
 	return slices.Compact(scopes)
 }
 
-// AsResource returns the same policy for an address that OAuth clients take for a resource
-// of its own. Its challenges name that resource's metadata. They also ask for the scopes of
-// some operations, since such a client gets one token for all that it is going to do.
+// AsResource returns a copy of the policy for an address that OAuth clients treat as a
+// separate resource. The copy's challenges name that resource's metadata. They also ask
+// for the scopes of the given operations, since such a client gets one token for
+// everything that it is going to do.
 func (p *Policy) AsResource(metadataURL string, operations ...protocol.Operation) *Policy {
-	own := *p
-	own.rules.ResourceMetadataURL, own.usualScopes = metadataURL, nil
+	resource := *p
+	resource.rules.ResourceMetadataURL, resource.extraChallengeScopes = metadataURL, nil
 	for _, op := range operations {
-		own.usualScopes = append(own.usualScopes, lacking(own.usualScopes, p.rules.scopesFor(op))...)
+		resource.extraChallengeScopes = append(resource.extraChallengeScopes, lacking(resource.extraChallengeScopes, p.rules.scopesFor(op))...)
 	}
-	return &own
+	return &resource
 }
 
 // HasAudience reports whether any scheme takes tokens for an audience.
@@ -59,18 +60,19 @@ func (p *Policy) HasAudience(audience string) bool {
 	return false
 }
 
-// AuthorizationServers returns the issuers at which a client can ask for a token.
-// It may wait for a provider's metadata. The error names the providers that are
-// missing from the list because that could not be had.
+// AuthorizationServers returns the issuers at which a client can ask for a token. It may
+// wait for a provider's metadata. If that cannot be fetched, the provider is left out of
+// the list, and the error says why.
 func (p *Policy) AuthorizationServers(ctx context.Context) (servers []string, _ error) {
 	var faults []error
-	// Clients try the first. A bearer scheme's issuer often runs no OAuth flow.
+	// Clients try the first server in the list. The issuers of bearer schemes come last,
+	// as they often offer no OAuth flow.
 	for _, bearer := range [...]bool{false, true} {
 		for scheme := range p.eachScheme {
 			if v, ok := scheme.verifier.(*tokenVerifier); ok && (v.config.Type == "bearer") == bearer {
-				own, err := v.authorizationServers(ctx)
+				issuers, err := v.authorizationServers(ctx)
 				faults = append(faults, err)
-				for _, name := range own {
+				for _, name := range issuers {
 					if !slices.Contains(servers, name) {
 						servers = append(servers, name)
 					}

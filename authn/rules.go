@@ -21,10 +21,10 @@ type Rules struct {
 	Require []Requirement
 	// AllowAnonymous admits requests that bring no credential.
 	AllowAnonymous bool
-	// Operations holds the scopes that an operation needs on top. Those under
-	// [OtherOperations] are for each operation that has none of its own.
+	// Operations holds the scopes that an operation needs in addition to the requirements.
+	// The scopes under [OtherOperations] apply to each operation that has none of its own.
 	Operations map[protocol.Operation][]string
-	// Tenants holds, for each tenant, the ways to be let into it.
+	// Tenants holds the requirements for each tenant. A caller must meet one of them.
 	Tenants map[string][]Requirement
 	// Realm is named in challenges.
 	Realm string
@@ -35,12 +35,13 @@ type Rules struct {
 	ResourceMetadataURL string
 }
 
-// OtherOperations is a key of [Rules.Operations].
+// OtherOperations is the key in [Rules.Operations] for every operation that is not listed
+// there.
 const OtherOperations protocol.Operation = "*"
 
 var errNoRequirement = errors.New("nothing says who may call this agent; add a scheme block, such as `api_key partners` with the line `key acme {env.ACME_KEY}` in it, or `allow_anonymous` to let everyone in")
 
-// Check finds the faults that no card could mend.
+// Check returns an error if the rules are invalid whatever the card says.
 func (r Rules) Check() error {
 	if len(r.Schemes) == 0 && !r.AllowAnonymous {
 		return errNoRequirement
@@ -48,8 +49,8 @@ func (r Rules) Check() error {
 	if len(r.Schemes) == 0 && len(r.Operations) > 0 {
 		return errors.New("`operation` asks for scopes, but there is no scheme block to grant them")
 	}
-	own := slices.Concat(r.Require, slices.Concat(slices.Collect(maps.Values(r.Tenants))...))
-	for _, requirement := range own {
+	configured := slices.Concat(r.Require, slices.Concat(slices.Collect(maps.Values(r.Tenants))...))
+	for _, requirement := range configured {
 		for name := range requirement {
 			if r.Schemes[name] == nil {
 				return fmt.Errorf("`require %s` names no scheme block; add one, such as `api_key %[1]s` with the line `key <caller> <secret>` in it", name)
@@ -68,8 +69,8 @@ func (r Rules) checkAnonymous(requirements []Requirement, source string) error {
 
 func isEmpty(r Requirement) bool { return len(r) == 0 }
 
-// Policy joins the rules with a card. Skills are those of any other card that
-// the policy will serve; their requirements count as a use of a scheme.
+// Policy joins the rules with a card. The skills argument holds the skills of any other
+// card that the policy will serve; their requirements count as a use of a scheme.
 func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy, error) {
 	requirements, err := r.requirements(card)
 	if err != nil {
@@ -121,7 +122,8 @@ func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy
 	return p, nil
 }
 
-// requirements picks the operator's, else the card's, else one for each block.
+// requirements returns the operator's requirements or, if there are none, the card's. If
+// the card has none either, each scheme block becomes a requirement of its own.
 func (r Rules) requirements(card *agentcard.Card) ([]Requirement, error) {
 	if len(r.Require) > 0 {
 		return r.Require, nil

@@ -12,8 +12,8 @@ import (
 
 // source says where one provider is found, and whose tokens its keys may sign.
 type source struct {
-	// discoveryURLs are tried in order. There are none if the operator has
-	// spelled out all that discovery would tell.
+	// discoveryURLs are tried in order. There are none if the operator has configured
+	// everything that discovery would provide.
 	discoveryURLs []string
 	// configuredIssuers is empty if the issuer is to be discovered.
 	configuredIssuers []string
@@ -25,20 +25,20 @@ type source struct {
 // The agent is trusted less than the operator. So once the operator has named an
 // issuer, the card cannot choose the keys that speak for it (RFC 8725 §3.8).
 func (c *TokenConfig) sources(cardURL string) ([]source, error) {
-	named := len(c.Issuers) > 0 || c.TrustDomain != ""
+	issuerIsNamed := len(c.Issuers) > 0 || c.TrustDomain != ""
 	introspectsAtURL := c.IntrospectionURL != ""
-	at := func(discoveryURLs ...string) []source { return []source{{discoveryURLs, c.Issuers}} }
+	singleSource := func(discoveryURLs ...string) []source { return []source{{discoveryURLs, c.Issuers}} }
 	switch {
-	case c.hasKeys() && named && (c.ClientID == "" || introspectsAtURL):
-		return at(), nil
+	case c.hasKeys() && issuerIsNamed && (c.ClientID == "" || introspectsAtURL):
+		return singleSource(), nil
 	case c.JWKSFile != "":
 		return nil, errors.New("`jwks_file` needs `issuer <value>` or `trust_domain <name>` beside it, and any `introspect` needs its URL")
 	case c.DiscoveryURL != "":
-		return at(c.DiscoveryURL), nil
+		return singleSource(c.DiscoveryURL), nil
 	case len(c.Issuers) > 0:
 		sources, err := c.sourcesOfIssuers()
 		if introspectsAtURL && (err != nil || cardURL == "" && c.Type != "oidc") {
-			return at(), nil // with no source of keys, the provider judges every token
+			return singleSource(), nil // with no source of keys, the provider judges every token
 		}
 		return sources, err
 	case c.TrustDomain != "":
@@ -46,19 +46,19 @@ func (c *TokenConfig) sources(cardURL string) ([]source, error) {
 	case cardURL != "" && c.Header != nil:
 		return nil, errors.New("`header` would go wherever the agent's card says; add `issuer <URL>` or `discovery_url <URL>`")
 	case cardURL != "":
-		return at(cardURL), nil
+		return singleSource(cardURL), nil
 	case c.hasKeys():
 		return nil, errors.New("`jwks_url` needs `issuer <value>` or `discovery_url <URL>` beside it")
 	case introspectsAtURL:
-		return at(), nil
+		return singleSource(), nil
 	case c.ClientID != "":
 		return nil, errors.New("`introspect` needs its URL, or `discovery_url <URL>` beside it")
 	}
 	return nil, errors.New("nothing says who issues its tokens; add `discovery_url <URL>`, or `jwks_url <URL>` and `issuer <value>`")
 }
 
-// sourcesOfIssuers asks each issuer for its own keys, so that none of them can
-// sign for another.
+// sourcesOfIssuers returns a separate source for each issuer, so that the keys of one
+// issuer cannot sign tokens for another.
 func (c *TokenConfig) sourcesOfIssuers() (sources []source, _ error) {
 	accepted := issuer.Accepted(c.Issuers)
 	for _, name := range accepted {

@@ -17,13 +17,13 @@ const (
 	maxSPIFFELength  = 2048 // SPIFFE-ID §2.3
 )
 
-// userClaim matches the names of claims which show that a token is a user's, in
-// any letter case and without "_" or "-". They are not fit to name the caller
-// unasked: they may be unverified, or pass from one person to another.
+// userClaim matches the names of claims which show that a token belongs to a user, in any
+// letter case and without "_" or "-". Such a claim names the caller only if the operator
+// chooses it, as it may be unverified, or pass from one person to another.
 var userClaim = regexp.MustCompile(`(?i)(user|userid|username|email)$|^(uid|oid|upn|login|uniquename|subject|accountid|resourceownerid)$`)
 
-// identify returns who a token stands for. accepted are the issuers that its iss
-// has been checked against.
+// identify returns the grant for a token: its issuer, subject and scopes. The token's iss
+// has already been checked against the accepted issuers.
 func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error) {
 	name, limit := token.text("iss"), maxSubjectLength
 	if v.config.TrustDomain != "" {
@@ -55,14 +55,15 @@ func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error
 	return g, nil
 }
 
-// delegatedNamespace keeps apart the callers of another gateway. Its identity tokens have
-// a name as their subject, which callers of two of its schemes may share.
+// delegatedNamespace returns the namespace for a caller that another gateway vouches for.
+// The subject of that gateway's identity tokens is only a name, which callers of two of
+// its schemes may share, so the caller_id claim has to tell them apart.
 func delegatedNamespace(callerID string) string {
 	return "caller_id" + strconv.Itoa(len(callerID)) + ":" + callerID
 }
 
-// callerClaim returns the claim that names the caller. That is client_id only for
-// a client's own token, or all users of one client would be one caller.
+// callerClaim returns the claim that names the caller. It picks client_id only if the
+// token names no user, since otherwise all users of one client would be one caller.
 func (c *TokenConfig) callerClaim(token claims) (string, error) {
 	has := func(claim string) bool { return token[claim] != nil && token[claim] != "" && token[claim] != false }
 	switch {
@@ -84,7 +85,7 @@ func (c *TokenConfig) callerClaim(token claims) (string, error) {
 // checkIssuer refuses a token whose iss is none of those accepted.
 func (c *TokenConfig) checkIssuer(token claims, accepted []string) error {
 	if c.TrustDomain != "" && len(c.Issuers) == 0 {
-		return nil // the trust domain of its subject stands in
+		return nil // identify checks the trust domain of the subject instead
 	}
 	received, _ := token["iss"].(string)
 	hint := ""

@@ -41,7 +41,7 @@ func twoIssuers(t *testing.T) (first, second *testkit.Issuer, forged string) {
 	return first, second, testkit.Sign(t, testkit.Key(1, "k1"), nil, first.Claims(nil))
 }
 
-// serveAt answers for one path of an issuer, in its place.
+// serveAt serves one path of an issuer, in place of the issuer itself.
 func serveAt(issuer *testkit.Issuer, path, body string) {
 	issuer.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == path {

@@ -27,14 +27,14 @@ type tokenVerifier struct {
 	*token
 	// providers has one entry, unless several issuers each have their own keys.
 	providers []*provider
-	// Only introspection fills refused. It is apart so that wrong tokens cannot
-	// push out the right ones.
+	// accepted and refused cache verdicts. Only introspection fills refused. It is a
+	// separate cache so that wrong tokens cannot evict valid ones.
 	accepted, refused *lru.Cache[[sha256.Size]byte, verdict]
 
 	introspections     singleflight.Group
 	introspectionFault atomic.Pointer[introspectionFault]
 	unreported         atomic.Pointer[error]
-	// retries paces each address whose tokens meet a failing provider.
+	// retries limits the introspections of each client address while the provider fails.
 	retries *lru.Cache[netip.Addr, *rate.Limiter]
 }
 
@@ -51,22 +51,23 @@ func newTokenVerifier(s *token, sources []source) *tokenVerifier {
 	return v
 }
 
+// verdict is the result of checking one token. It may be cached until its time is up.
 type verdict struct {
 	grant *grant
 	err   error
 	until time.Time
-	// signer is the provider whose keys verified a JWT, and keyVersion that of its
-	// key set. A verdict falls with its key set, so a removed key stops cached
-	// tokens too.
+	// signer is the provider whose keys verified a JWT, and keyVersion is the version of
+	// its key set at that time. A verdict ends when the key set changes, so removing a key
+	// also stops the cached tokens that it signed.
 	signer     *provider
 	keyVersion uint64
 }
 
-func (v verdict) holds(now time.Time) bool {
+func (v verdict) isCurrent(now time.Time) bool {
 	return now.Before(v.until) && (v.signer == nil || v.keyVersion == v.signer.usableKeys(now).version)
 }
 
-// issuers returns those of all providers, or nil while they are not known.
+// issuers returns the issuers of all providers, or nil while they are not known.
 func (v *tokenVerifier) issuers() []string {
 	if len(v.config.Issuers) > 0 {
 		return v.config.Issuers
@@ -74,13 +75,15 @@ func (v *tokenVerifier) issuers() []string {
 	return v.providers[0].issuers()
 }
 
-// looksLikeJWT relies on the header of a JWT, which always starts with the base64
-// of a brace and a quote or white space.
+// looksLikeJWT reports whether raw has three segments and starts with "e". A JWT's header
+// starts with a brace and then a quote or white space, and the base64 of that starts with
+// "e".
 func looksLikeJWT(raw string) bool {
 	return strings.HasPrefix(raw, "e") && strings.Count(raw, ".") == 2
 }
 
-// introspects reports whether only the provider can tell what the token means.
+// introspects reports whether a token has to be introspected because it cannot be
+// verified locally.
 func (v *tokenVerifier) introspects(raw string) bool {
 	return v.config.ClientID != "" && (!looksLikeJWT(raw) || len(v.providers[0].discoveryURLs) == 0 && !v.config.hasKeys())
 }
@@ -96,10 +99,10 @@ func (v *tokenVerifier) verify(r *http.Request, client netip.Addr, raw string) (
 	if raw == "" {
 		return nil, fail(malformed, "the token is empty")
 	}
-	var room [1024]byte // keeps the copy of most tokens off the heap
-	key := sha256.Sum256(append(room[:0], raw...))
+	var stackBuffer [1024]byte // keeps the copy of most tokens off the heap
+	key := sha256.Sum256(append(stackBuffer[:0], raw...))
 	found, known := v.accepted.Get(key)
-	if !known || !found.holds(time.Now()) {
+	if !known || !found.isCurrent(time.Now()) {
 		if v.introspects(raw) {
 			found = v.introspectOnce(r.Context(), client, key, raw)
 		} else {
@@ -112,7 +115,7 @@ func (v *tokenVerifier) verify(r *http.Request, client netip.Addr, raw string) (
 			v.accepted.Add(key, found)
 		}
 	}
-	// This depends on the connection, so it is never part of a cached verdict.
+	// Possession depends on the connection, so it is never part of a cached verdict.
 	if err := found.grant.checkPossession(r); err != nil {
 		return nil, err
 	}
@@ -163,7 +166,8 @@ func takeFault(unreported *atomic.Pointer[error]) error {
 	return nil
 }
 
-// health is that of the provider which is worst off.
+// health combines the state of all providers: it has all their errors and key ids, and
+// the oldest refresh time.
 func (v *tokenVerifier) health() Health {
 	var faults []error
 	var oldest time.Time
