@@ -108,7 +108,8 @@ type Card struct {
 	// Further URLs of the same card, such as those of the agent's replicas. Any one
 	// of them will do.
 	Alternatives []string `json:"alternatives,omitempty"`
-	// How often a URL is fetched. Default: 1m. Files are read every second.
+	// How often the card is read if it, or the key set in Trust, is at a URL. Default: 1m.
+	// Otherwise the files are read every second.
 	Refresh caddy.Duration `json:"refresh,omitempty"`
 	// Headers that are sent with the fetch.
 	Headers map[string][]string `json:"headers,omitempty"`

@@ -17,7 +17,7 @@ const (
 	soon = time.Second
 	// retry is the longest pause after a refresh that failed.
 	retry = 15 * time.Second
-	// firstWait is how long Start waits for an agent that does not answer.
+	// firstWait is how long Start waits for an agent that does not respond.
 	firstWait = 2 * time.Second
 )
 
@@ -67,12 +67,15 @@ func (c *Cache[S]) Status() Status {
 // call. An error means that the cache would serve no card where one was served.
 func (c *Cache[S]) Prepare(ctx context.Context) error {
 	documents := make([][]byte, len(c.Sources))
-	complete := true
+	complete, refreshedAt := true, time.Now()
 	for i, source := range c.Sources {
 		var err error
 		if source.remote() {
-			documents[i] = source.recall()
-			complete = complete && documents[i] != nil
+			last := source.lastGoodCard()
+			documents[i], complete = last.document, complete && last.document != nil
+			if last.readAt.Before(refreshedAt) { // a reload makes an old card no fresher
+				refreshedAt = last.readAt
+			}
 		} else if documents[i], err = source.Read(ctx); err != nil {
 			return err
 		}
@@ -89,14 +92,14 @@ func (c *Cache[S]) Prepare(ctx context.Context) error {
 	}
 	c.documents = documents
 	c.current.Store(snapshot)
-	c.status.Store(&Status{RefreshedAt: time.Now()})
+	c.status.Store(&Status{RefreshedAt: refreshedAt})
 	return nil
 }
 
 func (c *Cache[S]) remote() bool { return slices.ContainsFunc(c.Sources, (*Source).remote) }
 
 // Start refreshes in the background until ctx ends. Without a snapshot it first
-// gives the agent a moment to answer.
+// gives the agent a moment to respond.
 func (c *Cache[S]) Start(ctx context.Context) {
 	pause := time.Duration(0)
 	if c.Current() == nil {
@@ -169,7 +172,7 @@ func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
 		c.current.Store(snapshot)
 	}
 	for i, source := range c.Sources {
-		source.remember(documents[i])
+		source.setLastGood(documents[i])
 	}
 	return nil
 }

@@ -84,8 +84,11 @@ func TestRemoteCardOutlastsItsAgent(t *testing.T) {
 	}
 
 	agent.Close()
-	reloaded := textCache(source, &builds)
+	reloaded, closedAt := textCache(source, &builds), time.Now()
 	testkit.Must(t, reloaded.Prepare(t.Context()))
+	if at := reloaded.Status().RefreshedAt; at.After(closedAt) || at.Before(cache.Status().RefreshedAt) {
+		t.Errorf("after a reload the card counts as read at %v, although the agent was gone by %v", at, closedAt)
+	}
 	if err := reloaded.Refresh(t.Context(), false); err == nil || reloaded.Current() == nil || *reloaded.Current() != "card" {
 		t.Errorf("after a reload: %v, with %v in force", err, reloaded.Current())
 	}

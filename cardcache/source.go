@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"regexp"
 	"sync"
+	"time"
 
 	"github.com/go-jose/go-jose/v4"
 
@@ -51,7 +52,13 @@ type Source struct {
 	mu       sync.Mutex
 	fetched  fetched
 	verified struct{ raw, card []byte }
-	lastGood []byte
+	lastGood goodCard
+}
+
+// goodCard is a card that a cache has accepted, and when it was read.
+type goodCard struct {
+	document []byte
+	readAt   time.Time
 }
 
 // fetched is a card from a 200 response, with its URL and its cache validators.
@@ -163,13 +170,13 @@ func (s *Source) fetch(ctx context.Context, client *fetch.Client) ([]byte, error
 	return card.body, nil
 }
 
-func (s *Source) remember(document []byte) {
+func (s *Source) setLastGood(document []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lastGood = document
+	s.lastGood = goodCard{document, time.Now()}
 }
 
-func (s *Source) recall() []byte {
+func (s *Source) lastGoodCard() goodCard {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.lastGood
