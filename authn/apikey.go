@@ -126,7 +126,7 @@ func placeOf(in, name string) place {
 	return place{in, name}
 }
 
-func (*apiKey) cost(string) int64 { return cheapGuess }
+func (*apiKey) cost(string) int64 { return cheapCheckCost }
 
 func (s *apiKey) verify(_ *http.Request, _ netip.Addr, key string) (*grant, error) {
 	granted := s.keys.Load().find(sha256.Sum256([]byte(key)))

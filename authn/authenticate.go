@@ -39,14 +39,14 @@ func (p *Policy) Authenticate(r *http.Request, client netip.Addr) (Caller, *prot
 		for i, value := range values {
 			// Only Authorization can hold two, and then of different types.
 			if i > 0 && (i > 1 || shared.place != authorization || strings.EqualFold(firstWord(value), firstWord(values[0]))) {
-				return Caller{}, p.rejected(shared, fail(malformed, "the %s %s is given more than once", shared.in, shared.name))
+				return Caller{}, p.rejectedError(shared, fail(malformed, "the %s %s is given more than once", shared.in, shared.name))
 			}
 			if err := a.check(shared, value); err != nil {
 				return Caller{}, err
 			}
 		}
 	}
-	if len(a.caller.held) == 0 && p.rules.AllowAnonymous {
+	if len(a.caller.credentials) == 0 && p.rules.AllowAnonymous {
 		return Caller{}, nil
 	}
 
@@ -73,14 +73,14 @@ func (p *Policy) optionalSchemes(caller Caller) Requirement {
 	if !p.rules.AllowAnonymous {
 		return nil
 	}
-	if slices.ContainsFunc(caller.held, func(h held) bool { return names(p.requirements, h.scheme.name) }) {
+	if slices.ContainsFunc(caller.credentials, func(h acceptedCredential) bool { return requiresScheme(p.requirements, h.scheme.name) }) {
 		if i := slices.IndexFunc(p.optional, caller.meets); i >= 0 {
 			return p.optional[i]
 		}
 		return nil
 	}
 	schemes := Requirement{}
-	for _, h := range caller.held {
+	for _, h := range caller.credentials {
 		schemes[h.scheme.name] = nil
 	}
 	return schemes
@@ -92,7 +92,7 @@ func firstWord(value string) string {
 }
 
 // credential returns the scheme's part of a value in its place.
-func (s *enforced) credential(value string) (string, bool) {
+func (s *namedScheme) credential(value string) (string, bool) {
 	if !s.prefixed {
 		return value, true
 	}
@@ -103,7 +103,7 @@ func (s *enforced) credential(value string) (string, bool) {
 // check offers one value to each scheme that reads its place.
 func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	if len(value) > maxCredentialLength {
-		return a.policy.rejected(shared, fail(malformed, "the credential is longer than %d bytes", maxCredentialLength))
+		return a.policy.rejectedError(shared, fail(malformed, "the credential is longer than %d bytes", maxCredentialLength))
 	}
 	var cost int64
 	for _, scheme := range shared.schemes {
@@ -120,7 +120,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	}
 	defer pass.leave()
 
-	before := len(a.caller.held)
+	before := len(a.caller.credentials)
 	var faults []error
 	var open error
 	guess, charged := true, false
@@ -131,11 +131,11 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		}
 		granted, err := scheme.verify(a.request, a.client, credential)
 		if err == nil {
-			accepted := held{scheme: scheme, grant: granted}
+			accepted := acceptedCredential{scheme: scheme, grant: granted}
 			if _, isToken := scheme.verifier.(*tokenVerifier); isToken {
 				accepted.token = credential
 			}
-			a.caller.held = append(a.caller.held, accepted)
+			a.caller.credentials = append(a.caller.credentials, accepted)
 			continue
 		}
 		err = fmt.Errorf("scheme %q: %w", scheme.name, err)
@@ -150,7 +150,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	}
 
 	switch {
-	case len(a.caller.held) > before:
+	case len(a.caller.credentials) > before:
 		a.open = cmp.Or(a.open, open)
 		pass.succeeded()
 		return nil
@@ -159,7 +159,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 			pass.failed() // once the address is throttled, admit refuses its next token
 		}
 		return unavailable(open)
-	case shared.in == inTLS && slices.ContainsFunc(a.caller.held, func(h held) bool { return h.certificate != nil }):
+	case shared.in == inTLS && slices.ContainsFunc(a.caller.credentials, func(h acceptedCredential) bool { return h.certificate != nil }):
 		return nil // the certificate is there for a token that is bound to it
 	case faults == nil:
 		faults = []error{fail(malformed, "no scheme takes this type of Authorization header")}
@@ -170,7 +170,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 			return tooManyFailures(wait, cause.Error())
 		}
 	}
-	return a.policy.rejected(shared, cause)
+	return a.policy.rejectedError(shared, cause)
 }
 
 func unavailable(cause error) *protocol.Error {

@@ -53,7 +53,7 @@ type binding struct {
 
 // The values of binding.rank, from the credential that names a caller most closely.
 const (
-	rankToken = iota // the zero value
+	rankToken = iota
 	rankPassword
 	rankAPIKey
 	rankCertificate

@@ -28,8 +28,8 @@ func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Err
 		}
 		return p.unauthenticated(p.requirements, nil, cause, "this %s call needs credentials; the Agent Card's securitySchemes say which", op)
 	}
-	if lacks := lacking(caller.Scopes, scopes); len(lacks) > 0 {
-		return p.insufficient(caller, scopes, lacks)
+	if lacks := missingScopes(caller.Scopes, scopes); len(lacks) > 0 {
+		return p.insufficientScopeError(caller, scopes, lacks)
 	}
 	if requirements, ok := p.rules.Tenants[call.Endpoint.Tenant]; ok {
 		_, err := p.choose(caller, requirements, call.Endpoint.Tenant)
@@ -42,7 +42,7 @@ func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Err
 func (r *Rules) scopesOf(call *protocol.Call) []string {
 	scopes := r.scopesFor(call.Operation)
 	if call.Performs(protocol.CreatePushConfig) {
-		return slices.Concat(scopes, lacking(scopes, r.scopesFor(protocol.CreatePushConfig)))
+		return slices.Concat(scopes, missingScopes(scopes, r.scopesFor(protocol.CreatePushConfig)))
 	}
 	return scopes
 }
@@ -91,7 +91,7 @@ func (p *Policy) choose(caller Caller, requirements []Requirement, tenant string
 		return nil, protocol.Errorf(protocol.Unauthorized, "this caller may not use tenant %q", tenant).
 			Because(fail(insufficientScope, "tenant %q needs one of %v", tenant, requirements))
 	case nearest != nil:
-		return nil, p.insufficient(caller, slices.Concat(slices.Collect(maps.Values(nearest))...), lacks)
+		return nil, p.insufficientScopeError(caller, slices.Concat(slices.Collect(maps.Values(nearest))...), lacks)
 	}
 	return nil, p.unauthenticated(requirements, nil, fail(missing, "credentials for one of %v are needed", requirements),
 		"credentials are missing; the Agent Card's securityRequirements say which to send")

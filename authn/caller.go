@@ -32,8 +32,8 @@ func (r Requirement) proto() *a2apb.SecurityRequirement {
 	return declared
 }
 
-// names reports whether one of the requirements asks for a scheme.
-func names(requirements []Requirement, scheme string) bool {
+// requiresScheme reports whether one of the requirements asks for a scheme.
+func requiresScheme(requirements []Requirement, scheme string) bool {
 	return slices.ContainsFunc(requirements, func(r Requirement) bool {
 		_, ok := r[scheme]
 		return ok
@@ -43,7 +43,7 @@ func names(requirements []Requirement, scheme string) bool {
 // implies reports whether whoever meets r also meets other.
 func (r Requirement) implies(other Requirement) bool {
 	for name, scopes := range other {
-		if own, ok := r[name]; !ok || len(lacking(own, scopes)) > 0 {
+		if own, ok := r[name]; !ok || len(missingScopes(own, scopes)) > 0 {
 			return false
 		}
 	}
@@ -58,8 +58,8 @@ func (r Requirement) String() string {
 	return "{" + strings.Join(parts, ", ") + "}"
 }
 
-// lacking returns the wanted scopes that are not held.
-func lacking(held, wanted []string) (scopes []string) {
+// missingScopes returns the wanted scopes that are not held.
+func missingScopes(held, wanted []string) (scopes []string) {
 	for _, scope := range wanted {
 		if !slices.Contains(held, scope) {
 			scopes = append(scopes, scope)
@@ -81,13 +81,13 @@ type Caller struct {
 	// Name is from a token.
 	Issuer string
 
-	identity []held // the schemes of that requirement
-	held     []held // every credential that was accepted
+	identity    []acceptedCredential // the schemes of that requirement
+	credentials []acceptedCredential // every credential that was accepted
 }
 
-// held is an accepted credential.
-type held struct {
-	scheme *enforced
+// acceptedCredential is a credential that a scheme has accepted, with what it grants.
+type acceptedCredential struct {
+	scheme *namedScheme
 	*grant
 	// token is the credential itself, if it is a bearer token.
 	token string
@@ -119,14 +119,14 @@ func (c Caller) KeyID() string {
 // Claim returns a claim of the token that identifies the caller: as a text, or else as a list
 // of texts. Dots in the name lead into nested objects.
 func (c Caller) Claim(name string) (text string, list []string) {
-	i := slices.IndexFunc(c.identity, func(h held) bool { return h.token != "" })
+	i := slices.IndexFunc(c.identity, func(h acceptedCredential) bool { return h.token != "" })
 	if i < 0 {
 		return "", nil
 	}
 	// The claims are read anew, so that the cache of tokens need not hold them.
 	token := parseClaims(c.identity[i].introspected)
 	if token == nil {
-		_, token = peek(c.identity[i].token) // whose signature has been verified
+		_, token = decodeUnverifiedJWT(c.identity[i].token) // whose signature has been verified
 	}
 	if _, isList := token.find(name).([]any); isList {
 		return "", token.texts(name)
@@ -136,7 +136,7 @@ func (c Caller) Claim(name string) (text string, list []string) {
 
 // Is reports whether the caller has an identity. If that names no issuer, any will do.
 func (c Caller) Is(identity Identity) bool {
-	return slices.ContainsFunc(c.identity, func(h held) bool {
+	return slices.ContainsFunc(c.identity, func(h acceptedCredential) bool {
 		return h.scheme.name == identity.Scheme && h.subject == identity.Name &&
 			(identity.Issuer == nil || *identity.Issuer == h.issuer || slices.Contains(h.spellings, *identity.Issuer)) &&
 			(identity.namespace() == "" || identity.namespace() == h.namespace)
@@ -157,7 +157,7 @@ func (c Caller) ID() string {
 // with each spelling of its issuer. The first has the token's own spelling, and is
 // the one for new tasks, because earlier releases look for no other.
 func (c Caller) OwnerIDs() []string {
-	if !slices.ContainsFunc(c.identity, func(h held) bool { return len(h.spellings) > 0 }) {
+	if !slices.ContainsFunc(c.identity, func(h acceptedCredential) bool { return len(h.spellings) > 0 }) {
 		return []string{c.ID()}
 	}
 	ids := []string{""}
@@ -177,7 +177,7 @@ func (c Caller) OwnerIDs() []string {
 	return ids
 }
 
-func (h held) appendID(id []byte, issuer string) []byte {
+func (h acceptedCredential) appendID(id []byte, issuer string) []byte {
 	for _, part := range [...]string{h.scheme.name, issuer, h.subject} {
 		id = append(append(strconv.AppendInt(id, int64(len(part)), 10), ':'), part...)
 	}
@@ -200,24 +200,24 @@ func (c Caller) meets(requirement Requirement) bool {
 // requirement and, if so, which scopes it lacks.
 func (c Caller) compare(requirement Requirement) (presented bool, lacks []string) {
 	for name, scopes := range requirement {
-		i := slices.IndexFunc(c.held, func(h held) bool { return h.scheme.name == name })
+		i := slices.IndexFunc(c.credentials, func(h acceptedCredential) bool { return h.scheme.name == name })
 		if i < 0 {
 			return false, nil
 		}
-		lacks = append(lacks, lacking(c.held[i].scopes, scopes)...)
+		lacks = append(lacks, missingScopes(c.credentials[i].scopes, scopes)...)
 	}
 	return true, lacks
 }
 
 // identify makes the caller who it is under a requirement that it meets.
 func (c *Caller) identify(requirement Requirement) {
-	c.identity = c.held
-	if len(c.held) > 1 {
-		c.identity = slices.DeleteFunc(slices.Clone(c.held), func(h held) bool {
+	c.identity = c.credentials
+	if len(c.credentials) > 1 {
+		c.identity = slices.DeleteFunc(slices.Clone(c.credentials), func(h acceptedCredential) bool {
 			_, used := requirement[h.scheme.name]
 			return !used
 		})
-		slices.SortFunc(c.identity, func(a, b held) int {
+		slices.SortFunc(c.identity, func(a, b acceptedCredential) int {
 			if a.scheme.rank != b.scheme.rank {
 				return a.scheme.rank - b.scheme.rank
 			}
@@ -227,6 +227,6 @@ func (c *Caller) identify(requirement Requirement) {
 	first := c.identity[0]
 	c.Name, c.Scheme, c.Scopes, c.Issuer = first.subject, first.scheme.name, first.scopes, first.issuer
 	for _, h := range c.identity[1:] {
-		c.Scopes = slices.Concat(c.Scopes, lacking(c.Scopes, h.scopes))
+		c.Scopes = slices.Concat(c.Scopes, missingScopes(c.Scopes, h.scopes))
 	}
 }

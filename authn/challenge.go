@@ -17,10 +17,10 @@ func (p *Policy) Challenges() []string { return p.challenges(p.requirements, nil
 // challenges returns a challenge for each scheme that the requirements name, and for each
 // scheme that has rejected a credential. Without requirements, it returns one for every
 // scheme.
-func (p *Policy) challenges(requirements []Requirement, rejected []*enforced) []string {
+func (p *Policy) challenges(requirements []Requirement, rejectedError []*namedScheme) []string {
 	var all []string
-	offer := func(scheme *enforced, scopes []string) {
-		if c := p.challenge(scheme, scopes, slices.Contains(rejected, scheme)); !slices.Contains(all, c) {
+	offer := func(scheme *namedScheme, scopes []string) {
+		if c := p.challenge(scheme, scopes, slices.Contains(rejectedError, scheme)); !slices.Contains(all, c) {
 			all = append(all, c)
 		}
 	}
@@ -32,7 +32,7 @@ func (p *Policy) challenges(requirements []Requirement, rejected []*enforced) []
 		}
 	}
 	for scheme := range p.eachScheme {
-		if len(requirements) == 0 || slices.Contains(rejected, scheme) && !names(requirements, scheme.name) {
+		if len(requirements) == 0 || slices.Contains(rejectedError, scheme) && !requiresScheme(requirements, scheme.name) {
 			offer(scheme, nil)
 		}
 	}
@@ -50,7 +50,7 @@ func (p *Policy) challenges(requirements []Requirement, rejected []*enforced) []
 	return all
 }
 
-func (p *Policy) challenge(scheme *enforced, scopes []string, rejected bool) string {
+func (p *Policy) challenge(scheme *namedScheme, scopes []string, rejectedError bool) string {
 	challenge := scheme.authScheme + " realm=" + quoted(p.rules.Realm)
 	switch scheme.authScheme {
 	case "ApiKey":
@@ -59,10 +59,10 @@ func (p *Policy) challenge(scheme *enforced, scopes []string, rejected bool) str
 	case "Basic": // RFC 7617 §2.1
 		challenge += `, charset="UTF-8"`
 	case bearerScheme: // RFC 6750 §3
-		if rejected {
+		if rejectedError {
 			challenge += `, error="invalid_token"`
 		}
-		if scopes = slices.Concat(scopes, lacking(scopes, p.extraChallengeScopes)); len(scopes) > 0 {
+		if scopes = slices.Concat(scopes, missingScopes(scopes, p.extraChallengeScopes)); len(scopes) > 0 {
 			challenge += ", scope=" + quoted(strings.Join(scopes, " "))
 		}
 		challenge += p.metadataParameter()
@@ -78,11 +78,11 @@ func (p *Policy) metadataParameter() string {
 	return ", resource_metadata=" + quoted(p.rules.ResourceMetadataURL)
 }
 
-// rejected returns the error for a credential that was not accepted.
-func (p *Policy) rejected(shared sharedPlace, cause error) *protocol.Error {
+// rejectedError returns the error for a credential that was not accepted.
+func (p *Policy) rejectedError(shared sharedPlace, cause error) *protocol.Error {
 	if FailureKind(cause) == expired {
 		what := "token"
-		if !slices.ContainsFunc(shared.schemes, func(s *enforced) bool { return s.authScheme == bearerScheme }) {
+		if !slices.ContainsFunc(shared.schemes, func(s *namedScheme) bool { return s.authScheme == bearerScheme }) {
 			what = "API key"
 		}
 		return p.unauthenticated(p.requirements, shared.schemes, cause, "the %s has expired; get a new one", what)
@@ -90,18 +90,18 @@ func (p *Policy) rejected(shared sharedPlace, cause error) *protocol.Error {
 	return p.unauthenticated(p.requirements, shared.schemes, cause, "the credential was not accepted; the Agent Card's securitySchemes say what to send")
 }
 
-func (p *Policy) unauthenticated(requirements []Requirement, rejected []*enforced, cause error, format string, args ...any) *protocol.Error {
+func (p *Policy) unauthenticated(requirements []Requirement, rejectedError []*namedScheme, cause error, format string, args ...any) *protocol.Error {
 	err := protocol.Errorf(protocol.Unauthenticated, format, args...).Because(cause)
-	err.Challenges = p.challenges(requirements, rejected)
+	err.Challenges = p.challenges(requirements, rejectedError)
 	return err
 }
 
-// insufficient returns the insufficient_scope error of RFC 6750 §3.1. It has that form
+// insufficientScopeError returns the insufficient_scope error of RFC 6750 §3.1. It has that form
 // even if the scheme that granted too few scopes does not use tokens.
-func (p *Policy) insufficient(caller Caller, needed, lacks []string) *protocol.Error {
+func (p *Policy) insufficientScopeError(caller Caller, needed, lacks []string) *protocol.Error {
 	slices.Sort(lacks)
 	err := protocol.Errorf(protocol.Unauthorized, "insufficient_scope: the caller lacks %s", strings.Join(lacks, " ")).
-		Because(fail(insufficientScope, "the caller %q lacks the scopes %q", cmp.Or(caller.Name, caller.held[0].subject), lacks))
+		Because(fail(insufficientScope, "the caller %q lacks the scopes %q", cmp.Or(caller.Name, caller.credentials[0].subject), lacks))
 	scope := strings.Join(slices.Compact(slices.Sorted(slices.Values(needed))), " ")
 	err.Challenges = []string{bearerScheme + " realm=" + quoted(p.rules.Realm) + `, error="insufficient_scope", scope=` + quoted(scope) + p.metadataParameter()}
 	return err

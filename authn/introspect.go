@@ -66,7 +66,7 @@ func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw s
 	// The introspection response need not repeat what a JWT says about its own kind, so
 	// the JWT is read too. It is not verified here, so its content can only be a reason to
 	// refuse the token.
-	header, payload := peek(raw)
+	header, payload := decodeUnverifiedJWT(raw)
 	if header != nil {
 		if err := cmp.Or(v.config.checkType(header["typ"]), v.config.checkKind(payload, true)); err != nil {
 			return verdict{err: err}
@@ -101,9 +101,9 @@ func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw s
 	return found
 }
 
-// peek returns the unverified header and payload of a JWT with any algorithm. Each
+// decodeUnverifiedJWT returns the unverified header and payload of a JWT with any algorithm. Each
 // is nil if it cannot be read.
-func peek(raw string) (header, payload claims) {
+func decodeUnverifiedJWT(raw string) (header, payload claims) {
 	decode := func(segment string) claims {
 		decoded, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(segment, "=")) // bad input is no JSON object
 		return parseClaims(decoded)

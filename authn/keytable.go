@@ -69,7 +69,7 @@ func (t keyTable) add(key Key) error {
 // scopes that the rules ask for.
 func (t keyTable) callerWithSuspectScope(requiredScopes []string) (caller string) {
 	for _, granted := range t {
-		suspect := slices.ContainsFunc(lacking(requiredScopes, granted.scopes), func(scope string) bool { return strings.Contains(scope, "=") })
+		suspect := slices.ContainsFunc(missingScopes(requiredScopes, granted.scopes), func(scope string) bool { return strings.Contains(scope, "=") })
 		if suspect && (caller == "" || granted.subject < caller) {
 			caller = granted.subject
 		}

@@ -54,7 +54,7 @@ func (p *Policy) OwnerIDs(identities ...Identity) ([]string, error) {
 			}
 			g.issuer, g.spellings, g.namespace = *identity.Issuer, possibleSpellings(*identity.Issuer), identity.namespace()
 		}
-		caller.held, requirement[scheme.name] = append(caller.held, held{scheme: scheme, grant: g}), nil
+		caller.credentials, requirement[scheme.name] = append(caller.credentials, acceptedCredential{scheme: scheme, grant: g}), nil
 	}
 	if len(identities) > 0 {
 		caller.identify(requirement)

@@ -20,15 +20,15 @@ type Policy struct {
 	rules        Rules
 	requirements []Requirement // none is empty
 	optional     []Requirement // those of tenants and skills; none is empty
-	schemes      map[string]*enforced
+	schemes      map[string]*namedScheme
 	places       []sharedPlace // the TLS connection is last
 	// extraChallengeScopes are named in each Bearer challenge, in addition to the scopes
 	// of the requirement.
 	extraChallengeScopes []string
 }
 
-// enforced is a scheme that the policy enforces, with the name that it has in the card.
-type enforced struct {
+// namedScheme is a scheme that the policy enforces, with the name that it has in the card.
+type namedScheme struct {
 	name string
 	binding
 }
@@ -36,10 +36,10 @@ type enforced struct {
 // sharedPlace is a place in a request, with all schemes that read a credential from it.
 type sharedPlace struct {
 	place
-	schemes []*enforced
+	schemes []*namedScheme
 }
 
-func (p *Policy) add(scheme *enforced) {
+func (p *Policy) add(scheme *namedScheme) {
 	p.schemes[scheme.name] = scheme
 	i := slices.IndexFunc(p.places, func(s sharedPlace) bool { return s.place == scheme.place })
 	if i < 0 {
@@ -54,7 +54,7 @@ func (p *Policy) add(scheme *enforced) {
 }
 
 // eachScheme yields the schemes in a fixed order.
-func (p *Policy) eachScheme(yield func(*enforced) bool) {
+func (p *Policy) eachScheme(yield func(*namedScheme) bool) {
 	for _, shared := range p.places {
 		for _, scheme := range shared.schemes {
 			if !yield(scheme) {

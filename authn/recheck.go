@@ -9,7 +9,7 @@ import (
 // or its key has expired. The caller may have been authenticated under earlier rules. A
 // token's own expiry does not count.
 func (r Rules) Recheck(caller *Caller) error {
-	for _, h := range caller.held { // including the credentials for a tenant or a skill
+	for _, h := range caller.credentials { // including the credentials for a tenant or a skill
 		scheme := r.Schemes[h.scheme.name]
 		if scheme == nil || isToken(scheme) != (h.token != "") {
 			return fail(missing, "scheme %q has been removed", h.scheme.name)

@@ -45,7 +45,7 @@ func (p *Policy) AsResource(metadataURL string, operations ...protocol.Operation
 	resource := *p
 	resource.rules.ResourceMetadataURL, resource.extraChallengeScopes = metadataURL, nil
 	for _, op := range operations {
-		resource.extraChallengeScopes = append(resource.extraChallengeScopes, lacking(resource.extraChallengeScopes, p.rules.scopesFor(op))...)
+		resource.extraChallengeScopes = append(resource.extraChallengeScopes, missingScopes(resource.extraChallengeScopes, p.rules.scopesFor(op))...)
 	}
 	return &resource
 }

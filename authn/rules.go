@@ -97,7 +97,7 @@ func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy
 	operationScopes := slices.Concat(slices.Collect(maps.Values(r.Operations))...)
 
 	p := &Policy{
-		rules: r, schemes: map[string]*enforced{},
+		rules: r, schemes: map[string]*namedScheme{},
 		requirements: slices.DeleteFunc(slices.Clone(requirements), isEmpty), optional: slices.DeleteFunc(optional, isEmpty),
 	}
 	if p.rules.Throttle == nil {
@@ -117,7 +117,7 @@ func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy
 		if err != nil {
 			return nil, fmt.Errorf("`%s %s`: %w", scheme.directive(), name, err)
 		}
-		p.add(&enforced{name, bound})
+		p.add(&namedScheme{name, bound})
 	}
 	return p, nil
 }

@@ -16,9 +16,9 @@ import (
 // An address may fail for failureAllowance points at once, and regains one a
 // second.
 const (
-	failureAllowance = 60
-	cheapGuess       = 1
-	passwordGuess    = 10 // a hash takes about a second of CPU
+	failureAllowance  = 60
+	cheapCheckCost    = 1
+	passwordCheckCost = 10 // a hash takes about a second of CPU
 
 	maxAddresses = 50_000
 	maxKnownGood = 100_000
@@ -61,7 +61,7 @@ func (t *Throttle) allowance(client netip.Addr) *allowance {
 	if a, ok := t.addresses.Get(client); ok {
 		return a
 	}
-	a := &allowance{rate.NewLimiter(1, failureAllowance), semaphore.NewWeighted(passwordGuess)}
+	a := &allowance{rate.NewLimiter(1, failureAllowance), semaphore.NewWeighted(passwordCheckCost)}
 	if raced, ok, _ := t.addresses.PeekOrAdd(client, a); ok {
 		return raced
 	}
@@ -125,7 +125,7 @@ func (p pass) succeeded() {
 // address is throttled, it returns the time to wait.
 func (p pass) failed() time.Duration {
 	p.throttle.knownGood.Remove(p.key)
-	a, cost := p.throttle.allowance(p.key.client), max(p.cost, cheapGuess)
+	a, cost := p.throttle.allowance(p.key.client), max(p.cost, cheapCheckCost)
 	if a.points.AllowN(time.Now(), int(cost)) {
 		return 0
 	}

@@ -54,7 +54,7 @@ type TokenConfig struct {
 	AllowHTTP bool
 	// Refresh is how often keys are fetched (5m). MaxStale is how much longer
 	// they serve while that fails (1h). IntrospectionCache is how long an
-	// introspection answer serves (30s).
+	// introspection response serves (30s).
 	Refresh, MaxStale, IntrospectionCache time.Duration
 
 	// JWKSFile holds the keys, in place of JWKSURL. It is read again when it changes.
@@ -154,7 +154,7 @@ func (*token) recheck(*grant) error { return nil }
 
 func (s *token) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error) {
 	c := &s.config
-	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true}
+	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true, rank: rankToken}
 	declaredURL := cmp.Or(declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl(), declared.GetOauth2SecurityScheme().GetOauth2MetadataUrl())
 	cardURL, warning := c.checkCardURL(declaredURL)
 	if warning != "" {

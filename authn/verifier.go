@@ -90,7 +90,7 @@ func (v *tokenVerifier) introspects(raw string) bool {
 
 func (v *tokenVerifier) cost(raw string) int64 {
 	if v.introspects(raw) {
-		return cheapGuess
+		return cheapCheckCost
 	}
 	return 0
 }

@@ -43,8 +43,8 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 			return badRequest(errors.New("this needs an agent with `isolate_tasks`"))
 		case 1:
 			h := isolating[0]
-			h.held.use()
-			defer h.held.done()
+			h.poolRefs.use()
+			defer h.poolRefs.done()
 			return act(w, r, h)
 		}
 		return badRequest(errors.New("several agents isolate tasks; name one with ?agent="))

@@ -39,8 +39,8 @@ func (v *vault) Fetch(context.Context) (*agentauth.Credential, error) {
 func TestAnotherProjectsKindIsLoaded(t *testing.T) {
 	adapted, err := adapt("a2a {\nagent_auth vault secret/agent\n}")
 	testkit.Must(t, err)
-	h := &Handler{held: newHoldings()}
-	defer h.held.done()
+	h := &Handler{poolRefs: newPoolRefs()}
+	defer h.poolRefs.done()
 	testkit.Must(t, json.Unmarshal([]byte(adapted), h))
 	ctx, cancel := caddy.NewContext(caddy.Context{Context: t.Context()})
 	defer cancel()

@@ -34,7 +34,7 @@ type Handler struct {
 	openStore storeOpener
 	file      *store.File    // the embedded store, if it is open
 	ancestors []caddy.Module // the modules around this one
-	held      *holdings
+	poolRefs  *poolRefs
 	// unfit, unless it is nil, is why the handler cannot run among those around it.
 	unfit error
 }
@@ -48,7 +48,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 // live server, all that makes keys, takes locks or calls out waits for start.
 func (h *Handler) Provision(ctx caddy.Context) error {
 	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
-	h.ancestors, h.held = ctx.Modules(), newHoldings()
+	h.ancestors, h.poolRefs = ctx.Modules(), newPoolRefs()
 	config, err := h.gatewayConfig(ctx)
 	if err != nil {
 		return err
@@ -87,16 +87,16 @@ func (h *Handler) isolates() bool { return h.IsolateTasks != nil }
 // Cleanup lets go of the state shared with other configs, once the calls that are
 // under way have ended.
 func (h *Handler) Cleanup() error {
-	if h.held != nil {
-		h.held.done()
+	if h.poolRefs != nil {
+		h.poolRefs.done()
 	}
 	return nil
 }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	h.held.use()
-	defer h.held.done()
+	h.poolRefs.use()
+	defer h.poolRefs.done()
 	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {

@@ -26,28 +26,28 @@ func (p pooled[T]) Destruct() error {
 	return nil
 }
 
-// holdings are what one handler has taken from the pool. Caddy cleans a handler up
-// without waiting for its calls, so those keep the holdings too.
-type holdings struct {
+// poolRefs are what one handler has taken from the pool. Caddy cleans a handler up
+// without waiting for its calls, so each call holds the references too.
+type poolRefs struct {
 	keys    []string
 	users   atomic.Int64 // the config, and each call
 	release sync.Once
 }
 
-func newHoldings() *holdings {
-	h := new(holdings)
-	h.use()
-	return h
+func newPoolRefs() *poolRefs {
+	refs := new(poolRefs)
+	refs.use()
+	return refs
 }
 
-func (h *holdings) use() { h.users.Add(1) }
+func (refs *poolRefs) use() { refs.users.Add(1) }
 
-func (h *holdings) done() {
-	if h.users.Add(-1) > 0 {
+func (refs *poolRefs) done() {
+	if refs.users.Add(-1) > 0 {
 		return
 	}
-	h.release.Do(func() {
-		for _, key := range h.keys {
+	refs.release.Do(func() {
+		for _, key := range refs.keys {
 			if _, err := pool.Delete(key); err != nil {
 				storeLogger().Error("a store was not closed", zap.Error(err))
 			}
@@ -70,7 +70,7 @@ func share[T any](h *Handler, identity any, construct func() (T, error)) (value 
 	if err != nil {
 		return value, err
 	}
-	h.held.keys = append(h.held.keys, key)
+	h.poolRefs.keys = append(h.poolRefs.keys, key)
 	return found.(pooled[T]).value, nil
 }
 

@@ -27,7 +27,7 @@ type Answer struct {
 	Failed bool
 }
 
-type answerState struct {
+type responseState struct {
 	ids        IDs
 	status     TaskStatus
 	failed     bool
@@ -36,20 +36,20 @@ type answerState struct {
 }
 
 func takeResponseTask(s *scan, id string) {
-	s.answer.recognised = true
-	if !slices.Contains(s.answer.ids.Tasks, id) {
-		s.answer.ids.Tasks = append(s.answer.ids.Tasks, id)
+	s.response.recognised = true
+	if !slices.Contains(s.response.ids.Tasks, id) {
+		s.response.ids.Tasks = append(s.response.ids.Tasks, id)
 	}
 }
 
 func takeResponseContext(s *scan, id string) {
-	if !slices.Contains(s.answer.ids.Contexts, id) {
-		s.answer.ids.Contexts = append(s.answer.ids.Contexts, id)
+	if !slices.Contains(s.response.ids.Contexts, id) {
+		s.response.ids.Contexts = append(s.response.ids.Contexts, id)
 	}
 }
 
-func markRecognised(s *scan) { s.answer.recognised = true }
-func markFailed(s *scan)     { s.answer.recognised, s.answer.failed = true, true }
+func markRecognised(s *scan) { s.response.recognised = true }
+func markFailed(s *scan)     { s.response.recognised, s.response.failed = true, true }
 
 // The shapes of the responses. Their ids have the same field numbers in both versions.
 var (
@@ -77,7 +77,7 @@ var (
 	}
 	rpcEventShape  = shape{nested("result", 0, eventShape), errorField}
 	restErrorShape = shape{errorField, named("code", 0).around(markFailed, nil)}
-	rpcResultShape = shape{{name: "result", read: func(s *scan) { s.answer.result = s.skip() }}, errorField}
+	rpcResultShape = shape{{name: "result", read: func(s *scan) { s.response.result = s.skip() }}, errorField}
 )
 
 // ReadIDs returns the ids in one response message of a call that yields a task or a
@@ -92,7 +92,7 @@ func (c *Call) ReadIDs(response []byte) (IDs, error) {
 // ReadAnswer is like [Call.ReadIDs], but also returns the task's status and whether the
 // response is an error.
 func (c *Call) ReadAnswer(response []byte) (Answer, error) {
-	s := newAnswerScan(c)
+	s := newResponseScan(c)
 	defer s.release()
 	switch {
 	case c.Binding == JSONRPC:
@@ -107,10 +107,10 @@ func (c *Call) ReadAnswer(response []byte) (Answer, error) {
 	if s.err != nil {
 		return Answer{}, s.err
 	}
-	if !s.answer.recognised {
+	if !s.response.recognised {
 		return Answer{}, errors.New("the answer holds no task, message, update or error")
 	}
-	return Answer{IDs: s.answer.ids, Status: s.answer.status, Failed: s.answer.failed}, nil
+	return Answer{IDs: s.response.ids, Status: s.response.status, Failed: s.response.failed}, nil
 }
 
 // Result returns the result inside the body of a 2xx response to a unary call: JSON, or
@@ -124,16 +124,16 @@ func (c *Call) Result(body []byte) ([]byte, error) {
 	case c.Binding == REST && len(body) > 0:
 		return body, nil
 	}
-	s := newAnswerScan(c)
+	s := newResponseScan(c)
 	defer s.release()
 	s.readJSON(body, func() { s.object(rpcResultShape, nil) })
 	if s.err != nil {
 		return nil, s.err
 	}
-	if (s.answer.result != nil) == s.answer.recognised {
+	if (s.response.result != nil) == s.response.recognised {
 		return nil, errors.New("a JSON-RPC answer holds either a result or an error")
 	}
-	return s.answer.result, nil
+	return s.response.result, nil
 }
 
 // Limits on what is kept of an agent's error.
@@ -149,7 +149,7 @@ func ReadRPCError(body []byte) *Error {
 	keep := func(name string, value *[]byte) field {
 		return field{name: name, read: func(s *scan) { *value = s.skip() }}
 	}
-	s := newAnswerScan(&Call{Binding: JSONRPC})
+	s := newResponseScan(&Call{Binding: JSONRPC})
 	defer s.release()
 	s.readJSON(body, func() {
 		s.object(shape{nested("error", 0, shape{keep("code", &code), keep("message", &message), keep("data", &data)})}, nil)

@@ -70,15 +70,15 @@ type Call struct {
 	PageSize  int
 	PageToken string
 
-	router    *Router
-	asked     Version // "" when the version asked for is none that we speak
-	askedText string  // as the client wrote it
-	base      string  // the path of the interface that was matched
-	route     string  // REST: the path below the base and tenant, in canonical form
-	tenant    string  // as asked for; Endpoint.Tenant is the checked one
-	query     url.Values
-	mediaType string
-	id        []byte // JSON-RPC: the request's id as it was written
+	router               *Router
+	requestedVersion     Version // "" when the version asked for is none that we speak
+	requestedVersionText string  // as the client wrote it
+	base                 string  // the path of the interface that was matched
+	route                string  // REST: the path below the base and tenant, in canonical form
+	tenant               string  // as asked for; Endpoint.Tenant is the checked one
+	query                url.Values
+	mediaType            string
+	id                   []byte // JSON-RPC: the request's id as it was written
 	// hasPageSize distinguishes an explicit PageSize of 0 from an absent one.
 	hasPageSize bool
 	// deferredErr is an error that Match has found. Read returns it, so that only an
@@ -223,7 +223,7 @@ func (c *Call) Forward(r *http.Request) {
 	}
 	r.Trailer = nil
 
-	if c.askedText != "" && (len(h[versionHeader]) != 1 || h[versionHeader][0] != string(c.Version)) {
+	if c.requestedVersionText != "" && (len(h[versionHeader]) != 1 || h[versionHeader][0] != string(c.Version)) {
 		h[versionHeader] = []string{string(c.Version)}
 	}
 	if len(c.Extensions) > 0 {

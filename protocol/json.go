@@ -67,7 +67,7 @@ func (s *scan) token() bool {
 	_, err := s.dec.ReadToken()
 	if depth := s.dec.StackDepth(); depth > s.depthLimit() {
 		s.abort(tooDeep())
-	} else if !s.isAnswer && len(s.input) > maxKeyBytes && depth > 0 && err == nil {
+	} else if !s.isResponse && len(s.input) > maxKeyBytes && depth > 0 && err == nil {
 		s.limitKeys(depth, start)
 	}
 	return s.check(err)

@@ -23,7 +23,7 @@ type rpcState struct {
 
 // rpcQuery covers the one query parameter that could mislead: no JSON-RPC
 // server takes the tenant from there.
-var rpcQuery = shape{text("tenant", 0, echoTenant)}
+var rpcQuery = shape{text("tenant", 0, takeRepeatedTenant)}
 
 func (s *scan) readRPC(body []byte) {
 	s.readQuery(rpcQuery)

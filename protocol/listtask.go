@@ -67,7 +67,7 @@ func (c *Call) TaskRequest(r *http.Request, id string, historyLength int) (*http
 		historyLength = 1
 	}
 	inPath := c.Binding == REST || c.Binding == GRPC && c.Version == V03
-	if inPath && !plainSegment(id) {
+	if inPath && !isSafePathSegment(id) {
 		return nil, nil, nil, errors.New("the task's id cannot stand in a path")
 	}
 
@@ -109,7 +109,7 @@ func (c *Call) TaskRequest(r *http.Request, id string, historyLength int) (*http
 // ReadTask reads the fields that a list needs from a task, such as the [Call.Result] of
 // GetTask. It keeps none of the task's bytes.
 func (c *Call) ReadTask(task []byte) (ListedTask, error) {
-	s := newAnswerScan(c)
+	s := newResponseScan(c)
 	defer s.release()
 	if c.Binding == GRPC {
 		s.message(task, taskShape)
@@ -119,7 +119,7 @@ func (c *Call) ReadTask(task []byte) (ListedTask, error) {
 	if s.err != nil {
 		return ListedTask{}, s.err
 	}
-	found := s.answer
+	found := s.response
 	if len(found.ids.Tasks) == 0 {
 		return ListedTask{}, errNoTaskID
 	}
@@ -175,7 +175,7 @@ func trimProtoTask(task []byte, filter ListFilter) []byte {
 }
 
 func (c *Call) trimJSONTask(task []byte, filter ListFilter) []byte {
-	s := newAnswerScan(c)
+	s := newResponseScan(c)
 	defer s.release()
 	const noArtifacts = `"artifacts":[],`
 	trimmed := append(make([]byte, 0, len(task)+len(noArtifacts)), '{')

@@ -48,10 +48,10 @@ func (c *Call) Native(r *http.Request) (*http.Request, *Call) {
 // operation. The request's query must already be complete. configID is the push
 // notification config that the operation names, if any.
 func (c *Call) SetRoute(r *http.Request, configID string) *Error {
-	o := operationsByName[c.Operation]
+	o := c.Operation.row()
 	c.route = o.routeIn(c.Version)
 	for _, id := range [...]struct{ placeholder, text string }{{"{task}", c.TaskID}, {"{config}", configID}} {
-		if strings.Contains(o.route, id.placeholder) && !plainSegment(id.text) {
+		if strings.Contains(o.route, id.placeholder) && !isSafePathSegment(id.text) {
 			return Errorf(InvalidParams, "the id %s cannot reach this agent, which has it in a path", quote(id.text))
 		}
 		// PathEscape escapes braces, so an id cannot be taken for the next placeholder.
@@ -67,12 +67,12 @@ func (c *Call) SetRoute(r *http.Request, configID string) *Error {
 
 // HasRESTBody reports whether HTTP+JSON has the operation's parameters in a body, and not
 // in the URL.
-func (o Operation) HasRESTBody() bool { return operationsByName[o].methods == http.MethodPost }
+func (o Operation) HasRESTBody() bool { return o.row().methods == http.MethodPost }
 
 // RPCMethod returns the JSON-RPC method of the call's operation in its version.
 func (c *Call) RPCMethod() string {
 	if c.Version == V03 {
-		return operationsByName[c.Operation].rpc03
+		return c.Operation.row().rpc03
 	}
 	return string(c.Operation)
 }

@@ -164,12 +164,11 @@ const (
 	grpcService03 = "/a2a.v1.A2AService/"
 )
 
-var operationsByName, rpcMethods, grpcMethods = indexOperations()
+var rpcMethods, grpcMethods = indexOperations()
 
-func indexOperations() (map[Operation]operation, map[string]method, map[string]method) {
-	names, rpc, grpc := map[Operation]operation{}, map[string]method{}, map[string]method{}
+func indexOperations() (rpc, grpc map[string]method) {
+	rpc, grpc = map[string]method{}, map[string]method{}
 	for _, o := range operations {
-		names[o.name] = o
 		rpc[string(o.name)] = method{o.name, V1}
 		rpc[o.rpc03] = method{o.name, V03}
 		grpc[grpcService+string(o.name)] = method{o.name, V1}
@@ -178,7 +177,21 @@ func indexOperations() (map[Operation]operation, map[string]method, map[string]m
 		}
 		grpc[grpcService03+o.grpc03] = method{o.name, V03}
 	}
-	return names, rpc, grpc
+	return rpc, grpc
+}
+
+// notInTable is the row of an extension method, which has no traits and needs no capability.
+var notInTable operation
+
+// row returns the operation's row in the table. Each call asks for it about ten times, and
+// searching so short a table is quicker than hashing the name.
+func (o Operation) row() *operation {
+	for i := range operations {
+		if operations[i].name == o {
+			return &operations[i]
+		}
+	}
+	return &notInTable
 }
 
 // ParseOperation finds an operation by its 1.0 or 0.3 JSON-RPC name, in any
@@ -196,9 +209,9 @@ func ParseOperation(name string) (Operation, bool) {
 }
 
 // Needs returns the capability that the operation depends on, or "".
-func (o Operation) Needs() Capability { return operationsByName[o].needs }
+func (o Operation) Needs() Capability { return o.row().needs }
 
-func (o Operation) has(t trait) bool { return operationsByName[o].traits&t != 0 }
+func (o Operation) has(t trait) bool { return o.row().traits&t != 0 }
 
 // ReadOnly reports whether the operation is known to change nothing.
 func (o Operation) ReadOnly() bool { return o.has(readOnly) }

@@ -80,7 +80,7 @@ func (c *Call) EndStream(w http.ResponseWriter, e *Error) {
 // event for HTTP+JSON, and its Python client parses the data of every event as a result.
 // Newer clients that speak 0.3 name the version, and do understand the event.
 func (c *Call) AbortsFailedStream() bool {
-	return c.Binding == REST && c.Version == V03 && c.askedText == ""
+	return c.Binding == REST && c.Version == V03 && c.requestedVersionText == ""
 }
 
 // WriteResult writes a result as the response. The result is JSON, or for gRPC a protobuf

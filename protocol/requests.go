@@ -68,7 +68,7 @@ func requests(v Version) map[Operation]shape {
 		freeForm("metadata", 6, protoStruct),
 		text("referenceTaskIds", 8, takeOtherTask).list(),
 	}
-	inlineConfig := shape{text("tenant", byVersion(1, 0), echoTenant), text("taskId", byVersion(3, 0), takeOtherTask), webhook(byVersion(4, 2))}
+	inlineConfig := shape{text("tenant", byVersion(1, 0), takeRepeatedTenant), text("taskId", byVersion(3, 0), takeOtherTask), webhook(byVersion(4, 2))}
 	inline := func(name string, number protowire.Number) field {
 		return nested(name, number, inlineConfig).around(enterWebhook, leaveWebhook)
 	}
@@ -117,9 +117,9 @@ func takeTenant(s *scan, name string)   { s.agree(&s.call.tenant, name) }
 func takePageToken(s *scan, tok string) { s.agree(&s.call.PageToken, tok) }
 func markMessageSeen(s *scan)           { s.sawMessage = true }
 
-// echoTenant records a tenant that is given in a place which servers do not route by.
+// takeRepeatedTenant records a tenant that is given in a place which servers do not route by.
 // finish checks that it equals the request's tenant.
-func echoTenant(s *scan, name string) { s.agree(&s.echoedTenant, name) }
+func takeRepeatedTenant(s *scan, name string) { s.agree(&s.repeatedTenant, name) }
 
 // takeResource takes the task's id from a 0.3 resource name.
 func takeResource(s *scan, name string) {
@@ -214,7 +214,7 @@ func (s *scan) finish() {
 		} else {
 			missing("id")
 		}
-	case s.echoedTenant != "" && s.echoedTenant != c.tenant:
+	case s.repeatedTenant != "" && s.repeatedTenant != c.tenant:
 		s.path = append(s.path, "tenant")
 		s.invalid("differs between the places that give it")
 	case c.Operation.has(setsWebhook) && len(c.Webhooks) == 0:

@@ -32,7 +32,7 @@ func (c *Call) matchREST(r *http.Request, path string) *Error {
 			continue
 		}
 		rank := len(prefix)
-		if e.Version == c.asked {
+		if e.Version == c.requestedVersion {
 			rank += len(path)
 		}
 		if rank > bestRank {
@@ -116,17 +116,17 @@ func (c *Call) matchRoute(r *http.Request, path string) *Error {
 
 func unescapeSegment(escaped string, value *string) *Error {
 	text, err := url.PathUnescape(escaped)
-	if err != nil || len(text) > maxIDLength || !plainSegment(text) {
+	if err != nil || len(text) > maxIDLength || !isSafePathSegment(text) {
 		return Errorf(InvalidRequest, "path segment %s is empty, longer than %d bytes, or could be read as part of another route", quote(escaped), maxIDLength)
 	}
 	*value = text
 	return nil
 }
 
-// plainSegment reports whether text is safe as a path segment, so that every server reads
+// isSafePathSegment reports whether text is safe as a path segment, so that every server reads
 // it as a value and not as part of a route. Some servers decode the path before routing,
 // some ignore case, some resolve dots, and some try the tenant routes first.
-func plainSegment(text string) bool {
+func isSafePathSegment(text string) bool {
 	lower := strings.ToLower(text)
 	switch lower {
 	case "", ".", "..", "tasks", "extendedagentcard", "message:send", "message:stream":

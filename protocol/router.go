@@ -46,7 +46,7 @@ func (e Endpoint) Validate() error {
 		return fmt.Errorf("A2A 0.3 has no tenants, but got %q", e.Tenant)
 	case len(e.Tenant) > maxIDLength:
 		return fmt.Errorf("the tenant is longer than %d bytes", maxIDLength)
-	case e.Binding == REST && (!plainSegment(e.Tenant) || strings.EqualFold(e.Tenant, "v1")):
+	case e.Binding == REST && (!isSafePathSegment(e.Tenant) || strings.EqualFold(e.Tenant, "v1")):
 		return fmt.Errorf("tenant %q cannot stand in an HTTP+JSON path", e.Tenant)
 	}
 	return nil
@@ -119,8 +119,8 @@ func (rt *Router) Match(r *http.Request) (*Call, *Error) {
 // to no version, so a client that names none gets the one that is served.
 func (c *Call) matchGRPCExtension(path string) {
 	c.Operation, c.GRPCService = Extension, strings.HasPrefix(path, "/grpc.")
-	if c.askedText == "" && !slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return e.Binding == GRPC && e.Version == V03 }) {
-		c.asked, c.Version = V1, V1
+	if c.requestedVersionText == "" && !slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return e.Binding == GRPC && e.Version == V03 }) {
+		c.requestedVersion, c.Version = V1, V1
 	}
 }
 
@@ -155,19 +155,19 @@ func (c *Call) readVersion(r *http.Request) {
 			}
 		}
 	}
-	c.asked = V03 // §3.6.2
+	c.requestedVersion = V03 // §3.6.2
 	for i, text := range values {
 		version := V03
 		if text != "" {
 			version, _ = ParseVersion(text)
-			c.askedText = text
+			c.requestedVersionText = text
 		}
-		if i > 0 && version != c.asked {
+		if i > 0 && version != c.requestedVersion {
 			c.deferredErr = Errorf(InvalidRequest, "A2A-Version is given more than once, with different values")
 		}
-		c.asked = version
+		c.requestedVersion = version
 	}
-	if c.Version = c.asked; c.Version == "" {
+	if c.Version = c.requestedVersion; c.Version == "" {
 		c.Version = V1
 	}
 }
@@ -178,11 +178,11 @@ func (c *Call) reaches(e Endpoint) bool {
 }
 
 func (c *Call) checkVersion() *Error {
-	if slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return c.reaches(e) && e.Version == c.asked }) {
-		if c.asked == c.Version {
+	if slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return c.reaches(e) && e.Version == c.requestedVersion }) {
+		if c.requestedVersion == c.Version {
 			return nil
 		}
-		return Errorf(VersionNotSupported, "the request is written in A2A %s but asks for %s; send the header A2A-Version: %[1]s", c.Version, c.asked)
+		return Errorf(VersionNotSupported, "the request is written in A2A %s but asks for %s; send the header A2A-Version: %[1]s", c.Version, c.requestedVersion)
 	}
 	var served []string
 	for _, e := range c.router.endpoints {
@@ -190,8 +190,8 @@ func (c *Call) checkVersion() *Error {
 			served = append(served, string(e.Version))
 		}
 	}
-	asked := "version " + quote(c.askedText)
-	if c.askedText == "" {
+	asked := "version " + quote(c.requestedVersionText)
+	if c.requestedVersionText == "" {
 		asked = "0.3, which is what no A2A-Version header means"
 	}
 	return Errorf(VersionNotSupported, "this interface serves A2A %s, not %s", strings.Join(served, " and "), asked)

@@ -9,13 +9,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// scan is the state of one pass over a request or an answer. It keeps the first
+// scan is the state of one pass over a request or a response. It keeps the first
 // fault and reads on, so that the error can still carry the request's id.
 type scan struct {
-	call     *Call
-	err      *Error
-	path     []string // field names down to the current one
-	isAnswer bool
+	call       *Call
+	err        *Error
+	path       []string // field names down to the current one
+	isResponse bool
 
 	// keyBytes holds, for each depth of a request, the length of the keys that lead
 	// to the current value. An agent's keys have no limit.
@@ -28,34 +28,34 @@ type scan struct {
 	rpc    rpcState
 
 	sawMessage     bool
-	echoedTenant   string
+	repeatedTenant string
 	webhooksBefore int
 	part           struct {
 		implied []string
 		typed   bool
 	}
-	answer answerState
+	response responseState
 }
 
 var scans = sync.Pool{New: func() any { return &scan{path: make([]string, 0, 16)} }}
 
 func newScan(c *Call) *scan {
 	s := scans.Get().(*scan)
-	s.call, s.isAnswer = c, false
+	s.call, s.isResponse = c, false
 	return s
 }
 
-func newAnswerScan(c *Call) *scan {
+func newResponseScan(c *Call) *scan {
 	s := newScan(c)
-	s.isAnswer = true
+	s.isResponse = true
 	return s
 }
 
-// depthLimit is the most that JSON may nest. An answer has room for a task, or a
+// depthLimit is the most that JSON may nest. A response has room for a task, or a
 // list, around the deepest request. Otherwise one caller's message could make a
 // list unreadable for all.
 func (s *scan) depthLimit() int {
-	if s.isAnswer {
+	if s.isResponse {
 		return 2 * maxDepth
 	}
 	return maxDepth
@@ -65,8 +65,8 @@ func (s *scan) release() {
 	s.source = bytes.Buffer{}
 	s.dec.Reset(&s.source)
 	s.call, s.err, s.path, s.input, s.broken = nil, nil, s.path[:0], nil, false
-	s.rpc, s.answer = rpcState{}, answerState{}
-	s.sawMessage, s.echoedTenant = false, ""
+	s.rpc, s.response = rpcState{}, responseState{}
+	s.sawMessage, s.repeatedTenant = false, ""
 	s.part.implied, s.part.typed = s.part.implied[:0], false
 	scans.Put(s)
 }

@@ -26,7 +26,7 @@ func (c *Call) Status(e *Error) *status.Status {
 	grpcCode := e.codes().grpc
 	// 0.3 clients expect Unimplemented (12) for an unsupported operation. A 1.x client
 	// that speaks 0.3 names the version in a header, and expects the 1.0 code.
-	if c.Version == V03 && c.askedText == "" && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
+	if c.Version == V03 && c.requestedVersionText == "" && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
 		grpcCode = codes.Unimplemented
 	}
 	info := &errdetails.ErrorInfo{Reason: string(e.Reason), Domain: errorDomain, Metadata: c.errorMetadata(e)}

@@ -20,8 +20,8 @@ type TaskStatus struct {
 
 // statusField reads the status in a task or in a status update.
 var statusField = field{name: "status", number: 3, lenient: true, fields: &shape{
-	scalar("state", 1, func(s *scan, text string) { s.answer.status.State, _ = wire.ParseState(text) }),
-	timestamp("timestamp", 3, func(s *scan, at time.Time, _ bool) { s.answer.status.Updated = at }),
+	scalar("state", 1, func(s *scan, text string) { s.response.status.State, _ = wire.ParseState(text) }),
+	timestamp("timestamp", 3, func(s *scan, at time.Time, _ bool) { s.response.status.Updated = at }),
 }}
 
 // scalar returns a field that JSON may give as a string, a number or a boolean, and that
