@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/caddyserver/caddy/v2"
@@ -50,5 +51,17 @@ func TestAnotherProjectsKindIsLoaded(t *testing.T) {
 	testkit.Must(t, s.err)
 	if _, err := keeper.Source.Fetch(ctx); err == nil || err.Error() != "secret/agent is sealed" {
 		t.Errorf("got %v", err)
+	}
+}
+
+// Caddy reads "Transport" as "transport". A second member would drop the operator's TLS settings.
+func TestAProxysTransportIsNeverDropped(t *testing.T) {
+	for name, adopted := range map[string]bool{"transport": true, "Transport": false} {
+		handlers := []json.RawMessage{json.RawMessage(`{"handler":"reverse_proxy","` + name + `":{"protocol":"http","tls":{}}}`)}
+		proxies := new(agentProxies)
+		proxies.adoptIn(handlers)
+		if got := string(handlers[0]); proxies.found != adopted || strings.Count(got, "protocol") != 1 || !strings.Contains(got, "tls") {
+			t.Errorf("%s: got %s, which counts as adopted: %t", name, got, proxies.found)
+		}
 	}
 }

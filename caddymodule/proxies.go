@@ -117,6 +117,11 @@ func (p *agentProxies) adoptInSubroute(subroute jsonObject) {
 }
 
 func (p *agentProxies) adopt(proxy jsonObject) {
+	for name := range proxy {
+		if name != "transport" && strings.EqualFold(name, "transport") {
+			return // Caddy takes any letter case, and a second member would replace the operator's
+		}
+	}
 	settings := jsonObject{"protocol": json.RawMessage(`"http"`)}
 	if given := proxy["transport"]; given != nil && json.Unmarshal(given, &settings) != nil {
 		return
