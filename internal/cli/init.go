@@ -237,11 +237,20 @@ func (d *draft) proxy(agent *url.URL, grpc bool) []string {
 	switch {
 	case agent == nil:
 		return []string{"# The agent's host:port.", "reverse_proxy " + d.variable("upstream")}
-	case grpc && agent.Scheme == "http":
+	case agent.Scheme == "https":
+		return []string{"reverse_proxy " + d.token("https://"+agent.Host)}
+	case grpc:
 		host := fetch.HostPort(agent)
-		return []string{"@grpc protocol grpc", "reverse_proxy @grpc " + d.token("h2c://"+host), "reverse_proxy " + d.token(host)}
+		return append([]string{"@grpc protocol grpc", "reverse_proxy @grpc " + d.token("h2c://"+host)}, d.bufferingProxy(host)...)
 	}
-	return []string{"reverse_proxy " + d.token(agent.Scheme+"://"+agent.Host)}
+	return d.bufferingProxy(agent.Scheme + "://" + agent.Host)
+}
+
+// bufferingProxy returns a proxy that sends a small request's header and body in one write.
+// It must not carry gRPC, as it would hold back a stream of requests. Over TLS it would make a
+// failed handshake look like a call that the agent may have run.
+func (d *draft) bufferingProxy(upstream string) []string {
+	return []string{"reverse_proxy " + d.token(upstream) + " {", "# Sends a small request in one write.", "request_buffers 32KiB", "}"}
 }
 
 func (d *draft) globalOptions(h2c bool) []string {
