@@ -78,6 +78,8 @@ func TestRateLimits(t *testing.T) {
 	c.reload(sites)
 	a.untouched(t, func() {
 		c.call("GET", "/rest/tasks", "").expect(t, 429)
+		c.send().expect(t, 429, `"id":7`)
+		c.rpc("SendMessage", sendParams(strings.Repeat("x", 33<<10), "", "")).expect(t, 429, `"id":null`) // its body is not read
 		if _, err := c.grpc().ListTasks(metadata.NewOutgoingContext(t.Context(), grpcAsAlice), new(a2apb.ListTasksRequest)); status.Code(err) != codes.ResourceExhausted {
 			t.Errorf("gRPC: %v", err)
 		}

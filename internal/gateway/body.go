@@ -17,9 +17,10 @@ import (
 // bodyTimeout is how long a body may take to arrive, and so hold its memory.
 const bodyTimeout = 2 * time.Minute
 
-// cheapMCPBody is the size up to which an MCP request is read even if its call will be
-// refused. Only then can the refusal be a tool error, which a model gets to read.
-const cheapMCPBody = 32 << 10
+// cheapBody is the size up to which a body is read even if its call will be refused. Reading
+// it costs less than asking the rules twice, and the refusal can then carry the request's
+// JSON-RPC id, or be an MCP tool error that a model gets to read.
+const cheapBody = 32 << 10
 
 // receiveBody reads the request's body whole, unless a rule refuses it unseen.
 func (x *exchange) receiveBody(r *http.Request) (err *protocol.Error) {
@@ -40,7 +41,7 @@ func (x *exchange) fillBody(r *http.Request) *protocol.Error {
 	if r.ContentLength == 0 {
 		return nil
 	}
-	if readAnyway := x.record.MCP && r.ContentLength > 0 && r.ContentLength <= cheapMCPBody; !readAnyway {
+	if r.ContentLength < 0 || r.ContentLength > cheapBody {
 		if refusal := x.applyRules(rules.BeforeBody); refusal != nil {
 			return refusal
 		}

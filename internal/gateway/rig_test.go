@@ -42,7 +42,7 @@ const (
 // rig is a gateway in this process, before a scripted agent.
 type rig struct {
 	*Gateway
-	t        *testing.T
+	t        testing.TB
 	agent    upstream.Next
 	requests atomic.Int64 // that reached the agent
 }
@@ -79,7 +79,7 @@ func eachStore(t *testing.T, test func(*testing.T, *rig)) {
 	})
 }
 
-func newRigOn(t *testing.T, owners store.Owners, options ...func(*Config)) *rig {
+func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig {
 	keys, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Key{{Caller: "alice", Secret: aliceKey}, {Caller: "bob", Secret: bobKey}}})
 	testkit.Must(t, err)
 	ring, err := keyring.Fixed([]keyring.Key{{JWK: testkit.Key(0, "k1")}}, time.Now())
@@ -159,7 +159,7 @@ func request(line string, body io.Reader, headers ...string) *http.Request {
 // outcome is all that became of a request.
 type outcome struct {
 	Record
-	t       *testing.T
+	t       testing.TB
 	status  int
 	header  http.Header // with the trailers
 	body    string

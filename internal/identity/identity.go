@@ -50,6 +50,9 @@ var dashes = strings.NewReplacer("_", "-", ".", "-")
 // Join puts spaces between scopes or other values. It escapes each, so that one with a space
 // cannot pass for two.
 func Join(values []string) string {
+	if len(values) == 1 { // the usual case needs no copy
+		return wire.Escape(values[0], "")
+	}
 	escaped := make([]string, len(values))
 	for i, value := range values {
 		escaped[i] = wire.Escape(value, "")

@@ -18,7 +18,7 @@ import (
 // not reach the client unless that succeeds. If one id is another's, none is claimed: a
 // task in another's context could be read by neither.
 func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol.Answer, route *replica.Route) *protocol.Error {
-	subjects := l.with(l.with(nil, taskKind, answer.Tasks...), contextKind, answer.Contexts...)
+	subjects := l.with(l.with(make([]subject, 0, maxRecent), taskKind, answer.Tasks...), contextKind, answer.Contexts...)
 	return l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
 		if !record.Exists() {
 			if !l.Rollout.claims(call, s) {

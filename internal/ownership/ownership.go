@@ -225,13 +225,16 @@ func (l *Ledger) apply(subjects []subject, records []store.Record, change edit) 
 const maxRecent = 2
 
 func (l *Ledger) remember(subjects []subject, records []store.Record) {
-	l.recent = l.recent[:0]
+	l.recent = slices.Grow(l.recent[:0], maxRecent)
 	for i := range min(len(subjects), maxRecent) {
 		l.recent = append(l.recent, recentRecord{subjects[i].key, records[i]})
 	}
 }
 
 func (l *Ledger) recall(subjects []subject) (records []store.Record, known bool) {
+	if len(subjects) > len(l.recent) {
+		return nil, false
+	}
 	for _, s := range subjects {
 		i := slices.IndexFunc(l.recent, func(r recentRecord) bool { return r.key == s.key })
 		if i < 0 {

@@ -100,7 +100,7 @@ type Stage int
 
 const (
 	// BeforeBody spares the gateway an upload that would be refused anyway, and is
-	// skipped for a request without a body. The call has only what its path and
+	// skipped for a request with a small body or none. The call has only what its path and
 	// header say, which in JSON-RPC excludes the operation.
 	BeforeBody Stage = iota
 	// AfterBody sees the whole call.

@@ -63,6 +63,7 @@ func (r *rig) prepare(t table, row row) (proxy, call) {
 	if c.body != "" {
 		c.headers = []string{"Content-Type: application/json", "A2A-Version: 1.0", "A2A-Extensions: " + extension, cmp.Or(row.credential, "Authorization: Bearer "+r.token)}
 		call{p.url + "/rpc", rpc("SendMessage", prose(900)), c.headers}.send() // makes the fixed task the caller's
+		c.headers = append(c.headers, row.headers...)
 	} else if t.conditional {
 		_, _, etag := c.send()
 		c.headers = []string{"If-None-Match: " + cmp.Or(etag, `"none"`)}
@@ -77,7 +78,7 @@ func (r *rig) measureLoad(t table, rounds int) [][]sample {
 		defer proxies[i].stop()
 		// A refusal is quick, and in JSON-RPC has status 200, so it must not be counted.
 		body, status, _ := calls[i].send()
-		if t.conditional && status != http.StatusNotModified || !t.conditional && !strings.Contains(body, "COMPLETED") && !strings.Contains(body, "signatures") {
+		if t.conditional && status != http.StatusNotModified || !t.conditional && !strings.Contains(strings.ToUpper(body), "COMPLETED") && !strings.Contains(body, "signatures") {
 			log.Panicf("%s, %s: got %d %s", t.title, row.name, status, body)
 		}
 		r.load(calls[i], t.connections, time.Second, row.newTokens) // warms up

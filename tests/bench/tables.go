@@ -21,8 +21,9 @@ type table struct {
 type row struct {
 	name           string
 	caddy, haproxy string
-	credential     string // the header, if it is not the usual token
-	path, body     string // if they are not the table's
+	credential     string   // the header, if it is not the usual token
+	path, body     string   // if they are not the table's
+	headers        []string // beside the usual ones
 	newTokens      bool
 	h2c            bool
 }
@@ -50,16 +51,27 @@ func message(part string) string {
 	return `{"message":{"messageId":"9b2c41f0","role":"ROLE_USER","parts":[` + part + `]}}`
 }
 
-func prose(size int) string {
+var getTask = rpc("GetTask", `{"id":"`+fixedTask+`"}`)
+
+// text returns a JSON string of about a size.
+func text(size int) string {
 	const line = `The ferry to Årø leaves at nine, \"weather permitting\", and is back by noon.\n`
-	return message(`{"text":"` + strings.Repeat(line, size/len(line)) + `"}`)
+	return `"` + strings.Repeat(line, size/len(line)) + `"`
 }
+
+func prose(size int) string { return message(`{"text":` + text(size) + `}`) }
+
+func toolCall(size int) string {
+	return rpc("tools/call", `{"name":"send_message","arguments":{"message":`+text(size)+`}}`)
+}
+
+var mcpHeaders = []string{"Accept: application/json, text/event-stream", "Mcp-Protocol-Version: 2025-11-25"}
 
 func file(size int) string {
 	return message(`{"mediaType":"application/pdf","raw":"` + strings.Repeat("JVBERi0xLjcKJeLj", size/16) + `"}`)
 }
 
-// gateway has every gate on that costs an ordinary call anything.
+// gateway turns on every check that costs an ordinary call anything.
 func (r *rig) gateway(scheme, more string) string {
 	return `a2a {
 		card card.json
@@ -90,6 +102,10 @@ func (r *rig) tables() []table {
 		http-request set-var(txn.now) date
 		http-request deny unless { var(txn.token),jwt_payload_query('$.exp','int'),sub(txn.now) -m int gt 0 }`, r.issuer(), audience)
 	served := r.fetchCard(guarded)
+	buffered := func(plain row) row {
+		plain.name, plain.caddy = plain.name+", `request_buffers`", plain.caddy+" {\nrequest_buffers 32KiB\n}"
+		return plain
+	}
 
 	return []table{
 		send("1 KiB SendMessage", prose(900), 32, bare, guarded,
@@ -98,9 +114,13 @@ func (r *rig) tables() []table {
 			row{name: "`a2a`, JWT, `isolate_tasks`, a new task each time", caddy: isolated.caddy, path: "/rpc?new"},
 			row{name: "`a2a`, JWT, `bridge`, not translated", caddy: r.gateway(jwt, "bridge")},
 			row{name: "`a2a`, JWT, `bridge`, from HTTP+JSON", caddy: r.gateway(jwt, "bridge"), path: "/rpc/message:send", body: prose(900)},
+			row{name: "`a2a`, JWT, `agent_auth header`", caddy: r.gateway(jwt, "agent_auth header X-Agent-Key "+apiKey)},
+			row{name: "`a2a`, JWT, `identity_token`", caddy: r.gateway(jwt, "identity_token")},
+			row{name: "`a2a`, JWT, `mcp`, as a tool call", caddy: r.gateway(jwt, "mcp"), path: "/mcp", body: toolCall(900), headers: mcpHeaders},
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
-		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
+		{title: "GetTask", path: "/rpc", body: getTask, connections: 32, rows: []row{bare, isolated}},
+		send("request_buffers, 1 KiB SendMessage", prose(900), 32, buffered(bare), buffered(guarded), bare),
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
 		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),
 		send("1 MiB SendMessage, text with escapes", prose(1<<20), 4, bare, guarded),
