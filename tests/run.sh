@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # tests/run.sh [--all] [go test arguments], as in: tests/run.sh -run Bridge
 # Sets up what the tests need, and runs them. --all adds what takes long: the race
-# detector, the tests that build Caddy anew, and the soak test.
+# detector, the tests that build Caddy anew, the checks of deploy/, and the soak test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . tests/setup.sh
@@ -9,6 +9,7 @@ cd "$(dirname "$0")/.."
 need redis-server redis-server
 need npm npm
 need curl curl
+need jq jq
 [ -n "${CHROMIUM:-}" ] || need chromium chromium
 [ "$(uname)" != Linux ] || need prlimit util-linux
 (cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
@@ -18,6 +19,10 @@ if [ "${1:-}" = --all ]; then
 	shift
 	need git git
 	need gcc gcc # the race detector needs cgo
+	if [ "$(uname)" = Linux ]; then
+		need systemd-analyze systemd
+		need_promtool
+	fi
 	export CGO_ENABLED=1 A2A_TEST_ALL=1
 	flags+=(-race)
 fi

@@ -1,0 +1,50 @@
+# Add this file to rule_files in Prometheus's config.
+groups:
+  - name: caddy-a2a
+    rules:
+      - alert: A2ANoCard
+        expr: caddy_a2a_ready == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.agent }} has no card, so every call gets 503. GET /a2a/agents says why."
+
+      # The errors tell a card that cannot be read from one with a long `refresh`.
+      - alert: A2AStaleCard
+        expr: caddy_a2a_card_age_seconds > 15 * 60 and increase(caddy_a2a_card_refresh_errors_total[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.agent }} serves an old card, as the new one is unreadable or refused. GET /a2a/agents says why."
+
+      - alert: A2AStoreErrors
+        expr: increase(caddy_a2a_store_errors_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Calls to {{ $labels.agent }} fail because the store does. Check Redis, or the disk."
+
+      # A single failure leaves the window before the alert fires.
+      - alert: A2AAgentCredentialFailing
+        expr: increase(caddy_a2a_agent_auth_errors_total[5m]) + increase(caddy_a2a_agent_auth_refusals_total[5m]) > 0
+        for: 6m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The gateway gets no credential for {{ $labels.agent }}, or the agent refuses it. Search the log for agent_auth."
+
+      - alert: A2AKeyAboutToExpire
+        expr: min by (agent, scheme) (caddy_a2a_next_key_expiry_timestamp_seconds) - time() < 14 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "An API key in {{ $labels.scheme }} of {{ $labels.agent }} ends within two weeks. Rotate it."
+
+      # `for: 7d` would start anew whenever the gateway restarts.
+      - alert: A2AReportOnlyLeftOn
+        expr: max by (agent) (caddy_a2a_report_only) == 1 and max by (agent) (caddy_a2a_report_only offset 7d) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.agent }} has had report_only for a week. A rule that only reports protects nothing."

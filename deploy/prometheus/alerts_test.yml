@@ -1,0 +1,129 @@
+# promtool test rules alerts_test.yml
+rule_files:
+  - alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: An agent that starts late is no alert
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_ready{agent="late"}'
+        values: 0 1x10
+      - series: 'caddy_a2a_ready{agent="down"}'
+        values: 0x10
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: A2ANoCard
+        exp_alerts: []
+      - eval_time: 3m
+        alertname: A2ANoCard
+        exp_alerts:
+          - exp_labels: {agent: down, severity: critical}
+            exp_annotations:
+              summary: "down has no card, so every call gets 503. GET /a2a/agents says why."
+
+  - name: A card that is fetched hourly is not stale
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_card_age_seconds{agent="hourly"}'
+        values: 0+60x30
+      - series: 'caddy_a2a_card_refresh_errors_total{agent="hourly"}'
+        values: 0x30
+      - series: 'caddy_a2a_card_age_seconds{agent="broken"}'
+        values: 0+60x30
+      - series: 'caddy_a2a_card_refresh_errors_total{agent="broken"}'
+        values: 0+4x30
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: A2AStaleCard
+        exp_alerts: []
+      - eval_time: 20m
+        alertname: A2AStaleCard
+        exp_alerts:
+          - exp_labels: {agent: broken, severity: warning}
+            exp_annotations:
+              summary: "broken serves an old card, as the new one is unreadable or refused. GET /a2a/agents says why."
+
+  - name: Store errors alert until they stop
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_store_errors_total{agent="billing"}'
+        values: 0x5 3x20
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: A2AStoreErrors
+        exp_alerts: []
+      - eval_time: 7m
+        alertname: A2AStoreErrors
+        exp_alerts:
+          - exp_labels: {agent: billing, severity: critical}
+            exp_annotations:
+              summary: "Calls to billing fail because the store does. Check Redis, or the disk."
+      - eval_time: 15m
+        alertname: A2AStoreErrors
+        exp_alerts: []
+
+  - name: Only a credential that keeps failing alerts
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_agent_auth_errors_total{agent="once"}'
+        values: 0 1x20
+      - series: 'caddy_a2a_agent_auth_refusals_total{agent="once"}'
+        values: 0x21
+      - series: 'caddy_a2a_agent_auth_errors_total{agent="missing"}'
+        values: 0+1x20
+      - series: 'caddy_a2a_agent_auth_refusals_total{agent="missing"}'
+        values: 0x20
+      - series: 'caddy_a2a_agent_auth_errors_total{agent="refused"}'
+        values: 0x20
+      - series: 'caddy_a2a_agent_auth_refusals_total{agent="refused"}'
+        values: 0+1x20
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: A2AAgentCredentialFailing
+        exp_alerts: []
+      - eval_time: 7m
+        alertname: A2AAgentCredentialFailing
+        exp_alerts:
+          - exp_labels: {agent: missing, severity: critical}
+            exp_annotations:
+              summary: "The gateway gets no credential for missing, or the agent refuses it. Search the log for agent_auth."
+          - exp_labels: {agent: refused, severity: critical}
+            exp_annotations:
+              summary: "The gateway gets no credential for refused, or the agent refuses it. Search the log for agent_auth."
+
+  - name: A key that ends on day 15 alerts after the first day
+    interval: 1h
+    input_series:
+      - series: 'caddy_a2a_next_key_expiry_timestamp_seconds{agent="billing", scheme="partners"}'
+        values: 1296000x48
+    alert_rule_test:
+      - eval_time: 23h
+        alertname: A2AKeyAboutToExpire
+        exp_alerts: []
+      - eval_time: 25h
+        alertname: A2AKeyAboutToExpire
+        exp_alerts:
+          - exp_labels: {agent: billing, scheme: partners, severity: warning}
+            exp_annotations:
+              summary: "An API key in partners of billing ends within two weeks. Rotate it."
+
+  - name: report_only alerts after a week, also across a new pod
+    interval: 1d
+    input_series:
+      - series: 'caddy_a2a_report_only{agent="forgotten", instance="old"}'
+        values: 1x3
+      - series: 'caddy_a2a_report_only{agent="forgotten", instance="new"}'
+        values: _x4 1x4
+      - series: 'caddy_a2a_report_only{agent="enforced"}'
+        values: 1x3 0x4
+    alert_rule_test:
+      - eval_time: 6d
+        alertname: A2AReportOnlyLeftOn
+        exp_alerts: []
+      - eval_time: 7d
+        alertname: A2AReportOnlyLeftOn
+        exp_alerts:
+          - exp_labels: {agent: forgotten, severity: warning}
+            exp_annotations:
+              summary: "forgotten has had report_only for a week. A rule that only reports protects nothing."
