@@ -29,21 +29,29 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-// documented returns the Caddyfiles in the manual and the examples.
-func documented(t *testing.T) (all []string) {
-	for _, pattern := range []string{"../*.md", "../docs/*.md", "../examples/*.Caddyfile", "../Caddyfile.example"} {
+var manual = []string{"../*.md", "../docs/*.md", "../docs/guides/*.md"}
+
+// glob returns the files that match the patterns, each of which must match one.
+func glob(t *testing.T, patterns ...string) (all []string) {
+	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(pattern)
 		if len(paths) == 0 {
 			t.Fatalf("nothing is at %s", pattern)
 		}
-		for _, path := range paths {
-			if !strings.HasSuffix(path, ".md") {
-				all = append(all, read(t, path))
-			}
-			for _, block := range caddyfileBlock.FindAllStringSubmatch(read(t, path), -1) {
-				all = append(all, block[1])
-			}
+		all = append(all, paths...)
+	}
+	return all
+}
+
+// documented returns the Caddyfiles in the manual and the examples.
+func documented(t *testing.T) (all []string) {
+	for _, path := range glob(t, manual...) {
+		for _, block := range caddyfileBlock.FindAllStringSubmatch(read(t, path), -1) {
+			all = append(all, block[1])
 		}
+	}
+	for _, path := range glob(t, "../examples/*.Caddyfile", "../Caddyfile.example") {
+		all = append(all, read(t, path))
 	}
 	return all
 }
@@ -67,7 +75,7 @@ func TestDocumentedCaddyfilesLoad(t *testing.T) {
 	a, c, ca := newAgent(t), newCaddy(t), newAuthority(t)
 	for name, content := range map[string]string{
 		"card.json": a.cardWith(nil), "extended.json": a.cardWith(nil), "partners.keys": "globex " + bobKey, "agent-keys.json": `{"keys":[]}`,
-		"bundle.json": `{"keys":[]}`, "token": "a-token", "ca.crt": read(t, ca.file),
+		"bundle.json": `{"keys":[]}`, "token": "a-token", "platform.token": "a-token", "ca.crt": read(t, ca.file),
 		"card.pem": read(t, c.keygen()), "old.pem": read(t, c.keygen()), "clients.pem": read(t, ca.file), "redis-ca.pem": read(t, ca.file),
 	} {
 		testkit.Replace(t, filepath.Join(c.home, name), content)
@@ -154,4 +162,34 @@ func TestDocumentedRuleWorks(t *testing.T) {
 		a.untouched(t, func() { sdk.refused(p.SendMessage, request, p.InvalidParams, "ten tasks at most") })
 	})
 	c.awaitLog(`"rule":"references"`)
+}
+
+var (
+	link    = regexp.MustCompile(`\]\(([^):]*?)(?:#([^)]*))?\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notInID = regexp.MustCompile(`[^\w -]`)
+)
+
+func TestLinksInTheManualLeadSomewhere(t *testing.T) {
+	for _, path := range glob(t, manual...) {
+		for _, found := range link.FindAllStringSubmatch(read(t, path), -1) {
+			target, anchor := path, found[2]
+			if found[1] != "" {
+				target = filepath.Join(filepath.Dir(path), found[1])
+			}
+			if _, err := os.Stat(target); err != nil || anchor != "" && !hasAnchor(read(t, target), anchor) {
+				t.Errorf("%s: %s leads nowhere", path, found[0])
+			}
+		}
+	}
+}
+
+// hasAnchor reports whether a heading has the id, as GitHub makes ids.
+func hasAnchor(page, id string) bool {
+	for _, found := range heading.FindAllStringSubmatch(page, -1) {
+		if strings.ReplaceAll(notInID.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-") == id {
+			return true
+		}
+	}
+	return false
 }

@@ -1,0 +1,155 @@
+//go:build unix
+
+package tests
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/caddya2a/caddy-a2a/internal/testkit"
+)
+
+// The tutorial and the guides are followed as a reader would follow them:
+//
+//   - A block after "Save this as `NAME`:" is saved under that name.
+//   - An sh block runs in one shell, which lasts for the whole page. A bash block does not run.
+//   - A text block right after an sh block is its output, in which … stands for anything.
+var (
+	guideStep  = regexp.MustCompile("(?s)Save this as `([^`]+)`:\n\n```\\w+\n(.*?)```|```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?")
+	guidePort  = regexp.MustCompile(`\b(808[0-2]|900[01]|2019|2020|6380)\b`)
+	background = regexp.MustCompile(`(?m)(?:listen 127\.0\.0\.1:|--port )(\d+).* & \w+=\$!$`)
+	killed     = regexp.MustCompile(`^kill (\$\w+)\n$`)
+)
+
+func TestGuidesCanBeFollowed(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"bash", "curl", "jq", "redis-server"} {
+		if _, err := exec.LookPath(program); err != nil {
+			testkit.Skip(t, program)
+		}
+	}
+	programs := t.TempDir()
+	output(t, ".", nil, "go", "build", "-o", programs, "../examples/agent")
+	must(t, os.Symlink(binary, filepath.Join(programs, "caddy")))
+
+	for _, path := range glob(t, "../docs/tutorial.md", "../docs/guides/*.md") {
+		if filepath.Base(path) == "deploy.md" { // its commands need Docker or root; see deploy_test.go
+			continue
+		}
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			follow(t, read(t, path), programs)
+		})
+	}
+}
+
+func follow(t *testing.T, page, programs string) {
+	addresses := map[string]string{}
+	freePort := func(written string) string {
+		if addresses[written] == "" {
+			addresses[written] = testkit.FreeAddress(t)
+		}
+		return port(addresses[written])
+	}
+	page = guidePort.ReplaceAllStringFunc(page, freePort)
+	sh := startShell(t, "PATH="+programs+":"+os.Getenv("PATH"), "CADDY_ADMIN=localhost:"+freePort("2019"))
+
+	outputs := 0
+	for _, step := range guideStep.FindAllStringSubmatch(page, -1) {
+		name, content, commands, want := step[1], step[2], step[3], step[4]
+		if name != "" {
+			testkit.Replace(t, filepath.Join(sh.dir, name), content)
+			continue
+		}
+		if want == "" {
+			sh.run(commands)
+		} else {
+			sh.expect(commands, want)
+			outputs++
+		}
+		// A reader is slow enough for a server to start or stop, and for a reload to finish.
+		for _, server := range background.FindAllStringSubmatch(commands, -1) {
+			eventually(t, server[0], func() bool { return testkit.Listening("127.0.0.1:" + server[1]) })
+		}
+		if process := killed.FindStringSubmatch(commands); process != nil {
+			sh.run("wait " + process[1] + " || true\n")
+		}
+		if strings.Contains(commands, "caddy reload") {
+			eventually(t, "the old server to stop", func() bool { return listeners(addresses["8080"]) <= 1 })
+		}
+	}
+	if outputs == 0 {
+		t.Error("the page shows no output to compare")
+	}
+	for written, address := range addresses {
+		eventually(t, "the page to stop what listens on "+written, func() bool { return !testkit.Listening(address) })
+	}
+	if log := read(t, sh.stderr); reportsRace(log) {
+		t.Errorf("Caddy reported a race:\n%s", log)
+	}
+}
+
+// shell is a Bash that ends at the first command that fails.
+type shell struct {
+	t              *testing.T
+	input          io.Writer
+	dir            string
+	stdout, stderr string // files, as programs in the background keep them open
+	steps          int
+}
+
+func startShell(t *testing.T, env ...string) *shell {
+	c, logs := newCaddy(t), t.TempDir()
+	c.binary, c.env = "bash", env
+	sh := &shell{t: t, dir: t.TempDir(), stdout: filepath.Join(logs, "stdout"), stderr: filepath.Join(logs, "stderr")}
+	testkit.Replace(t, sh.stdout, "")
+	cmd := c.command()
+	cmd.Dir, cmd.SysProcAttr = sh.dir, &syscall.SysProcAttr{Setpgid: true}
+	var err error
+	sh.input, err = cmd.StdinPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // the shell, and all that it has started
+		_ = cmd.Wait()
+	})
+	_, err = fmt.Fprintf(sh.input, "exec >>%q 2>>%q; trap 'echo \"<failed>\"' EXIT; set -eo pipefail\n", sh.stdout, sh.stderr)
+	must(t, err)
+	return sh
+}
+
+// run returns what the commands have printed on standard output.
+func (sh *shell) run(commands string) (printed string) {
+	sh.t.Helper()
+	sh.steps++
+	before, mark := len(read(sh.t, sh.stdout)), fmt.Sprintf("<step %d>", sh.steps)
+	_, err := fmt.Fprintf(sh.input, "{\n%s} </dev/null\necho '%s'\n", commands, mark)
+	must(sh.t, err)
+	eventually(sh.t, commands, func() (done bool) {
+		printed, _, done = strings.Cut(read(sh.t, sh.stdout)[before:], mark+"\n")
+		if strings.Contains(printed, "<failed>") {
+			sh.t.Fatalf("%s\n%s\n%s", commands, printed, read(sh.t, sh.stderr))
+		}
+		return done
+	})
+	return printed
+}
+
+// startNotice is what `caddy start` prints. The pages leave it out.
+var startNotice = regexp.MustCompile(`(?m)^Successfully started Caddy.*\n`)
+
+func (sh *shell) expect(commands, want string) {
+	sh.t.Helper()
+	pattern := regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(want)), "…", ".*") + `$`)
+	got := strings.TrimSpace(startNotice.ReplaceAllString(sh.run(commands), ""))
+	if !pattern.MatchString(got) {
+		sh.t.Errorf("%s\ngot:\n%s\nwant:\n%s", commands, got, want)
+	}
+}
