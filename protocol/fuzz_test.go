@@ -83,6 +83,27 @@ func FuzzJSONRPC(f *testing.F) { fuzzClassify(f, JSONRPC) }
 func FuzzREST(f *testing.F)    { fuzzClassify(f, REST) }
 func FuzzGRPC(f *testing.F)    { fuzzClassify(f, GRPC) }
 
+// FuzzListFilter checks that the filter of an accepted list is read, or refused as a parameter.
+func FuzzListFilter(f *testing.F) {
+	f.Add("GET", "/rest/tasks?status=working&historyLength=2&includeArtifacts=true&statusTimestampAfter=2030-01-31T00:00:00Z", "1.0", "")
+	f.Add("POST", "/rpc", "1.0", rpc("ListTasks", `{"status":3,"history_length":"2","includeArtifacts":true,"statusTimestampAfter":"2030-01-31T00:00:00Z"}`))
+	f.Add("POST", "/lf.a2a.v1.A2AService/ListTasks", "1.0", "\x00\x00\x00\x00\x0a\x18\x03\x30\x02\x3a\x02\x08\x01\x40\x01")
+	f.Fuzz(func(t *testing.T, method, target, version, body string) {
+		r := fuzzed(method, target, version, body)
+		if r == nil {
+			return
+		}
+		call, err := classify(r, body)
+		if err != nil || call.Operation != ListTasks {
+			return
+		}
+		filter, err := call.ReadListFilter([]byte(body))
+		if err == nil && (filter.HistoryLength < -1 || filter.State < 0 || filter.State > 8) || err != nil && err.Reason != InvalidParams {
+			t.Fatalf("got %+v, %v", filter, err)
+		}
+	})
+}
+
 // FuzzAnswer checks that no id which a2a-go's client would see goes unnoticed.
 func FuzzAnswer(f *testing.F) {
 	events := []string{

@@ -2,6 +2,8 @@ package tests
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,18 +32,40 @@ func TestSoak(t *testing.T) {
 	idp.start(key)
 	idp.declare(a)
 	options := "card http://" + a.address + " {\nrefresh 100ms\n}" + isolated + idpBlock("refresh 1s\nintrospection_cache 100ms") +
-		"require partners\nrequire idp use\nbridge\nrate_limit 1000000 1h\nkeepalive 50ms\nstore redis://" + redis.Address
-	sites := site(a.address, options)
+		"store redis://" + redis.Address + `
+		require partners
+		require idp use
+		bridge
+		mcp
+		rate_limit 1000000 1h
+		max_streams 1000 {
+			scope use
+		}
+		keepalive 50ms
+		report_only replay
+		caller_metrics
+		identity_token
+		agent_auth oauth2 {
+			token_url ` + idp.url + `/token
+			client_id jwt-client
+			client_secret jwt-client-secret
+			scopes use
+			resource https://backend.example.com
+		}`
+	sites := "http://ADDRESS {\na2a_catalog /agents\n" + guard(options) + "reverse_proxy " + a.address + " {\nlb_policy a2a\nrequest_buffers 32KiB\n}\n}"
 	c := newCaddy(t).start(sites)
 	reload := func() { c.reload(sites) }
 	jwt, unscoped := idp.token("jwt-client", "use", testkit.Audience), idp.token("jwt-client", "admin", testkit.Audience)
 	opaque := idp.token("opaque-client", "use", testkit.Audience)
 
 	// Whatever must be refused is marked, and the agent looks out for the mark.
-	var admitted, served atomic.Int64
+	var admitted, withoutSecrets, served atomic.Int64
 	a.setScript(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("X-Refuse") != "" {
 			admitted.Add(1)
+		}
+		if bearerOf(r) == "" || r.Header.Get("X-A2A-Identity") == "" {
+			withoutSecrets.Add(1)
 		}
 		a.handler.ServeHTTP(w, r)
 	})
@@ -53,11 +77,19 @@ func TestSoak(t *testing.T) {
 		c.rpc("tasks/get", `{"id":"`+task+`"}`, "A2A-Version", "") // bridged
 		c.get(cardPath)
 		c.rpc("GetTask", `{"id":"`+task+`"}`, marked("X-API-Key", bobKey)...)
+		c.mcp("tools/call", `{"name":"get_task","arguments":{"task_id":"`+task+`"}}`, marked("X-API-Key", bobKey)...)
+		worked := []bool{
+			task != "",
+			strings.Contains(c.mcp("tools/call", `{"name":"send_message","arguments":{"message":"hello"}}`).body, "completed"),
+			strings.Contains(c.rpc("ListTasks", `{"pageSize":2}`).body, "totalSize"),
+			strings.Contains(c.send("Early-Data", "1").body, "COMPLETED"), // only reported
+			strings.Contains(c.get("/agents", "Accept", "text/html").body, "Test Agent"),
+		}
 		c.rpc("SendMessage", sendParams("a", "", `,"configuration":{"taskPushNotificationConfig":{"url":"https://elsewhere.test"}}`), marked()...)
 		c.send(marked("X-API-Key", "")...)
 		c.send(marked(bearer(unscoped)...)...)
 		c.send(marked(bearer(jwt[:len(jwt)-4] + "AAAA")...)...)
-		if task != "" {
+		if !slices.Contains(worked, false) {
 			served.Add(1)
 		}
 	}
@@ -114,8 +146,8 @@ func TestSoak(t *testing.T) {
 	})
 	reload()
 
-	if admitted.Load() > 0 {
-		t.Errorf("%d requests were wrongly admitted", admitted.Load())
+	if admitted.Load()+withoutSecrets.Load() > 0 {
+		t.Errorf("%d requests were wrongly admitted, and %d lacked the gateway's tokens", admitted.Load(), withoutSecrets.Load())
 	}
 	// The slack is for pooled connections. One leak for each reload would be 100.
 	var after usage

@@ -54,7 +54,7 @@ func TestUnusableFilesAreRefused(t *testing.T) {
 var pageSize = os.Getpagesize()
 
 // filled returns the content of a store with some of alice's keys.
-func filled(t *testing.T) (content []byte, keys []Key) {
+func filled(t testing.TB) (content []byte, keys []Key) {
 	path := filepath.Join(t.TempDir(), "tasks.db")
 	f := openFile(t, path)
 	keys = someKeys(500)

@@ -22,7 +22,7 @@ var (
 	alice, bob = Hash("alice"), Hash("bob")
 )
 
-func openFile(t *testing.T, path string) *File {
+func openFile(t testing.TB, path string) *File {
 	f, err := OpenFile(path, zap.NewNop)
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Close()) })
@@ -58,7 +58,7 @@ func eachStore(t *testing.T, test func(t *testing.T, s Owners, restart func() Ow
 
 // claim gives keys that nobody has to an owner, and lists them in an index under the
 // owner's own key.
-func claim(t *testing.T, s Owners, owner Key, lasts time.Duration, keys ...Key) bool {
+func claim(t testing.TB, s Owners, owner Key, lasts time.Duration, keys ...Key) bool {
 	var changes []Change
 	for i, key := range keys {
 		changes = append(changes, Change{Key: key, Record: Record{Owner: owner, Expires: time.Now().Add(lasts), Listed: true}, Index: owner, Name: strconv.Itoa(i)})
