@@ -191,3 +191,17 @@ func TestReportOnlySparesAStream(t *testing.T) {
 	spared.close()
 	eventually(t, "the stream to be reported", func() bool { return reporting.wouldRefuse("auth", "unauthenticated") == 1 })
 }
+
+func TestABadKeyFileCountsAlsoIfARefreshFindsIt(t *testing.T) {
+	t.Parallel()
+	keys := writeFile(t, "alice "+aliceKey)
+	c := front(t, goAgent(t).address, "name a\napi_key partners {\nkeys_file "+keys+"\n}")
+	testkit.Replace(t, keys, "alice "+aliceKey+"\nbob")
+	for i := range 2 { // the background check finds it once at most
+		c.refresh().expect(t, 502, "line 2")
+		if got := c.metric(`caddy_a2a_key_set_errors_total{agent="a"}`); got <= float64(i) {
+			t.Errorf("after %d refreshes the count is %v", i+1, got)
+		}
+	}
+	c.awaitLog("keys not refreshed")
+}

@@ -82,7 +82,10 @@ func isClosed(signal <-chan struct{}) bool {
 func (g *Gateway) RefreshNow(ctx context.Context, accept bool) error {
 	err := errors.Join(g.cards.Refresh(ctx, accept), g.Keys.Sync(ctx, time.Now()))
 	if s := g.cards.Current(); s != nil {
-		err = errors.Join(err, s.Auth.Maintain(time.Now(), true))
+		// Each change to a key file is reported once, so the background check would not find this fault again.
+		keysErr := s.Auth.Maintain(time.Now(), true)
+		g.fault(KeySetFault, "keys not refreshed", keysErr)
+		err = errors.Join(err, keysErr)
 	}
 	return err
 }
