@@ -83,7 +83,7 @@ func TestDeployedCaddyfilesWork(t *testing.T) {
 				overSocket := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 					return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(d.home, "admin.sock"))
 				}}}
-				do(overSocket, newRequest(t.Context(), "GET", "http://localhost/a2a/agents", "")).expect(t, 200, `"agent"`)
+				do(overSocket, newRequest(t.Context(), "GET", "http://localhost:2019/a2a/agents", "")).expect(t, 200, `"agent"`)
 			}
 		})
 	}

@@ -239,3 +239,17 @@ func TestKubernetesRecipe(t *testing.T) {
 		t.Error("the gateway's token is in the log or the config")
 	}
 }
+
+// Caddy responds with 200 to a request that matches nothing, which must not count as a yes.
+func TestTheRouteForFilesFailsClosed(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	_, sites, _ := strings.Cut(documentedWith(t, "handle @file"), "\n}\n")
+	c.start(strings.NewReplacer("127.0.0.1:8080", "ADDRESS", "127.0.0.1:9000", a.address, "127.0.0.1:9001", a.address,
+		"ACME_KEY", "ALICE_KEY", "GLOBEX_KEY", "BOB_KEY", "handle {", "handle_path /moved/* {").Replace(sites))
+	a.untouched(t, func() {
+		if got := c.get("/files/T/report.txt").expect(t, 200); got.body != "" {
+			t.Errorf("got %v", got)
+		}
+	})
+}

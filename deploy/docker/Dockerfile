@@ -6,7 +6,8 @@ COPY . .
 RUN CGO_ENABLED=0 bash xcaddy.sh
 
 FROM alpine:3
-RUN adduser -D -H -u 10001 caddy && install -d -o caddy -g caddy -m 0700 /data
+# curl is for calling the admin API from inside the container.
+RUN apk add --no-cache curl && adduser -D -H -u 10001 caddy && install -d -o caddy -g caddy -m 0700 /data
 COPY --from=build /src/bin/caddy /usr/local/bin/caddy
 COPY deploy/docker/Caddyfile /etc/caddy/Caddyfile
 

@@ -14,9 +14,12 @@ spec:
     metadata:
       labels:
         app: agent
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9180"
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 40 # longer than the Caddyfile's grace_period
+      enableServiceLinks: false # or the Service would set AGENT_PORT in the agent's environment
       securityContext:
         fsGroup: 10001
         seccompProfile:
@@ -31,6 +34,16 @@ spec:
             httpGet:
               path: /agent
               port: 9180
+          # The agent outlasts the gateway's grace_period, so that calls under way can finish.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 12
+          securityContext:
+            runAsNonRoot: true # its image needs a numeric USER
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
         - name: gateway
           image: caddy-a2a
           ports:

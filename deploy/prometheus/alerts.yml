@@ -18,6 +18,22 @@ groups:
         annotations:
           summary: "{{ $labels.agent }} serves an old card, as the new one is unreadable or refused. GET /a2a/agents says why."
 
+      - alert: A2AAgentUnavailable
+        expr: sum by (job, namespace, agent) (increase(caddy_a2a_requests_total{outcome="agent_unavailable"}[5m])) > 0
+        for: 6m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Calls keep failing because {{ $labels.agent }} does not respond."
+
+      # A bad line in a keys file counts only once, so the window is long.
+      - alert: A2AKeysNotLoaded
+        expr: increase(caddy_a2a_key_set_errors_total[1h]) + increase(caddy_a2a_signing_key_errors_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.agent }} could not load a keys file, a provider's keys or its signing key. A bad file stops the next start."
+
       - alert: A2AStoreErrors
         expr: increase(caddy_a2a_store_errors_total[5m]) > 0
         labels:
@@ -35,15 +51,15 @@ groups:
           summary: "The gateway gets no credential for {{ $labels.agent }}, or the agent refuses it. Search the log for agent_auth."
 
       - alert: A2AKeyAboutToExpire
-        expr: min by (agent, scheme) (caddy_a2a_next_key_expiry_timestamp_seconds) - time() < 14 * 86400
+        expr: min by (job, namespace, agent, scheme) (caddy_a2a_next_key_expiry_timestamp_seconds) - time() < 14 * 86400
         labels:
           severity: warning
         annotations:
-          summary: "An API key in {{ $labels.scheme }} of {{ $labels.agent }} ends within two weeks. Rotate it."
+          summary: "An API key in {{ $labels.scheme }} of {{ $labels.agent }} expires within two weeks. Rotate it."
 
       # `for: 7d` would start anew whenever the gateway restarts.
       - alert: A2AReportOnlyLeftOn
-        expr: max by (agent) (caddy_a2a_report_only) == 1 and max by (agent) (caddy_a2a_report_only offset 7d) == 1
+        expr: max by (job, namespace, agent) (caddy_a2a_report_only) == 1 and max by (job, namespace, agent) (caddy_a2a_report_only offset 7d) == 1
         labels:
           severity: warning
         annotations:

@@ -92,7 +92,7 @@ tests:
             exp_annotations:
               summary: "The gateway gets no credential for refused, or the agent refuses it. Search the log for agent_auth."
 
-  - name: A key that ends on day 15 alerts after the first day
+  - name: A key that expires on day 15 alerts after the first day
     interval: 1h
     input_series:
       - series: 'caddy_a2a_next_key_expiry_timestamp_seconds{agent="billing", scheme="partners"}'
@@ -106,7 +106,7 @@ tests:
         exp_alerts:
           - exp_labels: {agent: billing, scheme: partners, severity: warning}
             exp_annotations:
-              summary: "An API key in partners of billing ends within two weeks. Rotate it."
+              summary: "An API key in partners of billing expires within two weeks. Rotate it."
 
   - name: report_only alerts after a week, also across a new pod
     interval: 1d
@@ -127,3 +127,38 @@ tests:
           - exp_labels: {agent: forgotten, severity: warning}
             exp_annotations:
               summary: "forgotten has had report_only for a week. A rule that only reports protects nothing."
+
+  - name: Only an agent that stays away alerts
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_requests_total{agent="restarted", outcome="agent_unavailable"}'
+        values: 0 9x20
+      - series: 'caddy_a2a_requests_total{agent="restarted", outcome="ok"}'
+        values: 0+9x20
+      - series: 'caddy_a2a_requests_total{agent="down", outcome="agent_unavailable"}'
+        values: 0+9x20
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: A2AAgentUnavailable
+        exp_alerts:
+          - exp_labels: {agent: down, severity: critical}
+            exp_annotations:
+              summary: "Calls keep failing because down does not respond."
+
+  - name: One bad edit of a keys file alerts for an hour
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_key_set_errors_total{agent="billing"}'
+        values: 0 1x70
+      - series: 'caddy_a2a_signing_key_errors_total{agent="billing"}'
+        values: 0x71
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: A2AKeysNotLoaded
+        exp_alerts:
+          - exp_labels: {agent: billing, severity: warning}
+            exp_annotations:
+              summary: "billing could not load a keys file, a provider's keys or its signing key. A bad file stops the next start."
+      - eval_time: 70m
+        alertname: A2AKeysNotLoaded
+        exp_alerts: []
