@@ -120,7 +120,7 @@ func (r *rig) tables() []table {
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
 		{title: "GetTask", path: "/rpc", body: getTask, connections: 32, rows: []row{bare, isolated}},
-		send("request_buffers, 1 KiB SendMessage", prose(900), 32, buffered(bare), buffered(guarded), bare),
+		send("request_buffers", prose(900), 32, buffered(bare), buffered(guarded), bare),
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
 		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),
 		send("1 MiB SendMessage, text with escapes", prose(1<<20), 4, bare, guarded),
