@@ -240,16 +240,19 @@ func TestKubernetesRecipe(t *testing.T) {
 	}
 }
 
-// Caddy responds with 200 to a request that matches nothing, which must not count as a yes.
+// Some responses have the status 200 although nobody has let the caller in.
 func TestTheRouteForFilesFailsClosed(t *testing.T) {
 	t.Parallel()
-	a, c := goAgent(t), newCaddy(t)
+	a := goAgent(t)
 	_, sites, _ := strings.Cut(documentedWith(t, "handle @file"), "\n}\n")
-	c.start(strings.NewReplacer("127.0.0.1:8080", "ADDRESS", "127.0.0.1:9000", a.address, "127.0.0.1:9001", a.address,
-		"ACME_KEY", "ALICE_KEY", "GLOBEX_KEY", "BOB_KEY", "handle {", "handle_path /moved/* {").Replace(sites))
+	sites = strings.NewReplacer("127.0.0.1:8080", "ADDRESS", "127.0.0.1:9000", a.address, "127.0.0.1:9001", a.address, "ACME_KEY", "ALICE_KEY", "GLOBEX_KEY", "BOB_KEY").Replace(sites)
+	asWritten, checkMatchesNothing := newCaddy(t).start(sites), newCaddy(t).start(strings.Replace(sites, "handle {", "handle_path /moved/* {", 1))
 	a.untouched(t, func() {
-		if got := c.get("/files/T/report.txt").expect(t, 200); got.body != "" {
-			t.Errorf("got %v", got)
-		}
+		asWritten.get("/files/T/report.txt", "Content-Type", "application/grpc")
+		checkMatchesNothing.get("/files/T/report.txt")
 	})
+	task, _ := asWritten.send().ids()
+	if asWritten.get("/files/"+task+"/report.txt", "X-API-Key", aliceKey); a.last().URL.Path != "/files/"+task+"/report.txt" || a.last().Header.Get("X-API-Key") != "" {
+		t.Errorf("for the owner, the agent got %s with %v", a.last().URL, a.last().Header)
+	}
 }
