@@ -9,8 +9,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -56,6 +58,12 @@ var usedAddresses sync.Map
 // while its server restarts.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
+	// A child that is forked during the probe would hold the port until it has started its
+	// program. On other systems, net.Listen takes this lock itself and could deadlock.
+	if runtime.GOOS == "linux" {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	}
 	const first, count = 10_000, 20_000
 	for i := range count {
 		address := "127.0.0.1:" + strconv.Itoa(first+(os.Getpid()*997+i)%count)
