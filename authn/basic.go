@@ -43,8 +43,8 @@ type basic struct {
 	index map[string]int
 	// Checked credentials are cached under their HMAC. Rejected ones have a cache of their
 	// own, so that they cannot evict the accepted ones.
-	secret                  []byte
-	accepted, rejectedError *lru.Cache[[sha256.Size]byte, *grant]
+	secret             []byte
+	accepted, rejected *lru.Cache[[sha256.Size]byte, *grant]
 }
 
 // NewBasic returns an HTTP basic scheme (RFC 7617).
@@ -59,7 +59,7 @@ func NewBasic(users []User) (Scheme, error) {
 		}
 		s.index[user.Caller] = i
 	}
-	s.accepted, s.rejectedError = newCache[[sha256.Size]byte, *grant](2*len(users)), newCache[[sha256.Size]byte, *grant](maxWrongPasswords)
+	s.accepted, s.rejected = newCache[[sha256.Size]byte, *grant](2*len(users)), newCache[[sha256.Size]byte, *grant](maxWrongPasswords)
 	return s, nil
 }
 
@@ -105,7 +105,7 @@ func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant
 		i = (int(digest[0])<<8 | int(digest[1])) % len(s.users)
 		refusal = fail(badPassword, "the user is unknown") // the name could be a mistyped password
 	}
-	if s.rejectedError.Contains(key) {
+	if s.rejected.Contains(key) {
 		return nil, refusal
 	}
 
@@ -119,7 +119,7 @@ func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant
 		return granted, nil
 	}
 	if matches := s.users[i].Matches([]byte(password)); !matches || !known {
-		s.rejectedError.Add(key, nil)
+		s.rejected.Add(key, nil)
 		return nil, refusal
 	}
 	granted := &grant{subject: name, scopes: s.users[i].Scopes, secret: sha256.Sum256([]byte(s.users[i].Hash))}

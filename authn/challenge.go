@@ -17,10 +17,10 @@ func (p *Policy) Challenges() []string { return p.challenges(p.requirements, nil
 // challenges returns a challenge for each scheme that the requirements name, and for each
 // scheme that has rejected a credential. Without requirements, it returns one for every
 // scheme.
-func (p *Policy) challenges(requirements []Requirement, rejectedError []*namedScheme) []string {
+func (p *Policy) challenges(requirements []Requirement, rejected []*namedScheme) []string {
 	var all []string
 	offer := func(scheme *namedScheme, scopes []string) {
-		if c := p.challenge(scheme, scopes, slices.Contains(rejectedError, scheme)); !slices.Contains(all, c) {
+		if c := p.challenge(scheme, scopes, slices.Contains(rejected, scheme)); !slices.Contains(all, c) {
 			all = append(all, c)
 		}
 	}
@@ -32,7 +32,7 @@ func (p *Policy) challenges(requirements []Requirement, rejectedError []*namedSc
 		}
 	}
 	for scheme := range p.eachScheme {
-		if len(requirements) == 0 || slices.Contains(rejectedError, scheme) && !requiresScheme(requirements, scheme.name) {
+		if len(requirements) == 0 || slices.Contains(rejected, scheme) && !requiresScheme(requirements, scheme.name) {
 			offer(scheme, nil)
 		}
 	}
@@ -50,7 +50,7 @@ func (p *Policy) challenges(requirements []Requirement, rejectedError []*namedSc
 	return all
 }
 
-func (p *Policy) challenge(scheme *namedScheme, scopes []string, rejectedError bool) string {
+func (p *Policy) challenge(scheme *namedScheme, scopes []string, rejected bool) string {
 	challenge := scheme.authScheme + " realm=" + quoted(p.rules.Realm)
 	switch scheme.authScheme {
 	case "ApiKey":
@@ -59,7 +59,7 @@ func (p *Policy) challenge(scheme *namedScheme, scopes []string, rejectedError b
 	case "Basic": // RFC 7617 §2.1
 		challenge += `, charset="UTF-8"`
 	case bearerScheme: // RFC 6750 §3
-		if rejectedError {
+		if rejected {
 			challenge += `, error="invalid_token"`
 		}
 		if scopes = slices.Concat(scopes, missingScopes(scopes, p.extraChallengeScopes)); len(scopes) > 0 {
@@ -90,9 +90,9 @@ func (p *Policy) rejectedError(shared sharedPlace, cause error) *protocol.Error 
 	return p.unauthenticated(p.requirements, shared.schemes, cause, "the credential was not accepted; the Agent Card's securitySchemes say what to send")
 }
 
-func (p *Policy) unauthenticated(requirements []Requirement, rejectedError []*namedScheme, cause error, format string, args ...any) *protocol.Error {
+func (p *Policy) unauthenticated(requirements []Requirement, rejected []*namedScheme, cause error, format string, args ...any) *protocol.Error {
 	err := protocol.Errorf(protocol.Unauthenticated, format, args...).Because(cause)
-	err.Challenges = p.challenges(requirements, rejectedError)
+	err.Challenges = p.challenges(requirements, rejected)
 	return err
 }
 
