@@ -128,6 +128,17 @@ func TestInitCommand(t *testing.T) {
 	c.expectCLI(words("init", writeFile(t, a.cardWith(fields{"securitySchemes": fields{"{$HOME}": fields{"type": "mutualTLS"}}}))), 1, "cannot be written")
 }
 
+func TestInitBuffersRequestsOnlyWhereThatIsSafe(t *testing.T) {
+	t.Parallel()
+	a, c := newAgent(t), newCaddy(t)
+	card := writeFile(t, a.cardWith(nil))
+	// The proxy for gRPC has no block, and so no buffer.
+	c.expectCLI(words("init", card), 0, "reverse_proxy @grpc h2c://"+a.address+"\n", "reverse_proxy "+a.address+" {\n", "request_buffers 32KiB")
+	if printed := c.expectCLI(words("init", card, "--upstream", "https://agent.test"), 0); strings.Contains(printed, "request_buffers") {
+		t.Errorf("for an agent with TLS: %s", printed)
+	}
+}
+
 func TestCommandsOnAProtectedCard(t *testing.T) {
 	t.Parallel()
 	a, c := goAgent(t), newCaddy(t)
