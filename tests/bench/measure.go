@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,6 +72,9 @@ func (r *rig) prepare(t table, row row) (proxy, call) {
 	return p, c
 }
 
+// success matches a completed task in A2A's form and in MCP's, and a signed card.
+var success = regexp.MustCompile(`COMPLETED|"state":"completed"|signatures`)
+
 func (r *rig) measureLoad(t table, rounds int) [][]sample {
 	proxies, calls := make([]proxy, len(t.rows)), make([]call, len(t.rows))
 	for i, row := range t.rows {
@@ -78,7 +82,7 @@ func (r *rig) measureLoad(t table, rounds int) [][]sample {
 		defer proxies[i].stop()
 		// A refusal is quick, and in JSON-RPC has status 200, so it must not be counted.
 		body, status, _ := calls[i].send()
-		if t.conditional && status != http.StatusNotModified || !t.conditional && !strings.Contains(strings.ToUpper(body), "COMPLETED") && !strings.Contains(body, "signatures") {
+		if t.conditional && status != http.StatusNotModified || !t.conditional && !success.MatchString(body) {
 			log.Panicf("%s, %s: got %d %s", t.title, row.name, status, body)
 		}
 		r.load(calls[i], t.connections, time.Second, row.newTokens) // warms up

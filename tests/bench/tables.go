@@ -51,8 +51,6 @@ func message(part string) string {
 	return `{"message":{"messageId":"9b2c41f0","role":"ROLE_USER","parts":[` + part + `]}}`
 }
 
-var getTask = rpc("GetTask", `{"id":"`+fixedTask+`"}`)
-
 // text returns a JSON string of about a size.
 func text(size int) string {
 	const line = `The ferry to Årø leaves at nine, \"weather permitting\", and is back by noon.\n`
@@ -119,7 +117,7 @@ func (r *rig) tables() []table {
 			row{name: "`a2a`, JWT, `mcp`, as a tool call", caddy: r.gateway(jwt, "mcp"), path: "/mcp", body: toolCall(900), headers: mcpHeaders},
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
-		{title: "GetTask", path: "/rpc", body: getTask, connections: 32, rows: []row{bare, isolated}},
+		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
 		send("request_buffers", prose(900), 32, buffered(bare), buffered(guarded), bare),
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
 		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),
