@@ -25,9 +25,7 @@ func listed(t *testing.T, a *agent, prefix string, card fields, options string) 
 // paste runs a command in a shell, with alice's key, and returns what it printed.
 func paste(t *testing.T, command string) string {
 	t.Helper()
-	if _, err := exec.LookPath("curl"); err != nil {
-		testkit.Skip(t, "curl")
-	}
+	testkit.Need(t, "curl")
 	dir := t.TempDir()
 	printed := output(t, dir, nil, "sh", "-c", strings.ReplaceAll(command, "YOUR_API_KEY", aliceKey))
 	if made, _ := os.ReadDir(dir); len(made) > 0 {

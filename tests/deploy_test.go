@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -132,9 +131,8 @@ func needLinuxProgram(t *testing.T, program string) {
 	takesLong(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("runs on Linux")
-	} else if _, err := exec.LookPath(program); err != nil {
-		testkit.Skip(t, program)
 	}
+	testkit.Need(t, program)
 	t.Parallel()
 }
 

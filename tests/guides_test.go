@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -30,11 +29,7 @@ var (
 
 func TestGuidesCanBeFollowed(t *testing.T) {
 	t.Parallel()
-	for _, program := range []string{"bash", "curl", "jq", "redis-server"} {
-		if _, err := exec.LookPath(program); err != nil {
-			testkit.Skip(t, program)
-		}
-	}
+	testkit.Need(t, "bash", "curl", "jq", "redis-server")
 	programs := t.TempDir()
 	output(t, ".", nil, "go", "build", "-o", programs, "../examples/agent")
 	must(t, os.Symlink(binary, filepath.Join(programs, "caddy")))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -123,9 +122,7 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 		"maxmemory":      inRedis([]any{"config", "set", "maxmemory", "1"}, []any{"config", "set", "maxmemory", "0"}),
 		"denied command": inRedis([]any{"acl", "setuser", "default", "-zadd"}, []any{"acl", "setuser", "default", "+zadd"}),
 		"full disk": func(t *testing.T) (string, func(*caddy, bool)) {
-			if _, err := exec.LookPath("prlimit"); err != nil {
-				testkit.Skip(t, "prlimit")
-			}
+			testkit.Need(t, "prlimit")
 			return "", func(c *caddy, faulty bool) { // the file may not grow past its first size
 				output(t, "", nil, "prlimit", "--pid", strconv.Itoa(c.Process.Process.Pid), map[bool]string{true: "--fsize=65536:", false: "--fsize=unlimited:"}[faulty])
 			}

@@ -104,6 +104,16 @@ func Skip(t testing.TB, needs string) {
 	t.Skip(message)
 }
 
+// Need calls [Skip] unless all the programs are on the PATH.
+func Need(t testing.TB, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			Skip(t, program)
+		}
+	}
+}
+
 // Process is a program that runs until it is stopped or the test ends.
 type Process struct {
 	*exec.Cmd
@@ -176,9 +186,7 @@ type Redis struct {
 // StartRedis runs a server that writes every change to disk at once.
 func StartRedis(t testing.TB, args ...string) *Redis {
 	t.Helper()
-	if _, err := exec.LookPath("redis-server"); err != nil {
-		Skip(t, "redis-server")
-	}
+	Need(t, "redis-server")
 	r := &Redis{Address: FreeAddress(t)}
 	_, port, _ := net.SplitHostPort(r.Address)
 	r.args = append([]string{"--bind", "127.0.0.1", "--port", port, "--dir", t.TempDir(), "--save", "", "--appendonly", "yes", "--appendfsync", "always"}, args...)
