@@ -81,7 +81,7 @@ type maintained interface {
 type grant struct {
 	issuer, subject string
 	scopes          []string
-	// spellings holds every name of the issuer, starting with the one in the token. It is
+	// spellings holds every name of the issuer, starting with the usual one. It is
 	// empty if the issuer has only one name.
 	spellings []string
 	// namespace distinguishes the subject from an equal one that has another origin, such

@@ -95,10 +95,10 @@ func TestRequirements(t *testing.T) {
 	if writer.ID() == reader.ID() {
 		t.Error("one name in two schemes is one caller")
 	}
-	if p.Authorize(writer, protocol.CancelTask, "") != nil || p.Authorize(reader, protocol.GetTask, "") != nil {
+	if p.AuthorizeCall(writer, &protocol.Call{Operation: protocol.CancelTask}) != nil || p.AuthorizeCall(reader, &protocol.Call{Operation: protocol.GetTask}) != nil {
 		t.Error("an operation is refused to a caller with its scopes")
 	}
-	refusal := p.Authorize(reader, protocol.CancelTask, "")
+	refusal := p.AuthorizeCall(reader, &protocol.Call{Operation: protocol.CancelTask})
 	if refusal == nil || !slices.Equal(refusal.Challenges, []string{`Bearer realm="", error="insufficient_scope", scope="write"`}) {
 		t.Errorf("got %+v", refusal)
 	}

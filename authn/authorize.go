@@ -8,15 +8,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// Authorize is [Policy.AuthorizeCall] for a call that does nothing beyond its
-// operation.
-//
-// Deprecated: Use [Policy.AuthorizeCall], which also sees a push notification
-// config inside a send.
-func (p *Policy) Authorize(caller Caller, op protocol.Operation, tenant string) *protocol.Error {
-	return p.AuthorizeCall(caller, &protocol.Call{Operation: op, Endpoint: protocol.Endpoint{Tenant: tenant}})
-}
-
 // AuthorizeCall checks what a call needs on top of the requirements: the scopes
 // of everything that it does, and access to its tenant.
 func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Error {

@@ -154,8 +154,8 @@ func (c Caller) ID() string {
 }
 
 // OwnerIDs returns the texts under which the caller's tasks may be stored: its ID
-// with each spelling of its issuer. The first has the token's own spelling, and is
-// the one for new tasks, because earlier releases look for no other.
+// with each spelling of its issuer. The first has the usual spelling, and is the one
+// for new tasks.
 func (c Caller) OwnerIDs() []string {
 	if !slices.ContainsFunc(c.identity, func(h acceptedCredential) bool { return len(h.spellings) > 0 }) {
 		return []string{c.ID()}

@@ -46,7 +46,7 @@ func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error
 		return nil, fail(wrongClaim, "the token names no caller of at most %d bytes in claim %s; set `caller_claim`", limit, claim)
 	}
 	if len(spellings) > 1 {
-		g.spellings = append([]string{name}, slices.DeleteFunc(spellings, func(other string) bool { return other == name })...)
+		g.spellings = spellings
 	}
 	// People choose their user names, so one may equal a client's id or a sub.
 	if v.config.CallerClaim == "" && claim == "username" {

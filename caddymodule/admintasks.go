@@ -40,7 +40,7 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 		}
 		switch len(isolating) {
 		case 0:
-			return badRequest(errors.New("this needs an agent with `isolate_tasks`"))
+			return badRequest(errors.New("this needs an agent without `isolate_tasks off`"))
 		case 1:
 			h := isolating[0]
 			h.poolRefs.use()

@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -86,7 +87,7 @@ func (c *Config) options() options {
 		"max_body":            value("<size>", &c.MaxBody, parseSize),
 		"max_buffered":        value("<size>", &c.MaxBuffered, parseSize),
 		"enforce_input_modes": flag(&c.EnforceInputModes),
-		"isolate_tasks":       {usage: "[<retention>]", block: c.isolationOptions},
+		"isolate_tasks":       {usage: "[<retention|off>]", block: c.isolationOptions},
 		"store":               {usage: "<file|URL>", block: c.storeOptions},
 		"rate_limit":          {usage: "<count> <window> [<operations...>]", repeats: true, block: c.rateLimitOptions},
 		"max_streams":         {usage: "<count>", repeats: true, block: c.streamLimitOptions},
@@ -164,9 +165,13 @@ func (c *Config) identityOptions([]string) (options, func() error) {
 }
 
 func (c *Config) isolationOptions(args []string) (options, func() error) {
+	c.IsolateTasks = &IsolateTasks{Off: argument(args, 0) == "off"}
 	var err error
-	if c.IsolateTasks = new(IsolateTasks); len(args) > 0 {
+	if len(args) > 0 && !c.IsolateTasks.Off {
 		c.IsolateTasks.Retention, err = parseDuration(args[0])
+	}
+	if err != nil {
+		err = fmt.Errorf("%w, or `off`", err)
 	}
 	return options{"wait_for_ids": duration(&c.IsolateTasks.WaitForIDs)}, func() error { return err }
 }

@@ -75,7 +75,7 @@ type Config struct {
 	MaxBuffered int64 `json:"max_buffered,omitempty"`
 	// Refuses parts whose media type no default mode or skill accepts.
 	EnforceInputModes bool `json:"enforce_input_modes,omitempty"`
-	// Lets each caller reach only its own tasks and contexts.
+	// Settings for keeping each caller to its own tasks and contexts, which is the default.
 	IsolateTasks *IsolateTasks `json:"isolate_tasks,omitempty"`
 	// Where ownership is kept. Default: a file in Caddy's data directory.
 	Store *Store `json:"store,omitempty"`
@@ -260,8 +260,10 @@ type IdentityToken struct {
 	Lifetime caddy.Duration `json:"lifetime,omitempty"`
 }
 
-// IsolateTasks turns task ownership on.
+// IsolateTasks holds the settings of task ownership.
 type IsolateTasks struct {
+	// Lets every caller reach every task, unless the agent keeps them apart.
+	Off bool `json:"off,omitempty"`
 	// How long ownership lasts after its last use. Default: 30d.
 	Retention caddy.Duration `json:"retention,omitempty"`
 	// How long a send waits for the ids of its task after its client has left, and

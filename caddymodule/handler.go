@@ -75,14 +75,14 @@ func (h *Handler) start(ctx context.Context) error {
 	if h.unfit != nil {
 		return h.unfit
 	}
-	owners, counter, err := h.openStore()
+	owners, counter, err := h.openStore(ctx)
 	if err != nil {
 		return err
 	}
 	return h.gateway.Start(ctx, owners, counter)
 }
 
-func (h *Handler) isolates() bool { return h.IsolateTasks != nil }
+func (h *Handler) isolates() bool { return h.IsolateTasks == nil || !h.IsolateTasks.Off }
 
 // Cleanup lets go of the state shared with other configs, once the calls that are
 // under way have ended.

@@ -170,12 +170,14 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 	}
 	c.Budget = shareNew(h, []any{c.Name, budget, c.MaxBody}, func() *buffer.Budget { return buffer.NewBudget(budget, int64(c.MaxBody)) })
 
-	if h.IsolateTasks != nil {
-		c.Retention = s.duration("isolate_tasks", h.IsolateTasks.Retention, 30*24*time.Hour)
-		c.Patience = s.duration("wait_for_ids", h.IsolateTasks.WaitForIDs, 10*time.Minute)
+	isolation := *cmp.Or(h.IsolateTasks, new(IsolateTasks))
+	if h.isolates() {
+		c.Retention = s.duration("isolate_tasks", isolation.Retention, 30*24*time.Hour)
+		c.Patience = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute)
 		c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Streams { return new(quota.Streams) })
+	} else if isolation != (IsolateTasks{Off: true}) {
+		s.fail("isolate_tasks: it is off, so a retention and `wait_for_ids` have no effect")
 	}
-
 	if !h.Webhooks.Off {
 		var err error
 		c.Webhooks, err = webhook.New(s.texts("webhooks", h.Webhooks.Allow), net.DefaultResolver)

@@ -23,7 +23,7 @@ func init() {
 }
 
 // selectionPolicy sends each call that names a task or a context to the upstream that
-// made it. It needs an a2a handler with isolate_tasks before it.
+// made it. It needs an a2a handler before it that isolates tasks.
 type selectionPolicy struct {
 	// The policy for new work, and for a call whose upstream is gone. Default: random.
 	FallbackRaw json.RawMessage `json:"fallback,omitempty" caddy:"namespace=http.reverse_proxy.selection_policies inline_key=policy"`
@@ -44,7 +44,7 @@ func (p *selectionPolicy) Provision(ctx caddy.Context) error {
 	}
 	handlers := loaded.(*app).handlers
 	if !slices.ContainsFunc(handlersBefore(ctx, handlers), (*Handler).isolates) {
-		return errors.New("`lb_policy a2a` needs an `a2a` directive with `isolate_tasks` before it, which records the upstream of each task")
+		return errors.New("`lb_policy a2a` needs an `a2a` directive before it, without `isolate_tasks off`, which records the upstream of each task")
 	}
 	// A named route can be invoked from anywhere, and a route that nobody follows is cheap.
 	for _, h := range handlers {

@@ -2,6 +2,8 @@ package caddymodule
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -25,7 +27,7 @@ func init() { redis.SetLogger(redisLog{}) }
 
 // storeOpener opens a handler's stores when its config starts to run. Owners is
 // nil if nothing needs it.
-type storeOpener func() (store.Owners, store.Counter, error)
+type storeOpener func(context.Context) (store.Owners, store.Counter, error)
 
 func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	options, location := Store{}, filepath.Join(caddy.AppDataDir(), "a2a", "tasks.db")
@@ -42,15 +44,21 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 			SentinelPassword: s.secret("store: sentinel_password", options.SentinelPassword),
 		}
 		s.check("store", config.Check())
-		return func() (store.Owners, store.Counter, error) {
+		return func(ctx context.Context) (store.Owners, store.Counter, error) {
 			shared, err := share(h, []any{config, pem}, func() (*store.Redis, error) { return store.OpenRedis(config, storeLogger) })
 			if err != nil {
 				return nil, nil, err
 			}
-			if c.Retention > 0 {
-				shared.StartSweeping()
+			view := shared.ForAgent(c.Name)
+			if c.Retention == 0 {
+				return nil, view, nil
 			}
-			return shared.ForAgent(c.Name), shared.ForAgent(c.Name), nil
+			// A Redis that is down does not stop the start. Calls are refused until it has been checked.
+			if err := view.CheckFitness(ctx); errors.Is(err, store.ErrUnfit) {
+				return nil, nil, fmt.Errorf("store: %w", err)
+			}
+			shared.StartSweeping()
+			return view, view, nil
 		}
 	}
 
@@ -62,12 +70,15 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	}
 	file, err := filepath.Abs(location)
 	s.check("store", err)
-	return func() (store.Owners, store.Counter, error) {
+	return func(context.Context) (store.Owners, store.Counter, error) {
 		counter := shareNew(h, c.Name, store.NewMemory)
 		if c.Retention == 0 {
 			return nil, counter, nil
 		}
 		h.file, err = share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
+		if err != nil && h.Store == nil {
+			err = fmt.Errorf("the default store for task ownership cannot be opened: %w. Either name a store with `store <file>` or `store <Redis URL>`, or write `isolate_tasks off` to let every caller reach every task", err)
+		}
 		return h.file, counter, err
 	}
 }

@@ -80,17 +80,9 @@ var (
 	rpcResultShape = shape{{name: "result", read: func(s *scan) { s.response.result = s.skip() }}, errorField}
 )
 
-// ReadIDs returns the ids in one response message of a call that yields a task or a
-// message. That is a JSON body, the data of one SSE event, or one gRPC message. An error
-// response has no ids. ReadIDs fails for input that is not a task, a message, an update
-// or an error.
-func (c *Call) ReadIDs(response []byte) (IDs, error) {
-	read, err := c.ReadAnswer(response)
-	return read.IDs, err
-}
-
-// ReadAnswer is like [Call.ReadIDs], but also returns the task's status and whether the
-// response is an error.
+// ReadAnswer reads one response message of a call that yields a task or a message. That is
+// a JSON body, the data of one SSE event, or one gRPC message. An error response has no
+// ids. ReadAnswer fails for input that is not a task, a message, an update or an error.
 func (c *Call) ReadAnswer(response []byte) (Answer, error) {
 	s := newResponseScan(c)
 	defer s.release()

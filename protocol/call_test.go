@@ -262,7 +262,7 @@ func TestErrorEchoesTheRequestID(t *testing.T) {
 	}
 }
 
-func TestReadIDs(t *testing.T) {
+func TestReadAnswer(t *testing.T) {
 	for _, test := range []struct {
 		binding      Binding
 		answer, want string
@@ -278,7 +278,7 @@ func TestReadIDs(t *testing.T) {
 		{JSONRPC, `{"result":{"task":{"id":7}}}`, ""},
 		{REST, `<html>`, ""},
 	} {
-		ids, err := (&Call{Binding: test.binding, Operation: SendMessage}).ReadIDs([]byte(test.answer))
+		ids, err := (&Call{Binding: test.binding, Operation: SendMessage}).ReadAnswer([]byte(test.answer))
 		if (err != nil) != (test.want == "") || err == nil && fmt.Sprint(ids) != test.want {
 			t.Errorf("%s: got %v, %v", test.answer, ids, err)
 		}

@@ -125,7 +125,7 @@ func FuzzAnswer(f *testing.F) {
 					t.Fatalf("a page of %d tasks came back with %d, %v", len(page.Tasks), len(again.Tasks), err)
 				}
 			}
-			ids, err := call.ReadIDs([]byte(answer))
+			ids, err := call.ReadAnswer([]byte(answer))
 			var seen a2a.StreamResponse
 			if err != nil || binding == GRPC || json.Unmarshal([]byte(answer), &seen) != nil || seen.Event == nil {
 				if binding == REST && slices.Contains(events, answer) {

@@ -222,5 +222,5 @@ func (o Operation) Streams() bool { return o.has(streams) }
 // Sends reports whether the operation carries a message.
 func (o Operation) Sends() bool { return o.has(sendsMessage) }
 
-// YieldsIDs reports whether [Call.ReadIDs] applies to the operation's response.
+// YieldsIDs reports whether [Call.ReadAnswer] applies to the operation's response.
 func (o Operation) YieldsIDs() bool { return o.has(yieldsIDs) }

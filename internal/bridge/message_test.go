@@ -180,7 +180,7 @@ func FuzzResults(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value string) {
 		reply := result(value)
 		c := agent03(reply).call(t, "POST /message:stream", send(""))
-		seen, unreadable := (&p.Call{Binding: p.JSONRPC, Version: p.V03, Operation: p.SendStreamingMessage}).ReadIDs([]byte(reply))
+		seen, unreadable := (&p.Call{Binding: p.JSONRPC, Version: p.V03, Operation: p.SendStreamingMessage}).ReadAnswer([]byte(reply))
 		if (c.err == nil) == (c.results == nil) || slices.Contains(seeds, value) && (c.err != nil || unreadable != nil) {
 			t.Fatalf("got %q and %v; ownership: %v", c.results, c.err, unreadable)
 		}
@@ -188,7 +188,7 @@ func FuzzResults(f *testing.F) {
 			if !jsontext.Value(event).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) || strings.ContainsAny(event, "\r\n") {
 				t.Fatalf("the client got %q", event)
 			}
-			shown, _ := c.call.ReadIDs([]byte(event))
+			shown, _ := c.call.ReadAnswer([]byte(event))
 			if unreadable == nil && (slices.ContainsFunc(shown.Tasks, func(id string) bool { return !slices.Contains(seen.Tasks, id) }) ||
 				slices.ContainsFunc(shown.Contexts, func(id string) bool { return !slices.Contains(seen.Contexts, id) })) {
 				t.Fatalf("ownership saw %v, and the client %v", seen, shown)

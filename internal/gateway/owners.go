@@ -28,7 +28,7 @@ func (x *exchange) openLedger() {
 func (x *exchange) isolate(agent upstream.Upstream) upstream.Upstream {
 	g, call := x.gateway, x.record.Call
 	u := &ownership.Upstream{
-		Agent: agent, Ledger: x.subject.Ledger, Caller: x.subject.QuotaKey, OnTask: x.noteTask,
+		Agent: agent, Ledger: x.subject.Ledger, Caller: x.subject.QuotaKey, Anonymous: x.record.Caller.Anonymous(), OnTask: x.noteTask,
 		MaxPage: g.maxMessage() / 4, MaxTask: g.maxMessage(),
 	}
 	if u.Ledger.Rollout != 0 {

@@ -2,9 +2,7 @@ package keyring
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -56,42 +54,5 @@ func TestStorageThatLocksByCreatingTheKey(t *testing.T) {
 				t.Errorf("after %d hours: %s beside %s", hours, a.JWKS, b.JWKS)
 			}
 		}
-	}
-}
-
-// watchedStorage tells which locks are asked for.
-type watchedStorage struct {
-	Storage
-	asked chan string
-}
-
-func (s watchedStorage) Lock(ctx context.Context, name string) error {
-	s.asked <- name
-	return s.Storage.Lock(ctx, name)
-}
-
-// A replica of an earlier release holds only the lock with the record's name.
-func TestEarlierReleaseMakesTheKeyFirst(t *testing.T) {
-	m := managed(t)
-	earlier, asked := m.Storage, make(chan string, 2)
-	m.Storage = watchedStorage{earlier, asked}
-	must(t, earlier.Lock(t.Context(), m.Name))
-
-	ring, synced := m.Ring(), make(chan error, 1)
-	go func() { synced <- ring.Sync(t.Context(), start) }()
-	for name := ""; name != m.Name; {
-		select {
-		case name = <-asked:
-		case err := <-synced:
-			t.Fatalf("the ring did not wait for the earlier release: %v", err)
-		}
-	}
-	jwk, _ := json.Marshal(newKey(t, "earlier").JWK)
-	must(t, earlier.Store(t.Context(), m.Name, fmt.Appendf(nil, `{"version":1,"keys":[{"jwk":%s,"sign_from":"2030-01-01T00:00:00Z"}]}`, jwk)))
-	must(t, earlier.Unlock(t.Context(), m.Name))
-
-	must(t, <-synced)
-	if got := fmt.Sprint(ring.Current(start).Published); got != "[earlier]" {
-		t.Errorf("the ring publishes %s", got)
 	}
 }

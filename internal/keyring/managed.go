@@ -142,11 +142,13 @@ func (m *Managed) needsNewKey(rec record, now time.Time) bool {
 
 func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec record, err error) {
 	lockRequested := time.Now()
-	unlock, err := m.lock(ctx)
-	if err != nil {
+	// Some storage modules lock a name by creating the key of that name, so the lock needs
+	// another name than the record. Some use the suffix ".lock" for the record's own lock.
+	lock := m.Name + "-update"
+	if err := m.Storage.Lock(ctx, lock); err != nil {
 		return nil, rec, err
 	}
-	defer func() { err = errors.Join(err, unlock()) }()
+	defer func() { err = errors.Join(err, m.Storage.Unlock(context.WithoutCancel(ctx), lock)) }()
 	now = now.Add(time.Since(lockRequested))
 	// Another replica may have added the key while this one waited for the lock.
 	if stored, rec, err = m.load(ctx); err != nil || !m.needsNewKey(rec, now) {
@@ -167,30 +169,4 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 		return nil, rec, err
 	}
 	return stored, rec, m.Storage.Store(ctx, m.Name, stored)
-}
-
-// lock keeps all other replicas from changing the record.
-//
-// Some storage modules lock a name by creating the key of that name, so the lock
-// needs a name other than the record's. Earlier releases lock the record's name,
-// though, and they may share this storage. So that name is locked as well,
-// wherever the first lock has shown that locking creates no key. Where it does
-// create one, those releases cannot store a record at all.
-func (m *Managed) lock(ctx context.Context) (unlock func() error, err error) {
-	release := func(name string) error { return m.Storage.Unlock(context.WithoutCancel(ctx), name) }
-	// The suffix is not ".lock", because some storage modules use that name for the lock
-	// of the record itself.
-	updateLock := m.Name + "-update"
-	if err := m.Storage.Lock(ctx, updateLock); err != nil {
-		return nil, err
-	}
-	// A module that encrypts its values fails to load a lock, so only
-	// fs.ErrNotExist shows that there is no such key.
-	if _, err := m.Storage.Load(ctx, updateLock); !errors.Is(err, fs.ErrNotExist) {
-		return func() error { return release(updateLock) }, nil
-	}
-	if err := m.Storage.Lock(ctx, m.Name); err != nil {
-		return nil, errors.Join(err, release(updateLock))
-	}
-	return func() error { return errors.Join(release(m.Name), release(updateLock)) }, nil
 }

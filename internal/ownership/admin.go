@@ -55,7 +55,7 @@ const forever = 200 * 365 * 24 * time.Hour
 // index had. They belong to nobody until they expire. After an error it can be called
 // again.
 func (l *Ledger) Forget(ctx context.Context) (forgotten int, _ error) {
-	// Disowning empties the index, and holds for releases that know of no successor.
+	// Disowning empties the index.
 	err := l.EachTask(ctx, func(tasks []Task) error {
 		forgotten += len(tasks)
 		return l.disown(ctx, tasks)
@@ -91,9 +91,7 @@ func (l *Ledger) disown(ctx context.Context, tasks []Task) error {
 			if !l.owns(*record) {
 				return unchanged, nil
 			}
-			expires := record.Expires
-			*record = record.Deleted()
-			record.Owner, record.Expires = nobody, expires
+			giveTo(nobody, record)
 			return essential, nil
 		})
 		if refusal != nil {
@@ -101,4 +99,11 @@ func (l *Ledger) disown(ctx context.Context, tasks []Task) error {
 		}
 	}
 	return nil
+}
+
+// giveTo gives a record to an owner that is no caller, and drops all that it says of its subject.
+func giveTo(owner store.Key, record *store.Record) {
+	expires := record.Expires
+	*record = record.Deleted()
+	record.Owner, record.Expires = owner, expires
 }

@@ -3,12 +3,12 @@ package ownership
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/uuidtext"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -42,10 +42,17 @@ func (l *Ledger) Check(ctx context.Context, call *protocol.Call) *protocol.Error
 		}
 	}
 
+	var migrating error
+	if _, isUUID := uuidtext.Canonical(call.ContextID); isUUID && sends {
+		// Until the migration is done, the context's record may not be found in this spelling.
+		migrating = l.guard.Store.Migrated(ctx)
+	}
 	var unconfirmed *subject
 	refusal := l.update(ctx, subjects, func(s subject, record *store.Record) (need, *protocol.Error) {
 		isNew := s.kind == contextKind && !record.Exists()
-		if isNew {
+		if isNew && migrating != nil {
+			return unchanged, storeFailed(migrating)
+		} else if isNew {
 			record.Owner = l.owners[0]
 		}
 		if !l.owns(*record) {
@@ -59,9 +66,7 @@ func (l *Ledger) Check(ctx context.Context, call *protocol.Call) *protocol.Error
 		case !isNew && record.Sends == 0:
 			return l.use(s, record), nil
 		case sends && record.Sends < maxUnconfirmedSends:
-			// A release of format version 1 cannot count its sends. As this expiry is
-			// due, it renews the record instead, which confirms the context.
-			record.Expires = time.Now().Add(l.guard.Retention - l.guard.Retention/100)
+			l.use(s, record)
 			record.Sends++
 			unconfirmed = &s
 		default:

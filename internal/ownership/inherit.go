@@ -71,7 +71,7 @@ func (l *listing) adoptFor(owner store.Key) *protocol.Error {
 		if refusal != nil || !records[0].Exists() {
 			return refusal
 		}
-		inheritance := records[0]
+		inheritance := records[0].Record
 		var s search
 		if records[1].Owner != inheritance.Owner || json.Unmarshal([]byte(records[1].Text), &s) != nil || ledger.guard.Replicated && !s.Routed {
 			s = search{}

@@ -19,7 +19,8 @@ import (
 // task in another's context could be read by neither.
 func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol.Answer, route *replica.Route) *protocol.Error {
 	subjects := l.with(l.with(make([]subject, 0, maxRecent), taskKind, answer.Tasks...), contextKind, answer.Contexts...)
-	return l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
+	sawOthers := false
+	refusal := l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
 		if !record.Exists() {
 			if !l.Rollout.claims(call, s) {
 				return unchanged, nil
@@ -27,6 +28,7 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 			record.Owner, needed = l.owners[0], essential
 		}
 		if !l.owns(*record) {
+			sawOthers = true
 			return unchanged, protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").
 				Because(fmt.Errorf("in the agent's answer, %w", whose(s, *record)))
 		}
@@ -39,6 +41,27 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 		}
 		// A conversation goes on where its latest message went.
 		return max(needed, noteReplica(record, route, call.Operation.Sends() && call.TaskID == "")), nil
+	})
+	if sawOthers && call.Operation.Sends() && !l.namedOthers {
+		return cmp.Or(l.contest(ctx, subjects), refusal)
+	}
+	return refusal
+}
+
+// contest takes from other callers the ids that the agent has given out again, as one does
+// that counts from 1 after a restart. What is under such an id now may be either caller's,
+// so it belongs to neither.
+func (l *Ledger) contest(ctx context.Context, subjects []subject) *protocol.Error {
+	return l.update(ctx, subjects, func(_ subject, record *store.Record) (need, *protocol.Error) {
+		if !record.Exists() || l.owns(*record) {
+			return unchanged, nil
+		}
+		needed := l.renew(record)
+		if record.Owner != store.Contested {
+			giveTo(store.Contested, record)
+			needed = essential
+		}
+		return needed, nil
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/uuidtext"
 	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -67,13 +68,17 @@ func (u *Upstream) list(request *upstream.Request, to upstream.Receiver) *protoc
 	if refusal != nil {
 		return refusal
 	}
+	candidates, tasks := l.memory.Reservation(buffer.Response), l.memory.Reservation(buffer.Response)
+	defer candidates.Release()
+	defer tasks.Release()
+	// All anonymous callers are one owner, so only an id keeps them apart.
+	if u.Anonymous && l.call.ContextID == "" {
+		return l.deliver(protocol.Page{Size: l.pageSize()}, &tasks, to)
+	}
 	if refusal := l.adoptInherited(); refusal != nil {
 		return refusal
 	}
 	defer l.saveFindings()
-	candidates, tasks := l.memory.Reservation(buffer.Response), l.memory.Reservation(buffer.Response)
-	defer candidates.Release()
-	defer tasks.Release()
 	if refusal := l.findCandidates(&candidates); refusal != nil {
 		return refusal
 	}
@@ -84,13 +89,21 @@ func (u *Upstream) list(request *upstream.Request, to upstream.Receiver) *protoc
 	if l.failure != nil && !l.answered && l.after == nil { // the fault is the agent's, and not one task's
 		return l.failure
 	}
+	return l.deliver(page, &tasks, to)
+}
+
+func (l *listing) pageSize() int { return cmp.Or(l.call.PageSize, defaultPageSize) }
+
+// deliver encodes a page, and hands that over. The reservation has room for the tasks and
+// the result together.
+func (l *listing) deliver(page protocol.Page, memory *buffer.Reservation, to upstream.Receiver) *protocol.Error {
 
 	result, err := l.call.EncodePage(page)
 	if err != nil {
 		return protocol.Unreadable(err)
 	}
 	clear(page.Tasks)
-	_ = tasks.Resize(len(result)) // it had room for the tasks and the result together
+	_ = memory.Resize(len(result)) // an empty page is too small to be charged, and any other shrinks
 	to.Header().Set("Cache-Control", "private, no-store")
 	return to.Result(result)
 }
@@ -178,7 +191,7 @@ func (l *listing) findCandidates(memory *buffer.Reservation) *protocol.Error {
 }
 
 func (l *listing) inContext(c candidate) bool {
-	return l.call.ContextID == "" || c.contextID == l.call.ContextID
+	return l.call.ContextID == "" || uuidtext.Same(c.contextID, l.call.ContextID)
 }
 
 func (l *listing) matches(c candidate) bool {
@@ -202,7 +215,7 @@ func (l *listing) strike() { l.total, l.ahead, l.passed = l.total-1, l.ahead-1, 
 
 // fillPage gets the newest candidates from the agent, for as long as they fit.
 func (l *listing) fillPage(memory *buffer.Reservation) (protocol.Page, *protocol.Error) {
-	page := protocol.Page{Size: cmp.Or(l.call.PageSize, defaultPageSize)}
+	page := protocol.Page{Size: l.pageSize()}
 	size := 0
 	var last candidate
 	for queue := l.newest.sorted(); len(queue) > 0 && len(page.Tasks) < page.Size && l.passed < maxPassed; {

@@ -60,11 +60,14 @@ type Ledger struct {
 	home replica.Replica
 	// unconfirmed is the context that this send counts in, until the agent answers.
 	unconfirmed *subject
+	// namedOthers says that the call names what is not the caller's, which only a rollout
+	// lets pass. The agent's answer is then bound to have another caller's ids.
+	namedOthers bool
 }
 
 type recentRecord struct {
-	key    store.Key
-	record store.Record
+	key    store.Key // the subject's
+	record located
 }
 
 // Ledger returns the view of a caller, named by a text that only it has. What is
@@ -102,52 +105,6 @@ func (g *Guard) indexKey(owner store.Key) store.Key {
 
 // tenantEnd separates the tenant from the task's id in the name of an index entry.
 const tenantEnd = "\x00"
-
-// subject is a task or a context, or something else that has a record.
-type subject struct {
-	kind, id string
-	key      store.Key
-}
-
-func (l *Ledger) subject(kind, id string) subject {
-	return subject{kind, id, store.Hash(kind, l.guard.Agent, l.tenant, id)}
-}
-
-// with adds the ids that are not empty, and not among the subjects yet.
-func (l *Ledger) with(subjects []subject, kind string, ids ...string) []subject {
-	for _, id := range ids {
-		if id != "" && !slices.ContainsFunc(subjects, func(s subject) bool { return s.kind == kind && s.id == id }) {
-			subjects = append(subjects, l.subject(kind, id))
-		}
-	}
-	return subjects
-}
-
-// read looks up records. The first time, it also finds out which owners the caller is.
-func (l *Ledger) read(ctx context.Context, subjects []subject) ([]store.Record, *protocol.Error) {
-	keys := make([]store.Key, len(subjects), len(subjects)+len(l.names))
-	for i, s := range subjects {
-		keys[i] = s.key
-	}
-	if l.owners == nil {
-		for _, name := range l.names {
-			keys = append(keys, l.guard.successorKey(name))
-		}
-	}
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	records, err := l.guard.Store.Lookup(ctx, keys)
-	if err != nil {
-		return nil, storeFailed(err)
-	}
-	for i, successor := range records[len(subjects):] {
-		if l.owners = append(l.owners, l.names[i]); successor.Exists() {
-			l.owners[i] = successor.Owner
-		}
-	}
-	return records[:len(subjects)], nil
-}
 
 // need says how much it matters that a changed record is stored.
 type need int
@@ -202,19 +159,21 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 }
 
 // apply edits records in place, and returns the changes with the greatest need.
-func (l *Ledger) apply(subjects []subject, records []store.Record, change edit) (changes []store.Change, most need, _ *protocol.Error) {
+func (l *Ledger) apply(subjects []subject, records []located, change edit) (changes []store.Change, most need, _ *protocol.Error) {
 	for i, s := range subjects {
-		before := records[i].Owner
-		needed, refusal := change(s, &records[i])
+		record := &records[i].Record
+		before := *record
+		needed, refusal := change(s, record)
 		if refusal != nil {
 			return nil, unchanged, refusal
 		}
 		if needed == unchanged {
 			continue
 		}
-		c := store.Change{Key: s.key, Record: records[i]}
-		if s.kind == taskKind {
-			c.Index, c.Name = l.guard.indexKey(cmp.Or(before, records[i].Owner)), l.tenant+tenantEnd+s.id
+		c := store.Change{Key: records[i].key, Record: *record}
+		// The entry is written only once, or each spelling of the id would get its own.
+		if record.Listed != before.Listed {
+			c.Index, c.Name = l.guard.indexKey(cmp.Or(before.Owner, record.Owner)), l.tenant+tenantEnd+s.id
 		}
 		changes, most = append(changes, c), max(most, needed)
 	}
@@ -224,14 +183,14 @@ func (l *Ledger) apply(subjects []subject, records []store.Record, change edit) 
 // maxRecent is enough for the task and the context of one message.
 const maxRecent = 2
 
-func (l *Ledger) remember(subjects []subject, records []store.Record) {
+func (l *Ledger) remember(subjects []subject, records []located) {
 	l.recent = slices.Grow(l.recent[:0], maxRecent)
 	for i := range min(len(subjects), maxRecent) {
 		l.recent = append(l.recent, recentRecord{subjects[i].key, records[i]})
 	}
 }
 
-func (l *Ledger) recall(subjects []subject) (records []store.Record, known bool) {
+func (l *Ledger) recall(subjects []subject) (records []located, known bool) {
 	if len(subjects) > len(l.recent) {
 		return nil, false
 	}
@@ -247,19 +206,29 @@ func (l *Ledger) recall(subjects []subject) (records []store.Record, known bool)
 
 // use notes that the caller has used a record of its own. That renews it, and lists a
 // task that is not in the index yet.
-func (l *Ledger) use(s subject, record *store.Record) (needed need) {
-	// A record outlasts the retention by a hundredth, so that most uses need no write.
-	if until := time.Now().Add(l.guard.Retention); record.Expires.Before(until) {
-		record.Expires, needed = until.Add(l.guard.Retention/100), useful
-	}
+func (l *Ledger) use(s subject, record *store.Record) need {
+	needed := l.renew(record)
 	if s.kind == taskKind && !record.Listed {
 		record.Listed, needed = true, useful
 	}
 	return needed
 }
 
+// renew makes a record last for the retention, and a hundredth longer, so that most uses
+// need no write.
+func (l *Ledger) renew(record *store.Record) need {
+	until := time.Now().Add(l.guard.Retention)
+	if !record.Expires.Before(until) {
+		return unchanged
+	}
+	record.Expires = until.Add(l.guard.Retention / 100)
+	return useful
+}
+
 // ErrAnothers is a cause of a refusal for what another caller owns.
 var ErrAnothers = errors.New("belongs to another caller")
+
+var errGivenOutTwice = errors.New("belongs to nobody, as the agent has given its id to more than one caller; the agent needs ids that never repeat, such as UUIDs")
 
 // whose tells the operator why a record is not the caller's.
 func whose(s subject, record store.Record) error {
@@ -268,6 +237,8 @@ func whose(s subject, record store.Record) error {
 		return errors.New("the " + s.kind + " is unknown: it has expired, or was never made through the gateway")
 	case record.Owner == nobody:
 		return errors.New("the " + s.kind + " was that of a caller who has been forgotten")
+	case record.Owner == store.Contested:
+		return fmt.Errorf("the %s %w", s.kind, errGivenOutTwice)
 	}
 	return fmt.Errorf("the %s %w", s.kind, ErrAnothers)
 }

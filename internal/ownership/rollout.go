@@ -9,8 +9,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// This file learns who owns what while ownership is only reported. No owner changes then,
-// and a caller gets a task or a context only once the agent has served it that. A list
+// This file learns who owns what while ownership is only reported. No caller takes anything
+// from another then, and a caller gets a task or a context only once the agent has served it that. A list
 // does not count: an agent that lists everyone's tasks would give them all to one caller.
 
 // Rollout says what a caller may come to own while ownership is only reported. It is zero
@@ -48,7 +48,9 @@ func (l *Ledger) rehearse(ctx context.Context, subjects []subject) *protocol.Err
 		}
 		return unchanged, nil
 	})
-	return cmp.Or(failure, first)
+	refusal := cmp.Or(failure, first)
+	l.namedOthers = refusal != nil
+	return refusal
 }
 
 // tolerate returns a refusal, unless that is only to be reported.

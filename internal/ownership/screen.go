@@ -98,8 +98,8 @@ func (r *recorder) checkMentions(found mentions) error {
 		return refusal.Cause
 	}
 	for i, record := range records {
-		if !r.owner.Ledger.owns(record) {
-			return fmt.Errorf("in the agent's error, %w", whose(found.subjects[i], record))
+		if !r.owner.Ledger.owns(record.Record) {
+			return fmt.Errorf("in the agent's error, %w", whose(found.subjects[i], record.Record))
 		}
 	}
 	return nil

@@ -18,6 +18,8 @@ type Upstream struct {
 	Ledger *Ledger
 	// Caller is what limits count by.
 	Caller string
+	// Anonymous says that the caller has brought no credential.
+	Anonymous bool
 	// MaxPage is the size past which a list takes no further task, and MaxTask that of
 	// the largest task which it holds in full.
 	MaxPage, MaxTask int

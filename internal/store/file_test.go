@@ -36,10 +36,10 @@ func TestSweepDeletesJustTheExpired(t *testing.T) {
 func TestUnusableFilesAreRefused(t *testing.T) {
 	later, busy := filepath.Join(t.TempDir(), "later.db"), filepath.Join(t.TempDir(), "busy.db")
 	f := openFile(t, later)
-	must(t, f.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("3")) }))
+	must(t, f.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("4")) }))
 	must(t, f.Close())
 	openFile(t, busy)
-	for path, want := range map[string]string{later: `format version "3"`, busy: "in use", testkit.WriteFile(t, "notes", "my notes"): "invalid database"} {
+	for path, want := range map[string]string{later: `format version "4"`, busy: "in use", testkit.WriteFile(t, "notes", "my notes"): "invalid database"} {
 		before, err := os.ReadFile(path)
 		must(t, err)
 		if _, err := OpenFile(path, zap.NewNop); err == nil || !strings.Contains(err.Error(), want) {

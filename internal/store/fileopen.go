@@ -13,9 +13,6 @@ import (
 	"go.uber.org/zap"
 )
 
-// fileVersion is the format that this release writes.
-const fileVersion = "2"
-
 // OpenFile opens a store, or creates it and its directory. It migrates a file of an
 // earlier format. A file that it refuses stays as it is.
 func OpenFile(path string, logger Logger) (*File, error) {
@@ -75,12 +72,12 @@ func migrate(tx *bbolt.Tx) error {
 		return setUpCurrentFormat(tx)
 	}
 	switch version := string(meta.Get(versionKey)); version {
-	case fileVersion:
+	case formatVersion:
 		return nil
-	case "1":
-		return errors.Join(noteHeirs(owners), setUpCurrentFormat(tx))
+	case "1", "2":
+		return errors.Join(addNotes(owners, version), setUpCurrentFormat(tx))
 	default:
-		return fmt.Errorf("the file has format version %q, and this release reads up to %q", version, fileVersion)
+		return fmt.Errorf("the file has format version %q, and this release reads up to %q", version, formatVersion)
 	}
 }
 
@@ -90,20 +87,22 @@ func setUpCurrentFormat(tx *bbolt.Tx) error {
 			return err
 		}
 	}
-	return tx.Bucket(metaBucket).Put(versionKey, []byte(fileVersion))
+	return tx.Bucket(metaBucket).Put(versionKey, []byte(formatVersion))
 }
 
-// noteHeirs gives each owner of a version 1 record its record under [InheritanceKey].
-func noteHeirs(owners *bbolt.Bucket) error {
-	found, now := heirs{}, time.Now()
+// addNotes stores the notes that the records of an earlier format need.
+func addNotes(owners *bbolt.Bucket, version string) error {
+	needed, now := notes{}, time.Now()
 	err := owners.ForEach(func(_, value []byte) error {
 		record, err := decode(value, now)
-		found.add(record)
+		// A file of format 2 has its inheritances, and may still hold the records that they are for.
+		record.fromVersion1 = record.fromVersion1 && version == "1"
+		needed.addFor(record)
 		return err
 	})
-	for owner, expires := range found {
-		if key := InheritanceKey(owner); err == nil {
-			err = owners.Put(key[:], Record{Owner: RandomKey(), Expires: expires}.encode())
+	for key, note := range needed {
+		if err == nil {
+			err = owners.Put(key[:], note.encode())
 		}
 	}
 	return err

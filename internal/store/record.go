@@ -44,7 +44,7 @@ func (r Record) Exists() bool { return r.Owner != Key{} }
 func (r Record) Deleted() Record { return Record{stored: r.stored} }
 
 // version1Length is the size of a version 1 record, which is the owner and the
-// expiry. A version 2 record begins with the same bytes.
+// expiry. Later versions add to those bytes.
 const version1Length = len(Key{}) + 8
 
 // listedFlag is a bit of a record's flags.
@@ -72,7 +72,7 @@ func (r Record) encode() []byte {
 	return append(append(value, r.Replica.Address...), r.Text...)
 }
 
-// decode reads a record of either version. One that has expired by now is none.
+// decode reads a record of any version. One that has expired by now is none.
 func decode(value []byte, now time.Time) (Record, error) {
 	r := Record{stored: string(value)}
 	if len(value) == 0 {

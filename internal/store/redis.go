@@ -9,23 +9,25 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// The names of Redis keys start with keyPrefix and one of the kinds. Owners and rate
-// windows are exactly those of format version 1, so that releases of both versions
-// agree on them. A detail holds the whole record, as version 2 has it.
+// The name of a Redis key is keyPrefix, one of these kinds and a hash. A kind begins with
+// the format version that introduced its encoding.
+//
+// Records and indexes have no TTL, because a full Redis with a volatile-* policy evicts
+// the keys that have one. A record holds its own expiry, and the sweep deletes it.
 const (
 	keyPrefix  = "a2a:"
-	ownerKind  = "v1:owner:"
+	recordKind = "v2:detail:"
+	indexKind  = "v2:index:"
 	windowKind = "v1:rate:"
 	slotsKind  = "v1:streams:"
-	detailKind = "v2:detail:"
-	indexKind  = "v2:index:"
 )
 
 // Redis is the store that replicas of the gateway share.
 type Redis struct {
 	*connection
-	prefix string
-	health writeHealth
+	prefix  string
+	health  writeHealth
+	fitness fitness
 }
 
 // connection is what the views of one Redis have in common.
@@ -36,8 +38,7 @@ type connection struct {
 
 	startSweeping sync.Once
 	stopSweeping  func()
-	scanned       chan struct{} // closed after the first whole sweep
-	waited        chan struct{} // closed when lists no longer wait for that
+	migration     migration
 }
 
 // OpenRedis returns a store that connects when it is first used. In a cluster, only
@@ -47,7 +48,7 @@ func OpenRedis(config RedisConfig, logger Logger) (*Redis, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{client: connect(), logger: logger, stopSweeping: func() {}, scanned: make(chan struct{}), waited: make(chan struct{})}
+	c := &connection{client: connect(), logger: logger, stopSweeping: func() {}, migration: newMigration()}
 	return c.view(keyPrefix), nil
 }
 
@@ -72,62 +73,61 @@ func (r *Redis) name(kind string, key Key) string {
 
 // Lookup implements [Owners].
 func (r *Redis) Lookup(ctx context.Context, keys []Key) ([]Record, error) {
+	if err := r.CheckFitness(ctx); err != nil {
+		return nil, failed(err)
+	}
+	records, err := r.lookUp(ctx, keys, time.Now())
+	return records, failed(err)
+}
+
+// lookUp treats the records that have expired by now as absent.
+func (r *Redis) lookUp(ctx context.Context, keys []Key, now time.Time) ([]Record, error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	names := make([]string, 0, 2*len(keys))
-	for _, key := range keys {
-		names = append(names, r.name(ownerKind, key), r.name(detailKind, key))
+	names := r.names(recordKind, keys)
+	migrating := !r.migration.isDone()
+	if migrating {
+		names = append(names, r.names(version1Kind, keys)...)
 	}
 	values, err := r.client.MGet(ctx, names...).Result()
 	records := make([]Record, len(keys))
 	for i := 0; i < len(keys) && err == nil; i++ {
-		owner, _ := values[2*i].(string)
-		detail, _ := values[2*i+1].(string)
-		records[i], err = join(owner, detail)
+		value, _ := values[i].(string)
+		records[i], err = decode([]byte(value), now)
+		if migrating && err == nil {
+			version1, _ := values[len(keys)+i].(string)
+			records[i], err = withVersion1(records[i], version1, now)
+		}
 	}
-	return records, failed(err)
+	return records, err
 }
 
-// join makes one record of a key's two values. The owner value decides, as a release
-// of version 1 may have written it alone.
-func join(owner, detail string) (Record, error) {
-	value := owner
-	if len(owner) == version1Length && len(detail) > version1Length && detail[:len(Key{})] == owner[:len(Key{})] {
-		value += detail[version1Length:]
+func (r *Redis) names(kind string, keys []Key) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = r.name(kind, key)
 	}
-	// Redis expires records by its own clock, the one that all replicas share.
-	record, err := decode([]byte(value), time.Time{})
-	if record.Sends > 0 && value != detail { // that release has used the context
-		record.Sends = 0
-	}
-	record.stored = owner + detail
-	return record, err
+	return names
 }
 
-// swapScript takes three keys for each change: owner, detail and index. Its five
-// arguments are the values as they were, the new record or "", its lifetime, the
-// index entry or "", and whether that is to be listed. The owner is written last, as
-// Redis keeps what a script has done before a command that it refuses.
+// swapScript takes two keys for each change: the record and the index. Its four arguments
+// are the record as it was, the new record or "", the index entry or "", and whether that
+// is to be listed. The record is written last, as Redis keeps what a script has done
+// before a command that it refuses.
 var swapScript = redis.NewScript(`
-for i = 0, #KEYS/3 - 1 do
-	if (redis.call('GET', KEYS[3*i+1]) or '') .. (redis.call('GET', KEYS[3*i+2]) or '') ~= ARGV[5*i+1] then return 0 end
+for i = 0, #KEYS/2 - 1 do
+	if (redis.call('GET', KEYS[2*i+1]) or '') ~= ARGV[4*i+1] then return 0 end
 end
-for i = 0, #KEYS/3 - 1 do
-	local owner, detail, index = unpack(KEYS, 3*i+1, 3*i+3)
-	local record, lifetime, entry, listed = unpack(ARGV, 5*i+2, 5*i+5)
+for i = 0, #KEYS/2 - 1 do
+	local key, index = unpack(KEYS, 2*i+1, 2*i+2)
+	local record, entry, listed = unpack(ARGV, 4*i+2, 4*i+4)
 	if entry ~= '' and listed == '1' then
 		redis.call('ZADD', index, 0, entry)
-		if redis.call('PTTL', index) < tonumber(lifetime) then redis.call('PEXPIRE', index, lifetime) end
 	elseif entry ~= '' then
 		redis.call('ZREM', index, entry)
 	end
-	if record == '' then
-		redis.call('DEL', owner, detail)
-	else
-		redis.call('SET', detail, record, 'PX', lifetime)
-		redis.call('SET', owner, record:sub(1, 24), 'PX', lifetime)
-	end
+	if record == '' then redis.call('DEL', key) else redis.call('SET', key, record) end
 end
 return 1`)
 
@@ -141,14 +141,14 @@ func (r *Redis) Swap(ctx context.Context, changes []Change) (bool, error) {
 }
 
 func (r *Redis) swap(ctx context.Context, changes []Change) (bool, error) {
-	names, args := make([]string, 0, 3*len(changes)), make([]any, 0, 5*len(changes))
+	names, args := make([]string, 0, 2*len(changes)), make([]any, 0, 4*len(changes))
 	for _, c := range changes {
 		var entry []byte
 		if c.Index != (Key{}) {
 			entry = c.entry()
 		}
-		names = append(names, r.name(ownerKind, c.Key), r.name(detailKind, c.Key), r.name(indexKind, c.Index))
-		args = append(args, c.Record.stored, c.Record.encode(), max(1, time.Until(c.Record.Expires).Milliseconds()), entry, c.Record.Listed)
+		names = append(names, r.name(recordKind, c.Key), r.name(indexKind, c.Index))
+		args = append(args, c.Record.stored, c.Record.encode(), entry, c.Record.Listed)
 	}
 	// A client that leaves is no failure of the store.
 	return swapScript.Run(context.WithoutCancel(ctx), runsOnce{r.client}, names, args...).Bool()
@@ -172,8 +172,12 @@ func (r *Redis) Entries(ctx context.Context, index Key, after Entry, limit int) 
 // Writable implements [Owners].
 func (r *Redis) Writable(ctx context.Context) error {
 	return r.health.check(func() error {
-		record := Record{Owner: RandomKey(), Expires: time.Now().Add(time.Second), Listed: true}
-		_, err := r.swap(ctx, []Change{{Key: RandomKey(), Record: record, Index: RandomKey()}})
+		test := Change{Key: RandomKey(), Record: Record{Owner: RandomKey(), Expires: time.Now(), Listed: true}, Index: RandomKey()}
+		if _, err := r.swap(ctx, []Change{test}); err != nil {
+			return err
+		}
+		test.Record = Record{stored: string(test.Record.encode())}
+		_, err := r.swap(ctx, []Change{test})
 		return err
 	})
 }

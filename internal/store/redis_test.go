@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -40,63 +41,71 @@ func TestStallCountsACallOnce(t *testing.T) {
 	}
 }
 
-// writeVersion1 does what a release of format version 1 does to claim or renew a key.
+// writeVersion1 stores a record as format 1 has it.
 func writeVersion1(t *testing.T, r *Redis, key, owner Key, lasts time.Duration) {
 	value := Record{Owner: owner, Expires: time.Now().Add(lasts)}.encode()[:version1Length]
-	must(t, r.client.Set(t.Context(), r.name(ownerKind, key), value, lasts).Err())
+	must(t, r.client.Set(t.Context(), r.name(version1Kind, key), value, lasts).Err())
 }
 
-func TestSweepFindsWhatOldGatewaysWrite(t *testing.T) {
+func TestRecordsOfFormat1CountDuringAndAfterTheMigration(t *testing.T) {
 	r := openRedis(t, testkit.StartRedis(t))
-	s := &sweeper{connection: r.connection, needed: true}
-	close(r.waited)
+	close(r.migration.waitOver)
+	old, renewed := Hash("old"), Hash("renewed")
 	claim(t, r, bob, time.Hour, Hash("new"))
-	if r.Migrated(t.Context()) == nil {
-		t.Error("a store that was never swept counts as migrated")
-	}
-	var inheritances []Key
-	for _, writes := range []bool{true, false, true} {
-		if writes {
-			writeVersion1(t, r, RandomKey(), alice, time.Hour)
+	claim(t, r, alice, time.Minute, renewed)
+	writeVersion1(t, r, old, alice, time.Hour)
+	writeVersion1(t, r, renewed, alice, time.Hour)
+	for _, migrated := range []bool{false, true} {
+		if err := r.Migrated(t.Context()); (err == nil) != migrated {
+			t.Errorf("migrated: %t, but got %v", migrated, err)
 		}
-		s.needed = true
-		if pause := s.run(t.Context()); (pause == soonSweep) != writes {
-			t.Errorf("the next sweep is in %v", pause)
+		if record := lookUp(t, r, renewed); ownerOf(t, r, old) != alice || !record.Listed || time.Until(record.Expires) < 59*time.Minute {
+			t.Errorf("migrated: %t, and got %+v", migrated, record)
 		}
-		inheritances = append(inheritances, ownerOf(t, r, InheritanceKey(alice)))
+		must(t, r.migrate(t.Context()))
 	}
-	if inheritances[0] == (Key{}) || inheritances[1] != inheritances[0] || inheritances[2] == inheritances[0] || lookUp(t, r, InheritanceKey(bob)).Exists() {
-		t.Errorf("an inheritance must change just when more records are found: %x", inheritances)
-	}
-	must(t, r.Migrated(t.Context()))
-}
-
-func TestOldGatewaysWriteDecides(t *testing.T) {
-	r := openRedis(t, testkit.StartRedis(t))
-	key := Hash("context")
-	_, err := r.Swap(t.Context(), []Change{{Key: key, Record: Record{Owner: alice, Expires: time.Now().Add(time.Hour), Sends: 1, Text: "alice's"}}})
-	must(t, err)
-	before := lookUp(t, r, key)
-	writeVersion1(t, r, key, alice, 2*time.Hour)
-	swapped, _ := r.Swap(t.Context(), []Change{{Key: key, Record: before.Deleted()}})
-	if renewed := lookUp(t, r, key); swapped || before.Sends != 1 || renewed.Sends != 0 || renewed.Text != "alice's" {
-		t.Errorf("a renewal did not confirm the context: %+v", renewed)
-	}
-	writeVersion1(t, r, key, bob, time.Hour)
-	if taken := lookUp(t, r, key); taken.Owner != bob || taken.Text != "" {
-		t.Errorf("the former owner's detail still counts: %+v", taken)
+	if !lookUp(t, r, InheritanceKey(alice)).Exists() || lookUp(t, r, InheritanceKey(bob)).Exists() {
+		t.Error("just the owners of format 1 records must have an inheritance")
 	}
 }
 
-func TestSweepPrunesIndexes(t *testing.T) {
+func TestSweepDeletesTheExpiredAndLeavesNoTTL(t *testing.T) {
 	r := openRedis(t, testkit.StartRedis(t))
 	brief := someKeys(3)
 	claim(t, r, alice, time.Hour, Hash("kept"))
 	claim(t, r, alice, time.Millisecond, brief...)
+	kept := []string{r.name(recordKind, Hash("kept")), r.name(indexKind, alice)}
+	for _, name := range kept {
+		must(t, r.client.Expire(t.Context(), name, time.Hour).Err())
+	}
 	testkit.Eventually(t, "the records to expire", func() bool { return !lookUp(t, r, brief[2]).Exists() })
 	must(t, (&sweeper{connection: r.connection}).sweep(t.Context()))
-	if left := indexed(t, r, alice); len(left) != 1 || left[0].Key != Hash("kept") || r.client.TTL(t.Context(), r.name(indexKind, alice)).Val() < 59*time.Minute {
-		t.Errorf("left: %v", left)
+	if left := indexed(t, r, alice); len(left) != 1 || left[0].Key != Hash("kept") || r.client.DBSize(t.Context()).Val() != 2 {
+		t.Errorf("left: %v, among %q", left, r.client.Keys(t.Context(), "*").Val())
+	}
+	for _, name := range kept {
+		if ttl := r.client.TTL(t.Context(), name).Val(); ttl != -1 {
+			t.Errorf("%s has the TTL %v", name, ttl)
+		}
+	}
+}
+
+func TestFitness(t *testing.T) {
+	for _, test := range []struct {
+		command []any
+		want    string
+	}{
+		{[]any{"CONFIG", "SET", "maxmemory-policy", "volatile-ttl"}, ""},
+		{[]any{"CONFIG", "SET", "maxmemory-policy", "allkeys-lfu"}, "allkeys-lfu"},
+		{[]any{"ACL", "SETUSER", "default", "-info"}, ""},
+		{[]any{"SET", formatKey, "4"}, `format version "4"`},
+	} {
+		r := openRedis(t, testkit.StartRedis(t))
+		must(t, r.client.Do(t.Context(), test.command...).Err())
+		_, err := r.Lookup(t.Context(), []Key{alice})
+		if errors.Is(err, ErrUnfit) != (test.want != "") || err != nil && (test.want == "" || !strings.Contains(err.Error(), test.want)) {
+			t.Errorf("%v: got %v", test.command, err)
+		}
 	}
 }
 
@@ -115,21 +124,21 @@ func TestWrongRedisConfigs(t *testing.T) {
 	}
 }
 
-func TestFirstSweepIsRetriedSoonHoweverOftenItFails(t *testing.T) {
+func TestMigrationIsRetriedSoonHoweverOftenItFails(t *testing.T) {
 	r := openRedis(t, testkit.StartRedis(t))
-	s := &sweeper{connection: r.connection, needed: true}
+	s := &sweeper{connection: r.connection}
 	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "-scan").Err())
 	for range 8 {
-		if pause := s.run(t.Context()); pause != firstSweepRetry {
+		if pause := s.run(t.Context()); pause != migrationRetry {
 			t.Fatalf("the next attempt is in %v", pause)
 		}
 	}
 	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "+scan").Err())
 	s.run(t.Context())
 
-	// A gateway's own sweep counts even if Redis has lost the note of it.
-	must(t, r.client.Del(t.Context(), migratedKey).Err())
-	close(r.waited)
+	// A gateway's own migration counts even if Redis has lost the note of it.
+	must(t, r.client.Del(t.Context(), formatKey).Err())
+	close(r.migration.waitOver)
 	for range 20 {
 		must(t, r.Migrated(t.Context()))
 	}

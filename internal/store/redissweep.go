@@ -4,122 +4,96 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 )
 
-// A sweep goes through all keys. It migrates the records of version 1, which old
-// gateways may still be writing, and removes the index entries of expired records.
-// Each step is whole by itself, so a sweep may be killed, or run twice at once.
+// A sweep goes through all keys, and deletes the records that have expired and their index
+// entries. Each step is whole by itself, so a sweep may be killed, or run twice at once.
 
 const (
-	// migratedKey says that some gateway has finished a sweep.
-	migratedKey = keyPrefix + "v2:migrated"
 	// sweptKey lasts for a while after a sweep, and spares other gateways theirs.
 	sweptKey = keyPrefix + "v2:swept"
 
 	redisSweepStep = 500
 	// restFactor is how many times as long as a step a sweep rests after it, so that it
-	// leaves Redis to the calls. Only the migration, which lists wait for, does not rest.
+	// leaves Redis to the calls.
 	restFactor = 9
-	// migrationWait is how long after its start lists wait for a gateway's first sweep.
-	migrationWait = time.Second
-	// firstSweepRetry is short, so that lists work soon after Redis does.
-	firstSweepRetry = time.Second
+	// migrationRetry is short, so that lists work soon after Redis does.
+	migrationRetry = time.Second
 )
 
-var errMigrating = errors.New("the records of format version 1 are still being migrated")
-
-// StartSweeping begins the upkeep that ownership needs. It lasts until Close.
+// StartSweeping begins the migration and the upkeep that ownership needs. They last until Close.
 func (r *Redis) StartSweeping() {
 	r.startSweeping.Do(func() {
-		time.AfterFunc(migrationWait, func() { close(r.waited) })
-		s := &sweeper{connection: r.connection, needed: true}
+		time.AfterFunc(migrationWait, func() { close(r.migration.waitOver) })
+		s := &sweeper{connection: r.connection}
 		r.stopSweeping = repeat(0, s.run)
 	})
 }
 
-// Migrated implements [Owners].
-func (r *Redis) Migrated(ctx context.Context) error {
-	select {
-	case <-r.scanned:
-	case <-r.waited:
-	case <-ctx.Done():
-	}
-	if r.hasSwept() {
-		return nil
-	}
-	// Another gateway may have finished a sweep.
-	found, err := r.client.Exists(ctx, migratedKey).Result()
-	if err == nil && found == 0 {
-		err = errMigrating
-	}
-	return failed(err)
-}
-
-// hasSwept reports whether this gateway has finished a sweep.
-func (c *connection) hasSwept() bool {
-	select {
-	case <-c.scanned:
-		return true
-	default:
-		return false
-	}
-}
-
 type sweeper struct {
 	*connection
-	// complained is when a failure was last logged.
-	complained time.Time
-	// needed says that the next sweep is not to be left to another gateway.
-	needed bool
-	// inherited says that the current sweep has found records of version 1.
-	inherited atomic.Bool
+	// failureLoggedAt is when a failure was last logged.
+	failureLoggedAt time.Time
+	// hasSwept says that this gateway has finished a sweep. Its first is not left to another.
+	hasSwept bool
 }
 
-// run sweeps if that is due, and returns the pause until the next time.
+// run migrates and sweeps if that is due, and returns the pause until the next time.
 func (s *sweeper) run(ctx context.Context) time.Duration {
-	if !s.needed && s.client.Exists(ctx, sweptKey).Val() > 0 {
+	if err := s.migrate(ctx); err != nil {
+		s.logFailure(ctx, "the store was not migrated", err)
+		return migrationRetry
+	}
+	if s.hasSwept && s.client.Exists(ctx, sweptKey).Val() > 0 {
 		return sweepInterval
 	}
-	first := !s.hasSwept()
-	s.inherited.Store(false)
 	if err := s.sweep(ctx); err != nil {
-		if ctx.Err() == nil && time.Since(s.complained) >= soonSweep {
-			s.complained = time.Now()
-			s.logger().Error("the store was not swept", zap.Error(err))
-		}
-		if first {
-			return firstSweepRetry
-		}
+		s.logFailure(ctx, "the store was not swept", err)
 		return soonSweep
 	}
-	if first {
-		close(s.scanned)
-	}
-	// These only save work, so a store that cannot be written may do without them.
-	s.client.Set(ctx, migratedKey, "", 0)
+	s.hasSwept = true
+	// A store that cannot be written may do without the note, which only saves work.
 	s.client.Set(ctx, sweptKey, "", sweepInterval*3/4)
-
-	// In a rolling upgrade, old gateways outlive the start of a new one.
-	if s.needed = first || s.inherited.Load(); s.needed {
-		return soonSweep
-	}
 	return sweepInterval
 }
 
-func (s *sweeper) sweep(ctx context.Context) error {
-	migrated := s.client.Exists(ctx, migratedKey).Val() > 0
-	if cluster, ok := s.client.(*redis.ClusterClient); ok {
-		return cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return s.sweepNode(ctx, node, migrated) })
+func (s *sweeper) logFailure(ctx context.Context, message string, err error) {
+	if ctx.Err() == nil && time.Since(s.failureLoggedAt) >= soonSweep {
+		s.failureLoggedAt = time.Now()
+		s.logger().Error(message, zap.Error(err))
 	}
-	return s.sweepNode(ctx, s.client, migrated)
+}
+
+func (s *sweeper) sweep(ctx context.Context) error {
+	// One gateway whose clock is ahead must not delete what the others still use.
+	now := time.Now()
+	if redisNow, err := s.client.Time(ctx).Result(); err == nil && redisNow.Before(now) {
+		now = redisNow
+	}
+	rest := resting(ctx)
+	err := s.scan(ctx, func(view *Redis, found keysByKind) error {
+		defer rest()
+		return errors.Join(view.persist(ctx, found), view.deleteExpired(ctx, found[recordKind], now))
+	})
+	if err != nil {
+		return err
+	}
+	return s.scan(ctx, func(view *Redis, found keysByKind) error {
+		defer rest()
+		for _, index := range found[indexKind] {
+			if err := view.prune(ctx, index, rest); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // resting returns a function that pauses in proportion to the work since its last pause.
@@ -134,91 +108,91 @@ func resting(ctx context.Context) (rest func()) {
 	}
 }
 
-func (s *sweeper) sweepNode(ctx context.Context, node redis.Cmdable, migrated bool) error {
-	rest := func() {}
-	if migrated {
-		rest = resting(ctx)
+// keysByKind holds the keys that one step of a scan has found in one view.
+type keysByKind map[string][]Key
+
+// scan visits all keys of ownership, some at a time. In a cluster, it goes through one
+// master after the other.
+func (c *connection) scan(ctx context.Context, visit func(*Redis, keysByKind) error) error {
+	cluster, ok := c.client.(*redis.ClusterClient)
+	if !ok {
+		return c.scanNode(ctx, c.client, visit)
 	}
+	var oneAtATime sync.Mutex
+	return cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
+		return c.scanNode(ctx, node, visit)
+	})
+}
+
+func (c *connection) scanNode(ctx context.Context, node redis.Cmdable, visit func(*Redis, keysByKind) error) error {
 	for cursor, begun := uint64(0), false; cursor != 0 || !begun; begun = true {
-		rest()
 		names, next, err := node.Scan(ctx, cursor, keyPrefix+"*", redisSweepStep).Result()
-		owners := map[Key]bool{}
-		for _, name := range names {
-			// Version 1 has no keys in a cluster, where all have a longer prefix.
-			if prefix, key, ok := parseName(name, ownerKind); ok && prefix == keyPrefix {
-				owners[key] = true
-			} else if prefix, key, ok := parseName(name, indexKind); ok && err == nil {
-				err = s.view(prefix).prune(ctx, key, rest)
-			}
-		}
-		if err == nil {
-			err = s.migrate(ctx, slices.Collect(maps.Keys(owners)))
-		}
-		if cursor = next; err != nil {
+		if err != nil {
 			return err
 		}
+		for prefix, found := range groupByView(names) {
+			if err := visit(c.view(prefix), found); err != nil {
+				return err
+			}
+		}
+		cursor = next
 	}
 	return nil
 }
 
-func parseName(name, kind string) (prefix string, _ Key, ok bool) {
-	prefix, digits, ok := strings.Cut(name, kind)
-	key, err := hex.DecodeString(digits)
-	if !ok || err != nil || len(key) != len(Key{}) {
-		return "", Key{}, false
-	}
-	return prefix, Key(key), true
-}
-
-// migrate gives the version 1 records among some keys their detail, and their owners
-// a new record under [InheritanceKey], all at once.
-func (s *sweeper) migrate(ctx context.Context, keys []Key) error {
-	r := s.view(keyPrefix)
-	for {
-		records, err := r.Lookup(ctx, keys)
-		if err != nil {
-			return err
-		}
-		found := heirs{}
-		var changes []Change
-		for i, record := range records {
-			if found.add(record); record.fromVersion1 {
-				changes = append(changes, Change{Key: keys[i], Record: record})
+// groupByView returns the keys of ownership among some names, by the prefix of their view.
+func groupByView(names []string) map[string]keysByKind {
+	views := map[string]keysByKind{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) { // SCAN may repeat a name
+		for _, kind := range [...]string{recordKind, indexKind, version1Kind} {
+			prefix, digits, ok := strings.Cut(name, kind)
+			key, err := hex.DecodeString(digits)
+			if !ok || err != nil || len(key) != len(Key{}) {
+				continue
 			}
-		}
-		if len(changes) == 0 {
-			return nil
-		}
-		s.inherited.Store(true)
-
-		var noteKeys []Key
-		owners := slices.Collect(maps.Keys(found))
-		for _, owner := range owners {
-			noteKeys = append(noteKeys, InheritanceKey(owner))
-		}
-		notes, err := r.Lookup(ctx, noteKeys)
-		if err != nil {
-			return err
-		}
-		for i, note := range notes {
-			if note.Owner = RandomKey(); found[owners[i]].After(note.Expires) {
-				note.Expires = found[owners[i]]
+			if views[prefix] == nil {
+				views[prefix] = keysByKind{}
 			}
-			changes = append(changes, Change{Key: noteKeys[i], Record: note})
-		}
-		if swapped, err := r.Swap(ctx, changes); swapped || err != nil {
-			return err
+			views[prefix][kind] = append(views[prefix][kind], Key(key))
 		}
 	}
+	return views
 }
 
-// prune removes the entries of an index whose records are gone.
+// persist removes any TTL from records and indexes, as that would let Redis evict them.
+func (r *Redis) persist(ctx context.Context, found keysByKind) error {
+	pipeline := r.client.Pipeline()
+	for _, name := range slices.Concat(r.names(recordKind, found[recordKind]), r.names(indexKind, found[indexKind])) {
+		pipeline.Persist(ctx, name)
+	}
+	_, err := pipeline.Exec(ctx)
+	return err
+}
+
+func (r *Redis) deleteExpired(ctx context.Context, keys []Key, now time.Time) error {
+	records, err := r.lookUp(ctx, keys, now)
+	if err != nil {
+		return err
+	}
+	var changes []Change
+	for i, record := range records {
+		if !record.Exists() {
+			changes = append(changes, Change{Key: keys[i], Record: record})
+		}
+	}
+	_, err = r.Swap(ctx, changes) // after a conflict, the next sweep does it
+	return err
+}
+
+// prune removes the entries of an index whose records have been deleted.
 func (r *Redis) prune(ctx context.Context, index Key, rest func()) error {
 	return EachEntry(ctx, r, index, func(entries []Entry, records []Record) error {
 		defer rest()
 		var changes []Change
 		for i, entry := range entries {
-			if !records[i].Exists() {
+			if records[i].stored == "" {
 				changes = append(changes, Change{Key: entry.Key, Record: records[i], Index: index, Name: entry.Name})
 			}
 		}

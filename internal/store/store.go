@@ -53,8 +53,8 @@ type Owners interface {
 	Entries(ctx context.Context, index Key, after Entry, limit int) ([]Entry, error)
 	// Writable returns an error if a write has failed, and a test write fails too.
 	Writable(ctx context.Context) error
-	// Migrated returns an error until each owner of a version 1 record has its
-	// record under [InheritanceKey].
+	// Migrated returns an error until the records of earlier formats have their notes under
+	// [InheritanceKey] and [SpellingKey].
 	Migrated(ctx context.Context) error
 	Close() error
 }
@@ -113,20 +113,6 @@ func EachEntry(ctx context.Context, s Owners, index Key, visit func([]Entry, []R
 		after = entries[len(entries)-1]
 	}
 	return ctx.Err()
-}
-
-// InheritanceKey is the key of a record which says that an owner has records from
-// format version 1. Those hold no ids, so their tasks are in no index. The record's
-// Owner is a random value, which changes whenever more of them are found.
-func InheritanceKey(owner Key) Key { return Hash("inheritance", string(owner[:])) }
-
-// heirs holds the owners of some version 1 records, each with its latest expiry.
-type heirs map[Key]time.Time
-
-func (h heirs) add(r Record) {
-	if r.fromVersion1 && r.Expires.After(h[r.Owner]) {
-		h[r.Owner] = r.Expires
-	}
 }
 
 // Window is a limit on calls. It opens with the first call that counts.
