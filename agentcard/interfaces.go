@@ -2,8 +2,6 @@ package agentcard
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -147,56 +145,4 @@ func parseInterfaceURL(text string, binding protocol.Binding) *url.URL {
 		return nil
 	}
 	return u
-}
-
-// Origins returns the address of each interface, in order, as a URL.
-func (c *Card) Origins() (origins []*url.URL) {
-	for _, i := range c.GetSupportedInterfaces() {
-		u := parseInterfaceURL(i.GetUrl(), protocol.Binding(i.GetProtocolBinding()))
-		origins = append(origins, &url.URL{Scheme: u.Scheme, Host: u.Host})
-	}
-	return origins
-}
-
-// Endpoints returns the interfaces that a gateway at publicURL can front with one
-// upstream: those on the same host and port as the first. It returns a warning for each
-// interface that it leaves out.
-func (c *Card) Endpoints(publicURL *url.URL) (endpoints []protocol.Endpoint, dropped []Finding) {
-	var first string
-	for n, i := range c.GetSupportedInterfaces() {
-		e := protocol.Endpoint{Binding: protocol.Binding(i.GetProtocolBinding()), Version: protocol.Version(i.GetProtocolVersion()), Tenant: i.GetTenant()}
-		u := parseInterfaceURL(i.GetUrl(), e.Binding)
-		if e.Binding != protocol.GRPC {
-			e.Path = u.EscapedPath()
-			if rest, ok := strings.CutPrefix(e.Path, publicURL.EscapedPath()); ok && fetch.SameOrigin(u, publicURL) && (rest == "" || rest[0] == '/') {
-				e.Path = rest
-			}
-			e.Path, e.Query = cmp.Or(e.Path, "/"), strings.ReplaceAll(u.RawQuery, " ", "%20")
-		}
-		first = cmp.Or(first, fetch.HostPort(u))
-
-		dropReason := e.Validate()
-		switch {
-		case dropReason != nil:
-		case fetch.HostPort(u) != first:
-			dropReason = fmt.Errorf("this %s interface is at %s, not at %s like the first; to publish it, proxy it there, list every interface in the Caddyfile and add `%s`",
-				e.Binding, u.Host, first, strings.TrimSpace(fmt.Sprintf("interface %s %s %s", e.Binding, e.Version, e.Path)))
-		case slices.ContainsFunc(endpoints, func(earlier protocol.Endpoint) bool { return differOnlyInQuery(earlier, e) }):
-			dropReason = errors.New("only its query tells it from an earlier one, and clients do not choose the query")
-		case e.Binding == protocol.GRPC && publicURL.Path != "":
-			dropReason = fmt.Errorf("gRPC clients cannot use the path in public_url; give the agent a host of its own")
-		}
-		if dropReason != nil {
-			dropped = append(dropped, Finding{Warning, indexPath("supportedInterfaces", n), "is not published: " + dropReason.Error()})
-		} else if !slices.Contains(endpoints, e) {
-			endpoints = append(endpoints, e)
-		}
-	}
-	return endpoints, dropped
-}
-
-func differOnlyInQuery(a, b protocol.Endpoint) bool {
-	differs := a.Query != b.Query
-	a.Query = b.Query
-	return differs && a == b
 }

@@ -22,7 +22,7 @@ import (
 func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []protocol.Endpoint, err error) {
 	if endpoints = c.Interfaces; len(endpoints) == 0 {
 		var dropped []agentcard.Finding
-		endpoints, dropped = card.Endpoints(c.PublicURL)
+		endpoints, dropped = Endpoints(card, c.Card, c.PublicURL)
 		notes.findings = slices.Concat(notes.findings, dropped, AtCardsAddress(endpoints, c.Card))
 	} else {
 		notes.findings = slices.DeleteFunc(notes.findings, aboutInterfaces)
@@ -48,6 +48,12 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 		notes.warn("supportedInterfaces", "gRPC clients may not get through: they need a public_url without a path, and HTTPS or the server option `protocols h1 h2c`")
 	}
 	return endpoints, c.checkTenants(endpoints, notes)
+}
+
+// Endpoints returns those of a card's interfaces that are published if the config lists
+// none, and a warning for each of the others.
+func Endpoints(card *agentcard.Card, source *cardcache.Source, publicURL *url.URL) ([]protocol.Endpoint, []agentcard.Finding) {
+	return card.Endpoints(publicURL, append([]string{source.Location}, source.Alternatives...)...)
 }
 
 // AtCardsAddress warns of each endpoint that is the card's own address, by its name or
