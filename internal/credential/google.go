@@ -2,12 +2,12 @@ package credential
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
-	"cloud.google.com/go/auth/credentials/idtoken"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
@@ -31,7 +31,10 @@ func (g *Google) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 	}
 	token, err := source.Token(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("there is no token from Google: %w", withoutProviderText(err))
+		if _, hasNoProviderText := errors.AsType[*iamError](err); !hasNoProviderText {
+			err = withoutProviderText(err)
+		}
+		return nil, fmt.Errorf("there is no token from Google: %w", err)
 	}
 	credential, err := bearer(token.Value, token.Expiry)
 	if err == nil {
@@ -41,7 +44,7 @@ func (g *Google) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 	return credential, err
 }
 
-func (g *Google) source() (*auth.Credentials, error) {
+func (g *Google) source() (auth.TokenProvider, error) {
 	var file []byte
 	if g.Account != nil {
 		account, err := g.Account()
@@ -50,9 +53,16 @@ func (g *Google) source() (*auth.Credentials, error) {
 		}
 		file = []byte(account)
 	}
-	client, silent := fetch.Default.HTTP(), slog.New(slog.DiscardHandler) // its debug log has the tokens
 	if g.Audience != "" {
-		return idtoken.NewCredentials(&idtoken.Options{Audience: g.Audience, CredentialsJSON: file, Client: client, Logger: silent})
+		return googleIDTokens(file, g.Audience)
 	}
-	return credentials.DetectDefault(&credentials.DetectOptions{Scopes: g.Scopes, CredentialsJSON: file, Client: client, Logger: silent})
+	return googleAccessTokens(file, g.Scopes...)
+}
+
+// silent is the logger for Google's library, whose debug log has the tokens.
+var silent = slog.New(slog.DiscardHandler)
+
+// googleAccessTokens uses a credentials file, or the Application Default Credentials if it is nil.
+func googleAccessTokens(file []byte, scopes ...string) (*auth.Credentials, error) {
+	return credentials.DetectDefault(&credentials.DetectOptions{Scopes: scopes, CredentialsJSON: file, Client: fetch.Default.HTTP(), Logger: silent})
 }
