@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -76,15 +77,23 @@ func initialised(t *testing.T, a *agent, flags ...string) *caddy {
 
 // initialise is initialised for an agent under a prefix.
 func (c *caddy) initialise(a *agent, prefix string, flags ...string) *caddy {
+	caddyfile := c.draft(append(words("--public-url", c.url+prefix, "http://"+a.address), flags...)...)
+	return c.run(adminOption.ReplaceAllString(caddyfile, "admin "+c.admin)) // where adminCall looks
+}
+
+var adminOption = regexp.MustCompile(`(?m)^\tadmin (.*)$`)
+
+// draft returns what `init` prints, bound to loopback. It puts alice's key in every variable.
+func (c *caddy) draft(args ...string) string {
 	printed := parse[struct {
 		Caddyfile string
 		Env       []string
-	}](c.t, []byte(c.expectCLI(append(words("init", "--json", "--public-url", c.url+prefix, "http://"+a.address), flags...), 0)))
+	}](c.t, []byte(c.expectCLI(append(words("init", "--json"), args...), 0)))
 	c.env = []string{"CADDY_ADMIN=" + c.admin}
 	for _, name := range printed.Env {
 		c.env = append(c.env, name+"="+aliceKey)
 	}
-	return c.run(strings.Replace(printed.Caddyfile, "\n{\n", "\n{\ndefault_bind 127.0.0.1\n", 1))
+	return strings.Replace(printed.Caddyfile, "\n{\n", "\n{\ndefault_bind 127.0.0.1\n", 1)
 }
 
 func TestInitCommand(t *testing.T) {
@@ -128,17 +137,6 @@ func TestInitCommand(t *testing.T) {
 	c.expectCLI(words("init", writeFile(t, a.cardWith(fields{"securitySchemes": fields{"{$HOME}": fields{"type": "mutualTLS"}}}))), 1, "cannot be written")
 }
 
-func TestInitBuffersRequestsOnlyWhereThatIsSafe(t *testing.T) {
-	t.Parallel()
-	a, c := newAgent(t), newCaddy(t)
-	card := writeFile(t, a.cardWith(nil))
-	// The proxy for gRPC has no block, and so no buffer.
-	c.expectCLI(words("init", card), 0, "reverse_proxy @grpc h2c://"+a.address+"\n", "reverse_proxy "+a.address+" {\n", "request_buffers 32KiB")
-	if printed := c.expectCLI(words("init", card, "--upstream", "https://agent.test"), 0); strings.Contains(printed, "request_buffers") {
-		t.Errorf("for an agent with TLS: %s", printed)
-	}
-}
-
 func TestCommandsOnAProtectedCard(t *testing.T) {
 	t.Parallel()
 	a, c := goAgent(t), newCaddy(t)
@@ -176,10 +174,10 @@ func TestInitSaysWhatIsLeftToDo(t *testing.T) {
 	gateway.send().expect(t, 401)
 	gateway.awaitLog("the agent answered 401, and gets no credential")
 
-	otherPort := fields{"url": "127.0.0.1:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"}
+	otherHost := fields{"url": "grpc.test:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"}
 	hostile := fields{"url": "http://" + a.address + "/rest", "protocolBinding": "HTTP+JSON", "protocolVersion": "0.3", "tenant": "{$HOME}\n}"}
-	printed := c.expectCLI(words("init", writeFile(t, a.cardWith(fields{"supportedInterfaces": []fields{a.at("JSONRPC", "/rpc"), otherPort, hostile}}))), 0, "Note: An interface is left out")
-	if !strings.Contains(printed, "this GRPC interface is at 127.0.0.1:50051") || strings.Contains(printed, "{$") {
+	printed := c.expectCLI(words("init", writeFile(t, a.cardWith(fields{"supportedInterfaces": []fields{a.at("JSONRPC", "/rpc"), otherHost, hostile}}))), 0, "Note: An interface is left out")
+	if !strings.Contains(printed, "this GRPC interface is at grpc.test:50051") || strings.Contains(printed, "{$") {
 		t.Error(printed)
 	}
 }

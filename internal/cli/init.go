@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,7 +57,7 @@ func initCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&publicURL, "public-url", "", "The address that clients will use (default: a port on loopback)")
-	cmd.Flags().StringVar(&upstream, "upstream", "", "The agent's address (default: the card's URL, or else its first interface)")
+	cmd.Flags().StringVar(&upstream, "upstream", "", "The agent's address (default: the card's URL, or else the address in the card)")
 	addHeaderFlag(cmd)
 	return cmd
 }
@@ -70,18 +70,22 @@ type draft struct {
 	notes []string
 	err   error
 
-	auth, logFilters []string
-	queryKeys        []string
-	server           map[string][]string // options of the HTTP server
-	clientAuth       bool
+	auth       []string
+	server     map[string][]string // options of the HTTP server
+	clientAuth bool
 }
 
 var plainToken = regexp.MustCompile(`^[\pL\pN_/:.+=@%~*?&>\[\]-]+$`)
 
-// token quotes text that is not ours. Braces are refused: Caddy expands {$NAME}
-// even inside quotes, and a card must not get at the environment.
+// fitsCaddyfile reports whether text can be quoted so that it stays text. Braces cannot:
+// Caddy expands {$NAME} even inside quotes, and a card must not get at the environment.
+func fitsCaddyfile(text string) bool {
+	return text == printable(text) && !strings.ContainsAny(text, "{}`")
+}
+
+// token quotes text that is not ours, and fails the draft if it cannot.
 func (d *draft) token(text string) string {
-	if text != printable(text) || strings.ContainsAny(text, "{}`") {
+	if !fitsCaddyfile(text) {
 		d.err = cmp.Or(d.err, fmt.Errorf("%q cannot be written in a Caddyfile", text))
 	}
 	if plainToken.MatchString(text) && text != "import" {
@@ -115,16 +119,12 @@ func (d *draft) variable(words ...string) string {
 }
 
 func (d *draft) write(publicText, upstream string) string {
-	location := d.from.Location
 	d.writeAuth()
-	source, agent := d.source(location)
-	cardOrigin := agent
-	if upstream != "" {
-		var err error
-		if agent, err = url.Parse(upstream); err != nil || !fetch.IsURL(upstream) || strings.Trim(agent.Path, "/") != "" {
-			d.err = errors.New("--upstream must be an http:// or https:// URL without a path; the card gives the paths")
-			return ""
-		}
+	source := d.source()
+	agent, err := locateAgent(d.card, d.from.Location, upstream)
+	if err != nil {
+		d.err = err
+		return ""
 	}
 	public, err := url.Parse(strings.TrimRight(cmp.Or(publicText, d.loopbackURL(agent)), "/"))
 	if err != nil || !fetch.IsURL(public.String()) || public.Hostname() == "" || public.User != nil || d.clientAuth && public.Scheme != "https" {
@@ -132,17 +132,21 @@ func (d *draft) write(publicText, upstream string) string {
 		return ""
 	}
 
-	endpoints, dropped := d.card.Endpoints(public)
-	card, agentAuth := d.cardAndAgentAuth(source, fetch.IsURL(location) && fetch.SameOrigin(cardOrigin, agent))
-	route := slices.Concat([]string{"a2a {"}, card, []string{"public_url " + d.token(public.String())}, d.interfaces(endpoints, dropped),
-		d.auth, agentAuth, []string{"# isolate_tasks  # keeps callers out of each other's tasks", "}"})
-	grpc := slices.ContainsFunc(endpoints, func(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC })
-	route = append(route, d.proxy(agent, grpc)...)
+	name := agentName(d.card.GetName())
+	endpoints, dropped := d.card.ReachableEndpoints(public, agent.reaches)
+	card, agentAuth := d.cardAndAgentAuth(source, agent.servesCard)
+	route := slices.Concat([]string{"a2a {"}, card, []string{
+		"public_url " + d.token(public.String()),
+		"# The signing key and task ownership are stored under this name. Give each agent its own, and keep it.",
+		"name " + d.token(name),
+	}, d.interfaces(endpoints, dropped, public), d.auth, agentAuth, []string{
+		"# The calls that each caller may make in a minute.", "rate_limit 600 1m", "}",
+	}, d.proxies(agent, endpoints))
 	if public.Path != "" {
 		route = slices.Concat([]string{
 			"# Clients drop a slash at the end, which handle_path needs.", "rewrite " + d.token(public.Path) + " " + d.token(public.EscapedPath()+"/"),
 			"handle_path " + d.token(public.Path+"/*") + " {",
-		}, route, []string{"}"})
+		}, route, []string{"}", "# Without this line, Caddy answers every other path with an empty 200.", "respond 404"})
 	}
 
 	site := []string{d.token(public.Scheme+"://"+public.Host) + " {"}
@@ -159,11 +163,23 @@ func (d *draft) write(publicText, upstream string) string {
 	site = slices.Concat(site, []string{"log"}, route, []string{"}"})
 
 	head := []string{"# Before running this, set: " + strings.Join(d.env, " ")}
-	return indent(slices.Concat(head, d.globalOptions(grpc && public.Scheme == "http"), site))
+	return indent(slices.Concat(head, d.globalOptions(name, slices.ContainsFunc(endpoints, isGRPC) && public.Scheme == "http"), site))
 }
 
-// interfaces returns the lines for endpoints that are left out, missing or wrong.
-func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Finding) (lines []string) {
+var notInName = regexp.MustCompile(`[^\pL\pN]+`)
+
+// agentName makes the argument of `name` from the name in a card. It is one short word,
+// so it can be part of a file's name too.
+func agentName(cardName string) string {
+	const maxBytes = 48
+	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(cardName), "-"), "-")
+	name = strings.ToValidUTF8(name[:min(len(name), maxBytes)], "")
+	return cmp.Or(strings.TrimSuffix(name, "-"), "agent")
+}
+
+// interfaces returns notes on the endpoints that are left out or wrong. It adds `interface`
+// lines if the gateway would not publish the right endpoints by itself.
+func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Finding, public *url.URL) (lines []string) {
 	for _, finding := range dropped {
 		lines = append(lines, d.note("An interface is left out. "+finding.String())...)
 	}
@@ -178,10 +194,16 @@ func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Fi
 	}
 	if len(endpoints) == 0 {
 		guesses = []protocol.Endpoint{{Binding: protocol.JSONRPC, Version: d.card.LikelyVersion, Path: "/"}}
-	} else if slices.Equal(guesses, endpoints) {
+	}
+	byDefault, _ := snapshot.Endpoints(d.card, d.from, public)
+	switch {
+	case !slices.Equal(guesses, endpoints):
+		lines = append(lines, d.note("The card names no usable endpoint. Correct the guess in the `interface` line.")...)
+	case !slices.Equal(byDefault, endpoints):
+		lines = append(lines, "# The card has interfaces at several addresses. These lines publish those that the proxies below reach.")
+	default:
 		return lines
 	}
-	lines = append(lines, d.note("The card names no usable endpoint. Correct the guess in the `interface` line.")...)
 	for _, e := range guesses {
 		option := "interface " + string(e.Binding) + " " + string(e.Version)
 		if e.Binding != protocol.GRPC {
@@ -196,65 +218,34 @@ func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Fi
 	return lines
 }
 
-// source returns the argument of `card`, and the agent's address if it is known.
-func (d *draft) source(location string) (string, *url.URL) {
+// source returns the argument of `card`.
+func (d *draft) source() string {
+	location := d.from.Location
 	if u, err := url.Parse(location); err == nil && fetch.IsURL(location) {
-		agent := &url.URL{Scheme: u.Scheme, Host: u.Host}
 		if u.User != nil || u.RawQuery != "" { // may be secret
-			return d.variable("card", "url"), agent
+			return d.variable("card", "url")
 		}
-		return d.token(location), agent
+		return d.token(location)
 	}
 	path, err := filepath.Abs(location)
 	d.err = cmp.Or(d.err, err)
-	origins := d.card.Origins()
-	if len(origins) == 0 {
-		return d.token(path), nil
-	}
-	// A gRPC address does not say whether it has TLS; another at its port does.
-	agent := origins[0]
-	if slices.ContainsFunc(origins, func(u *url.URL) bool { return u.Scheme == "http" && u.Host == agent.Host }) {
-		agent.Scheme = "http"
-	}
-	if ip := net.ParseIP(agent.Hostname()); ip.IsUnspecified() {
-		_, port, _ := net.SplitHostPort(fetch.HostPort(agent))
-		agent.Host = "127.0.0.1:" + port
-	}
-	return d.token(path), agent
+	return d.token(path)
 }
 
-func (d *draft) loopbackURL(agent *url.URL) string {
-	switch {
-	case d.clientAuth:
-		return "https://localhost:8443"
-	case agent != nil && agent.Port() == "8080":
-		return "http://127.0.0.1:8081"
+// loopbackURL returns the default public URL, on a port that the agent does not use.
+func (d *draft) loopbackURL(agent *agentLocation) string {
+	origin, port := "http://127.0.0.1:", 8080
+	if d.clientAuth {
+		origin, port = "https://localhost:", 8443
 	}
-	return "http://127.0.0.1:8080"
-}
-
-func (d *draft) proxy(agent *url.URL, grpc bool) []string {
-	switch {
-	case agent == nil:
-		return []string{"# The agent's host:port.", "reverse_proxy " + d.variable("upstream")}
-	case agent.Scheme == "https":
-		return []string{"reverse_proxy " + d.token("https://"+agent.Host)}
-	case grpc:
-		host := fetch.HostPort(agent)
-		return append([]string{"@grpc protocol grpc", "reverse_proxy @grpc " + d.token("h2c://"+host)}, d.bufferingProxy(host)...)
+	for agent.usesPort(strconv.Itoa(port)) {
+		port++
 	}
-	return d.bufferingProxy(agent.Scheme + "://" + agent.Host)
+	return origin + strconv.Itoa(port)
 }
 
-// bufferingProxy returns a proxy that sends a small request's header and body in one write.
-// It must not carry gRPC, as it would hold back a stream of requests. Over TLS it would make a
-// failed handshake look like a call that the agent may have run.
-func (d *draft) bufferingProxy(upstream string) []string {
-	return []string{"reverse_proxy " + d.token(upstream) + " {", "# Sends a small request in one write.", "request_buffers 32KiB", "}"}
-}
-
-func (d *draft) globalOptions(h2c bool) []string {
-	lines := []string{"{", "# Streams never end by themselves.", "grace_period 30s"}
+func (d *draft) globalOptions(name string, h2c bool) []string {
+	lines := slices.Concat([]string{"{"}, d.admin(name), []string{"# Streams never end by themselves.", "grace_period 30s"})
 	if h2c {
 		d.server["protocols"] = []string{"h1", "h2c"}
 	}
@@ -265,13 +256,28 @@ func (d *draft) globalOptions(h2c bool) []string {
 		}
 		lines = append(lines, "}")
 	}
-	if d.queryKeys != nil {
-		d.logFilters = slices.Concat(d.logFilters, []string{"request>uri query {"}, d.queryKeys, []string{"}"})
-	}
-	if d.logFilters != nil {
-		lines = slices.Concat(lines, []string{"# Caddy logs requests as they arrived, API keys included.", "log default {", "format filter {"}, d.logFilters, []string{"}", "}"})
-	}
 	return append(lines, "}", "")
+}
+
+// maxSocketPath is the longest path of a Unix socket on macOS and the BSDs, in bytes.
+// Linux allows four more.
+const maxSocketPath = 103
+
+// admin returns the lines that put Caddy's admin API on a Unix socket in the current
+// directory. Caddy gives the socket the mode 0200, so no other user can connect to it.
+func (d *draft) admin(name string) []string {
+	lines := []string{
+		"# Whoever reaches the admin API can replace this config. Only Caddy's user can open this",
+		"# socket, so run the agent as another user. Stop Caddy with `caddy stop --config Caddyfile`.",
+	}
+	file := name + ".admin.sock"
+	path, err := filepath.Abs(file)
+	// Caddy reads what follows a | as the socket's mode.
+	if err != nil || len(path) > maxSocketPath || !fitsCaddyfile(path) || strings.Contains(path, "|") {
+		path = file
+		lines = append(lines, "# The path is relative, so run `caddy reload` and `caddy stop` in the directory where Caddy started.")
+	}
+	return append(lines, "admin "+d.token("unix/"+path))
 }
 
 func indent(lines []string) string {

@@ -62,7 +62,6 @@ func (d *draft) writeScheme(name string, declared *a2apb.SecurityScheme, scopes 
 	switch oauth := declared.GetOauth2SecurityScheme(); directive {
 	case "api_key":
 		lines = []string{"key caller " + d.variable(name, "key") + granted}
-		d.hideKey(declared.GetApiKeySecurityScheme())
 		d.expectHeader(declared.GetApiKeySecurityScheme())
 	case "basic":
 		lines = []string{"# The hash comes from `caddy hash-password`.", "user caller " + d.variable(name, "hash") + granted}
@@ -90,18 +89,6 @@ func (d *draft) expectHeader(key *a2apb.APIKeySecurityScheme) {
 		if key.GetLocation() == "header" && strings.Contains(key.GetName(), sign) {
 			d.server[option] = append(d.server[option], d.token(key.GetName()))
 		}
-	}
-}
-
-// hideKey keeps an API key out of Caddy's logs. Caddy hides cookies itself.
-func (d *draft) hideKey(key *a2apb.APIKeySecurityScheme) {
-	name := cmp.Or(key.GetName(), "X-API-Key")
-	list, filter := &d.logFilters, d.token("request>headers>"+http.CanonicalHeaderKey(name))+" delete"
-	if key.GetLocation() == "query" {
-		list, filter = &d.queryKeys, "delete "+d.token(name)
-	}
-	if key.GetLocation() != "cookie" && !slices.Contains(*list, filter) {
-		*list = append(*list, filter)
 	}
 }
 
