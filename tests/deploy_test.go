@@ -3,8 +3,6 @@
 package tests
 
 import (
-	"context"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -78,12 +76,7 @@ func TestDeployedCaddyfilesWork(t *testing.T) {
 			if name != "systemd" {
 				eachClient(t, d.url, kinds("go", "1.0", "GRPC"), extendedCardFollowsCaller)
 			}
-			if name != "docker" {
-				overSocket := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-					return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(d.home, "admin.sock"))
-				}}}
-				do(overSocket, newRequest(t.Context(), "GET", "http://localhost:2019/a2a/agents", "")).expect(t, 200, `"agent"`)
-			}
+			d.expectPrivateAdminAPI(filepath.Join(d.home, "admin.sock"), "agent")
 		})
 	}
 }

@@ -52,7 +52,7 @@ func TestSoak(t *testing.T) {
 			scopes use
 			resource https://backend.example.com
 		}`
-	sites := "http://ADDRESS {\na2a_catalog /agents\n" + guard(options) + "reverse_proxy " + a.address + " {\nlb_policy a2a\nrequest_buffers 32KiB\n}\n}"
+	sites := "http://ADDRESS {\na2a_catalog /agents\n" + guard(options) + "reverse_proxy " + a.address + " {\nlb_policy a2a\n}\n}"
 	c := newCaddy(t).start(sites)
 	reload := func() { c.reload(sites) }
 	jwt, unscoped := idp.token("jwt-client", "use", testkit.Audience), idp.token("jwt-client", "admin", testkit.Audience)

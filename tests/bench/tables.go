@@ -100,10 +100,6 @@ func (r *rig) tables() []table {
 		http-request set-var(txn.now) date
 		http-request deny unless { var(txn.token),jwt_payload_query('$.exp','int'),sub(txn.now) -m int gt 0 }`, r.issuer(), audience)
 	served := r.fetchCard(guarded)
-	buffered := func(plain row) row {
-		plain.name, plain.caddy = plain.name+", `request_buffers`", plain.caddy+" {\nrequest_buffers 32KiB\n}"
-		return plain
-	}
 
 	return []table{
 		send("1 KiB SendMessage", prose(900), 32, bare, guarded,
@@ -118,7 +114,6 @@ func (r *rig) tables() []table {
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
 		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
-		send("request_buffers", prose(900), 32, buffered(bare), buffered(guarded), bare),
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
 		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),
 		send("1 MiB SendMessage, text with escapes", prose(1<<20), 4, bare, guarded),
