@@ -1,32 +1,40 @@
 #!/usr/bin/env bash
-# Fails if an exported Go name of a released commit is gone or has changed.
+# Fails if a Go name that the released manual shows is gone or has changed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . tests/setup.sh
 
-# Add a commit when it is released with new exported names.
-released=(16fcd6c cf92972)
+# The latest release.
+released=6a2f617
+# The manual shows these packages: the one that xcaddy imports, the one that `go install`
+# builds, and the interface for kinds of agent_auth.
+packages=(. ./cmd/caddy ./agentauth)
 apidiff_version=v0.0.0-20260908205506-85c1c2202aba
 
+if ! git cat-file -e "$released" 2>/dev/null; then
+	echo "The released commit $released is not in this checkout. Use a whole clone: git fetch --unshallow" >&2
+	exit 1
+fi
 GOBIN=$PWD/bin go install "golang.org/x/exp/cmd/apidiff@$apidiff_version"
 apidiff=$PWD/bin/apidiff
-module=$(go list -m)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+mkdir "$work/tree"
+git archive "$released" | tar -x -C "$work/tree"
 
-"$apidiff" -m -w "$work/current" "$module"
-for commit in "${released[@]}"; do
-	if ! git cat-file -e "$commit" 2>/dev/null; then
-		echo "The released commit $commit is not in this checkout. Use a whole clone: git fetch --unshallow" >&2
-		exit 1
-	fi
-	mkdir "$work/$commit"
-	git archive "$commit" | tar -x -C "$work/$commit"
-	(cd "$work/$commit" && "$apidiff" -m -w "$work/released" "$module")
-	# apidiff exits with 0 whatever it finds, and reports each package that it ignores.
-	broken=$("$apidiff" -m -incompatible "$work/released" "$work/current" 2>&1 | sed '/^Ignoring internal package/d')
-	if [ -n "$broken" ]; then
-		printf 'Programs written against %s would break:\n%s\n' "$commit" "$broken" >&2
-		exit 1
-	fi
-done
+expect_none() { # the breaking changes
+	[ -z "$1" ] && return
+	printf 'Programs that follow the manual of %s would break:\n%s\n' "$released" "$1" >&2
+	exit 1
+}
+
+import_paths() { go list -f '{{.ImportPath}}, package {{.Name}}' "${packages[@]}"; }
+released_paths=$(cd "$work/tree" && import_paths)
+current_paths=$(import_paths)
+expect_none "$(diff <(echo "$released_paths") <(echo "$current_paths"))"
+
+# Only agentauth exports names. apidiff exits with 0 whatever it finds.
+(cd "$work/tree" && "$apidiff" -w "$work/released" ./agentauth)
+"$apidiff" -w "$work/current" ./agentauth
+changes=$("$apidiff" -incompatible "$work/released" "$work/current")
+expect_none "$changes"
