@@ -71,6 +71,10 @@ func file(size int) string {
 
 // gateway turns on every check that costs an ordinary call anything.
 func (r *rig) gateway(scheme, more string) string {
+	// Each row measures one feature, so only the rows that name isolation have it.
+	if !strings.Contains(more, "isolate_tasks") {
+		more += "\nisolate_tasks off"
+	}
 	return `a2a {
 		card card.json
 		public_url http://agent.test
