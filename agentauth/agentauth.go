@@ -49,6 +49,10 @@ type Credential struct {
 	// with this credential, because the agent's platform would act on them in the
 	// gateway's name. They are removed.
 	Reserved []string
+	// Public names the headers that Apply sets and that hold no secret, such as a date. Every
+	// other value that it adds to the header or the query is masked if the agent repeats it.
+	Public []string
+
 	// RefusedBy, unless it is nil, reports whether a response other than 401 says that
 	// the credential is not accepted.
 	RefusedBy func(status int, header http.Header) bool

@@ -42,6 +42,7 @@ type Key struct {
 }
 
 const (
+	defaultKeyHeader = "X-API-Key" //nolint:gosec // a name
 	hashPrefix       = "sha256:"
 	minSafeKeyLength = 12
 )
@@ -82,7 +83,7 @@ func NewAPIKey(config APIKeyConfig) (Scheme, error) {
 		return s, nil
 	}
 	s.file = &keyFile{apiKey: s, path: config.File, fixed: fixed}
-	return s, s.file.load()
+	return s, s.file.loadFirst()
 }
 
 func (*apiKey) directive() string { return "api_key" }
@@ -92,7 +93,7 @@ func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding,
 	published := &a2apb.APIKeySecurityScheme{
 		Description: inCard.GetDescription(),
 		Location:    cmp.Or(inCard.GetLocation(), s.in, inHeader),
-		Name:        cmp.Or(inCard.GetName(), s.name, "X-API-Key"),
+		Name:        cmp.Or(inCard.GetName(), s.name, defaultKeyHeader),
 	}
 	at := placeOf(published.GetLocation(), published.GetName())
 	if s.in != "" && placeOf(s.in, s.name) != at {
@@ -136,12 +137,12 @@ func (s *apiKey) verify(_ *http.Request, _ netip.Addr, key string) (*grant, erro
 	return granted, nil
 }
 
-func (s *apiKey) recheck(earlier *grant) error {
+func (s *apiKey) recheck(earlier *grant) (*grant, error) {
 	granted := s.keys.Load().find(earlier.secret)
 	if granted == nil || granted.subject != earlier.subject {
-		return fail(unknownKey, "the API key has been removed")
+		return nil, fail(unknownKey, "the API key has been removed")
 	}
-	return checkKey(granted, time.Now())
+	return granted, checkKey(granted, time.Now())
 }
 
 // checkKey refuses a key that has expired, or is unknown, in which case granted is nil.

@@ -46,21 +46,28 @@ func (p *Policy) Authenticate(r *http.Request, client netip.Addr) (Caller, *prot
 			}
 		}
 	}
-	if len(a.caller.credentials) == 0 && p.rules.AllowAnonymous {
+	caller, refusal := p.admit(a.caller.credentials)
+	if a.open != nil && !slices.ContainsFunc(p.requirements, a.caller.meets) {
+		return Caller{}, unavailable(a.open)
+	}
+	return caller, refusal
+}
+
+// admit returns the caller that some accepted credentials make, if that is let in.
+func (p *Policy) admit(credentials []acceptedCredential) (Caller, *protocol.Error) {
+	if len(credentials) == 0 && p.rules.AllowAnonymous {
 		return Caller{}, nil
 	}
-
-	met, err := p.choose(a.caller, p.requirements, "")
-	if err != nil {
-		if a.open != nil {
-			return Caller{}, unavailable(a.open)
-		}
-		if met = p.optionalSchemes(a.caller); met == nil {
-			return Caller{}, err
-		}
+	caller := Caller{credentials: credentials}
+	met, refusal := p.choose(caller, p.requirements, "")
+	if refusal != nil {
+		met = p.optionalSchemes(caller)
 	}
-	a.caller.identify(met)
-	return a.caller, nil
+	if met == nil {
+		return Caller{}, refusal
+	}
+	caller.identify(met)
+	return caller, nil
 }
 
 // optionalSchemes returns the schemes that identify a caller who meets no

@@ -31,9 +31,9 @@ type Scheme interface {
 	bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error)
 	// directive is the scheme's name in the Caddyfile.
 	directive() string
-	// recheck returns an error if a credential that a scheme of this name has accepted
-	// earlier, perhaps under another config, has been withdrawn since.
-	recheck(earlier *grant) error
+	// recheck returns what a credential grants now, which a scheme of this name has accepted
+	// earlier, perhaps under another config. It fails if that has been withdrawn since.
+	recheck(earlier *grant) (*grant, error)
 }
 
 // binding is a scheme joined with its declaration in one card.
@@ -47,8 +47,10 @@ type binding struct {
 	prefixed   bool
 	// rank decides which scheme names a caller that has presented several credentials. The
 	// lowest rank wins.
-	rank     int
-	warnings []string
+	rank int
+	// scopePrefix precedes a scope when a client asks the provider for it.
+	scopePrefix scopePrefix
+	warnings    []string
 }
 
 // The values of binding.rank, from the credential that names a caller most closely.
@@ -95,8 +97,9 @@ type grant struct {
 
 	// secret is the SHA-256 of an API key, or of a password's hash.
 	secret [sha256.Size]byte
-	// keyID and notAfter are those of an API key.
-	keyID    string
+	// keyID is that of an API key.
+	keyID string
+	// notAfter, unless it is zero, is when an API key or a client certificate expires.
 	notAfter time.Time
 }
 

@@ -19,7 +19,7 @@ func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Err
 		}
 		return p.unauthenticated(p.requirements, nil, cause, "this %s call needs credentials; the Agent Card's securitySchemes say which", op)
 	}
-	if lacks := missingScopes(caller.Scopes, scopes); len(lacks) > 0 {
+	if lacks := missingScopes(caller.Scopes, caller.scopePrefix().remove(scopes)); len(lacks) > 0 {
 		return p.insufficientScopeError(caller, scopes, lacks)
 	}
 	if requirements, ok := p.rules.Tenants[call.Endpoint.Tenant]; ok {
@@ -29,22 +29,18 @@ func (p *Policy) AuthorizeCall(caller Caller, call *protocol.Call) *protocol.Err
 	return nil
 }
 
-// scopesOf returns the scopes of every operation that the call performs.
-func (r *Rules) scopesOf(call *protocol.Call) []string {
-	scopes := r.scopesFor(call.Operation)
-	if call.Performs(protocol.CreatePushConfig) {
-		return slices.Concat(scopes, missingScopes(scopes, r.scopesFor(protocol.CreatePushConfig)))
+// scopesOf returns the scopes of every operation that the call counts as.
+func (r *Rules) scopesOf(call *protocol.Call) (scopes []string) {
+	for _, op := range call.CountsAs(r.Operations[protocol.SendStreamingMessage] != nil) {
+		scopes = append(scopes, missingScopes(scopes, r.scopesFor(op))...)
 	}
 	return scopes
 }
 
 // scopesFor returns one operation's scopes, which must not be changed.
 func (r *Rules) scopesFor(op protocol.Operation) []string {
-	switch own := r.Operations[op]; {
-	case own != nil:
+	if own := r.Operations[op]; own != nil {
 		return own
-	case op == protocol.SendStreamingMessage: // it is a send, unless the operator has set the two apart
-		return r.scopesFor(protocol.SendMessage)
 	}
 	return r.Operations[OtherOperations]
 }

@@ -127,9 +127,10 @@ func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant
 	return granted, nil
 }
 
-func (s *basic) recheck(earlier *grant) error {
-	if i, known := s.index[earlier.subject]; !known || sha256.Sum256([]byte(s.users[i].Hash)) != earlier.secret {
-		return fail(badPassword, "the user has been removed, or has a new password")
+func (s *basic) recheck(earlier *grant) (*grant, error) {
+	i, known := s.index[earlier.subject]
+	if !known || sha256.Sum256([]byte(s.users[i].Hash)) != earlier.secret {
+		return nil, fail(badPassword, "the user has been removed, or has a new password")
 	}
-	return nil
+	return &grant{subject: earlier.subject, scopes: s.users[i].Scopes, secret: earlier.secret}, nil
 }

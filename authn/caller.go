@@ -204,7 +204,8 @@ func (c Caller) compare(requirement Requirement) (presented bool, lacks []string
 		if i < 0 {
 			return false, nil
 		}
-		lacks = append(lacks, missingScopes(c.credentials[i].scopes, scopes)...)
+		held := c.credentials[i]
+		lacks = append(lacks, missingScopes(held.scopes, held.scheme.scopePrefix.remove(scopes))...)
 	}
 	return true, lacks
 }

@@ -2,6 +2,8 @@ package authn
 
 import (
 	"cmp"
+	"encoding/base64"
+	"errors"
 	"slices"
 	"strings"
 
@@ -62,7 +64,9 @@ func (p *Policy) challenge(scheme *namedScheme, scopes []string, rejected bool) 
 		if rejected {
 			challenge += `, error="invalid_token"`
 		}
-		if scopes = slices.Concat(scopes, missingScopes(scopes, p.extraChallengeScopes)); len(scopes) > 0 {
+		scopes = scheme.scopePrefix.add(scopes)
+		scopes = slices.Concat(scopes, missingScopes(scopes, scheme.scopePrefix.add(p.extraChallengeScopes)))
+		if len(scopes) > 0 {
 			challenge += ", scope=" + quoted(strings.Join(scopes, " "))
 		}
 		challenge += p.metadataParameter()
@@ -80,6 +84,9 @@ func (p *Policy) metadataParameter() string {
 
 // rejectedError returns the error for a credential that was not accepted.
 func (p *Policy) rejectedError(shared sharedPlace, cause error) *protocol.Error {
+	if errors.Is(cause, ErrCertificateExpired) {
+		return p.unauthenticated(p.requirements, shared.schemes, cause, "the client certificate has expired; connect again with a new one")
+	}
 	if FailureKind(cause) == expired {
 		what := "token"
 		if !slices.ContainsFunc(shared.schemes, func(s *namedScheme) bool { return s.authScheme == bearerScheme }) {
@@ -102,8 +109,34 @@ func (p *Policy) insufficientScopeError(caller Caller, needed, lacks []string) *
 	slices.Sort(lacks)
 	err := protocol.Errorf(protocol.Unauthorized, "insufficient_scope: the caller lacks %s", strings.Join(lacks, " ")).
 		Because(fail(insufficientScope, "the caller %q lacks the scopes %q", cmp.Or(caller.Name, caller.credentials[0].subject), lacks))
-	scope := strings.Join(slices.Compact(slices.Sorted(slices.Values(needed))), " ")
+	prefix := caller.scopePrefix()
+	asked := prefix.add(needed)
+	if p.isResource {
+		// Such a client replaces its token with one for just these scopes, and must not lose any that it needs.
+		kept := slices.DeleteFunc(prefix.add(caller.Scopes), func(scope string) bool { return !slices.Contains(p.TokenScopes(), scope) })
+		asked = slices.Concat(asked, kept, prefix.add(p.extraChallengeScopes))
+	}
+	scope := strings.Join(slices.Compact(slices.Sorted(slices.Values(asked))), " ")
 	err.Challenges = []string{bearerScheme + " realm=" + quoted(p.rules.Realm) + `, error="insufficient_scope", scope=` + quoted(scope) + p.metadataParameter()}
+	return err
+}
+
+// LoginRequired returns the error for a caller whose provider wants the user to log in
+// again. Claims is the provider's request for what the new token must show, as JSON, and
+// authorizationURL is where to log in. Either may be empty. The challenge has the form that
+// Microsoft's client libraries read.
+func (p *Policy) LoginRequired(claims, authorizationURL string) *protocol.Error {
+	challenge := bearerScheme + " realm=" + quoted(p.rules.Realm)
+	if authorizationURL != "" {
+		challenge += ", authorization_uri=" + quoted(authorizationURL)
+	}
+	if claims == "" {
+		challenge += `, error="invalid_token"`
+	} else {
+		challenge += `, error="insufficient_claims", claims=` + quoted(base64.StdEncoding.EncodeToString([]byte(claims)))
+	}
+	err := protocol.Errorf(protocol.Unauthenticated, "your identity provider wants you to log in again before this agent may act for you; get a new token as WWW-Authenticate says")
+	err.Challenges = []string{challenge + p.metadataParameter()}
 	return err
 }
 

@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -36,6 +37,7 @@ func (v *tokenVerifier) verifyJWT(ctx context.Context, raw string) verdict {
 	}
 	found := v.checkClaims(check.claims, check.signer.issuers(), true)
 	if found.err == nil && check.isIdentityToken && v.config.CallerClaim == "" {
+		found.grant.subject = cmp.Or(check.claims.text("caller_name"), found.grant.subject)
 		found.grant.namespace = delegatedNamespace(check.claims.text("caller_id"))
 	}
 	found.signer, found.keyVersion = check.signer, check.keyVersion

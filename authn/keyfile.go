@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,6 +22,12 @@ const (
 	maxKeyFileSize = 16 << 20
 	// maxReportedLines is how many of a file's bad lines an error names.
 	maxReportedLines = 5
+
+	// maxRewriteTime is how long a file may look as if it were being rewritten, before it
+	// counts as it is.
+	maxRewriteTime = 5 * time.Second
+	// firstLoadWait is how long a new config waits for a file that has just been emptied.
+	firstLoadWait = 2 * time.Second
 )
 
 // keyFile keeps a scheme's keys up to date with a file. A file that cannot be read
@@ -31,19 +38,66 @@ type keyFile struct {
 	// fixed holds the keys of the Caddyfile.
 	fixed keyTable
 
-	mu       sync.Mutex
-	lastStat os.FileInfo
-	loadedAt time.Time
-	fault    error
+	mu sync.Mutex
+	// inForce is the file as it was when it was last loaded, and lastSeen as it was at the
+	// latest check. changedAt is when they began to differ.
+	inForce, lastSeen os.FileInfo
+	changedAt         time.Time
+	loadedAt          time.Time
+	fault             error
 }
 
-// load puts the file's good lines in force even if others are bad, so that a typing
-// error cannot hold up the removal of a key.
-func (f *keyFile) load() error {
-	f.lastStat, _ = os.Stat(f.path) // before reading, so that no change is missed
+// loadFirst is the load for a new config, which has no earlier keys to keep in force.
+func (f *keyFile) loadFirst() error {
+	for deadline := time.Now().Add(firstLoadWait); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		info, err := os.Stat(f.path)
+		if err != nil || info.Size() > 0 || time.Since(info.ModTime()) > firstLoadWait {
+			break
+		}
+	}
+	return f.maintain(time.Now(), true)
+}
+
+// maintain loads the file if it has changed. A file that is being rewritten lacks keys for a
+// moment, so without force a change counts only once it looks complete: the file has keys, and
+// has either been replaced by another or not changed since the previous check.
+func (f *keyFile) maintain(now time.Time, force bool) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	previous := f.lastSeen
+	f.lastSeen, _ = os.Stat(f.path) // before reading, so that no change is missed
+	if isUnchanged(f.lastSeen, f.inForce) && !force {
+		f.changedAt = time.Time{}
+		return nil
+	}
+	f.changedAt = cmp.Or(f.changedAt, now)
+	keys, fault := f.read()
+	atRest := isUnchanged(f.lastSeen, previous) || !os.SameFile(f.lastSeen, f.inForce)
+	hasKeys := len(keys) > len(f.fixed)
+	if !force && now.Sub(f.changedAt) < maxRewriteTime && (!atRest || !hasKeys && fault == nil) {
+		return nil
+	}
+	f.inForce, f.changedAt, f.fault = f.lastSeen, time.Time{}, fault
+	if keys != nil {
+		f.keys.Store(&keys)
+	}
+	if fault == nil {
+		f.loadedAt = now
+	}
+	return fault
+}
+
+// isUnchanged compares two states of a file. Each is nil if there was no file.
+func isUnchanged(a, b os.FileInfo) bool {
+	return a == nil && b == nil || os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size()
+}
+
+// read returns the keys of the file's good lines even if others are bad, so that a typing
+// error cannot hold up the removal of a key. They are nil if the file cannot be read.
+func (f *keyFile) read() (keyTable, error) {
 	text, err := textfile.Read(f.path, maxKeyFileSize)
 	if err != nil {
-		return fmt.Errorf("keys_file: %w", err)
+		return nil, fmt.Errorf("keys_file: %w", err)
 	}
 	before, keys, kept := *f.keys.Load(), maps.Clone(f.fixed), keyTable{}
 	var faults []error
@@ -61,10 +115,7 @@ func (f *keyFile) load() error {
 		}
 	}
 	maps.Copy(kept, keys)
-	if f.keys.Store(&kept); faults == nil {
-		f.loadedAt = time.Now()
-	}
-	return errors.Join(faults...)
+	return kept, errors.Join(faults...)
 }
 
 // punctuation holds the characters that people put between or around columns. A valid
@@ -121,19 +172,6 @@ func addKeyLine(keys keyTable, line string) error {
 		return err
 	}
 	return keys.add(Key{Caller: columns[0], Secret: columns[1], Scopes: granted.Scopes, NotAfter: granted.NotAfter, ID: granted.ID})
-}
-
-func (f *keyFile) maintain(_ time.Time, force bool) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	info, _ := os.Stat(f.path)
-	unchanged := info == nil && f.lastStat == nil ||
-		info != nil && f.lastStat != nil && os.SameFile(info, f.lastStat) && info.ModTime().Equal(f.lastStat.ModTime()) && info.Size() == f.lastStat.Size()
-	if unchanged && !force {
-		return nil
-	}
-	f.fault = f.load()
-	return f.fault
 }
 
 func (f *keyFile) health() Health {

@@ -1,6 +1,7 @@
 package authn_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -69,6 +70,36 @@ func TestMissingKeyFileRemovesNothingAndAnEmptyOneAll(t *testing.T) {
 	}
 	expect(t, "a missing file", outcome(p, request("X-API-Key", secret), home), "alice")
 	testkit.Replace(t, file, "")
-	must(t, p.Maintain(time.Now(), false))
+	must(t, p.Maintain(time.Now(), true))
 	expect(t, "an empty file", outcome(p, request("X-API-Key", secret), home), "unknown_key")
+}
+
+func TestKeysOutlastARewriteOfTheirFile(t *testing.T) {
+	const alice, bob = "alice " + secret + "\n", "bob bobs-long-secret\n"
+	file := testkit.WriteFile(t, "keys", alice+bob)
+	p := only(authn.NewAPIKey(authn.APIKeyConfig{File: file}))(t)
+	now, content := time.Now(), alice+bob
+	for i, second := range []struct{ content, alice, bob string }{
+		{"", "alice", "bob"}, {"", "alice", "bob"}, {"", "alice", "bob"}, {alice + bob, "alice", "bob"},
+		{alice, "alice", "bob"}, {alice + bob, "alice", "bob"},
+		{alice, "alice", "bob"}, {alice, "alice", "unknown_key"},
+		{"# none", "alice", "unknown_key"}, {"", "alice", "unknown_key"}, {"", "alice", "unknown_key"}, {"", "alice", "unknown_key"}, {"", "alice", "unknown_key"},
+		{"", "unknown_key", "unknown_key"}, {bob, "unknown_key", "unknown_key"}, {bob, "unknown_key", "bob"},
+	} {
+		if second.content != content {
+			content = second.content
+			must(t, os.WriteFile(file, []byte(content), 0o600))
+		}
+		must(t, p.Maintain(now.Add(time.Duration(i)*time.Second), false))
+		expect(t, fmt.Sprint("alice in second ", i), outcome(p, request("X-API-Key", secret), home), second.alice)
+		expect(t, fmt.Sprint("bob in second ", i), outcome(p, request("X-API-Key", "bobs-long-secret"), home), second.bob)
+	}
+}
+
+func TestANewConfigWaitsForAFileThatIsBeingRewritten(t *testing.T) {
+	file := testkit.WriteFile(t, "keys", "")
+	rewrite := time.AfterFunc(100*time.Millisecond, func() { _ = os.WriteFile(file, []byte("alice "+secret), 0o600) })
+	defer rewrite.Stop()
+	p := only(authn.NewAPIKey(authn.APIKeyConfig{File: file}))(t)
+	expect(t, "the rewritten file", outcome(p, request("X-API-Key", secret), home), "alice")
 }

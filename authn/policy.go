@@ -25,6 +25,8 @@ type Policy struct {
 	// extraChallengeScopes are named in each Bearer challenge, in addition to the scopes
 	// of the requirement.
 	extraChallengeScopes []string
+	// isResource says that the policy is one that [Policy.AsResource] has made.
+	isResource bool
 }
 
 // namedScheme is a scheme that the policy enforces, with the name that it has in the card.
@@ -91,7 +93,20 @@ func (p *Policy) Publish(card *a2apb.AgentCard) (removed []*a2apb.AgentSkill) {
 		}
 		return unreachable
 	})
+	p.addScopePrefixes(card.GetSecurityRequirements())
+	for _, skill := range card.GetSkills() {
+		p.addScopePrefixes(skill.GetSecurityRequirements())
+	}
 	return removed
+}
+
+// addScopePrefixes spells the scopes of published requirements as a client asks for them.
+func (p *Policy) addScopePrefixes(requirements []*a2apb.SecurityRequirement) {
+	for _, requirement := range requirements {
+		for name, scopes := range requirement.GetSchemes() {
+			requirement.Schemes[name] = &a2apb.StringList{List: p.schemes[name].scopePrefix.add(scopes.GetList())}
+		}
+	}
 }
 
 // Weakens returns an error if p could admit a request that old refuses, or

@@ -40,5 +40,5 @@ func (g *grant) checkPossession(r *http.Request) error {
 	if presented := sha256.Sum256(r.TLS.PeerCertificates[0].Raw); !bytes.Equal(presented[:], g.certificate) {
 		return fail(badCertificate, "the token is bound to another certificate than the connection's")
 	}
-	return nil
+	return checkCertificateExpiry(certificateExpiry(r.TLS))
 }

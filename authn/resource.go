@@ -23,14 +23,17 @@ func (p *Policy) TakesTokens() bool {
 }
 
 // TokenScopes returns the scopes that the requirements and the operations ask of
-// tokens. Those of tenants and skills are left out, as they may not be public.
-func (p *Policy) TokenScopes() []string {
-	scopes := slices.Concat(slices.Collect(maps.Values(p.rules.Operations))...)
-	for _, requirement := range p.requirements {
-		for name, required := range requirement {
-			if p.schemes[name].authScheme == bearerScheme {
-				scopes = append(scopes, required...)
-			}
+// tokens, as a client asks for them. Those of tenants and skills are left out, as they may
+// not be public.
+func (p *Policy) TokenScopes() (scopes []string) {
+	ofOperations := slices.Concat(slices.Collect(maps.Values(p.rules.Operations))...)
+	for scheme := range p.eachScheme {
+		if scheme.authScheme != bearerScheme {
+			continue
+		}
+		scopes = append(scopes, scheme.scopePrefix.add(ofOperations)...)
+		for _, requirement := range p.requirements {
+			scopes = append(scopes, scheme.scopePrefix.add(requirement[scheme.name])...)
 		}
 	}
 	slices.Sort(scopes)
@@ -43,7 +46,7 @@ func (p *Policy) TokenScopes() []string {
 // everything that it is going to do.
 func (p *Policy) AsResource(metadataURL string, operations ...protocol.Operation) *Policy {
 	resource := *p
-	resource.rules.ResourceMetadataURL, resource.extraChallengeScopes = metadataURL, nil
+	resource.rules.ResourceMetadataURL, resource.extraChallengeScopes, resource.isResource = metadataURL, nil, true
 	for _, op := range operations {
 		resource.extraChallengeScopes = append(resource.extraChallengeScopes, missingScopes(resource.extraChallengeScopes, p.rules.scopesFor(op))...)
 	}

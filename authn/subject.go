@@ -56,8 +56,8 @@ func (v *tokenVerifier) identify(token claims, accepted []string) (*grant, error
 }
 
 // delegatedNamespace returns the namespace for a caller that another gateway vouches for.
-// The subject of that gateway's identity tokens is only a name, which callers of two of
-// its schemes may share, so the caller_id claim has to tell them apart.
+// Callers of two of that gateway's schemes may share a name, so the caller_id claim has to
+// tell them apart.
 func delegatedNamespace(callerID string) string {
 	return "caller_id" + strconv.Itoa(len(callerID)) + ":" + callerID
 }

@@ -66,9 +66,9 @@ func TestSpellingsOfAnIssuerAreOneCaller(t *testing.T) {
 	} {
 		p := only(bearerScheme(authn.TokenConfig{JWKSURL: issuer.URL + "/keys", Issuers: []string{names[1], "https://other.test", names[0]}}))(t)
 		id := func(name string) string { return fmt.Sprintf("1:s%d:%s5:alice", len(name), name) }
-		for i, name := range names {
+		for _, name := range names {
 			caller := callerOf(t, p, issuer.Token(t, claims{"iss": name}))
-			if caller.Issuer != names[0] || caller.ID() != id(names[0]) || !slices.Equal(caller.OwnerIDs(), []string{id(name), id(names[1-i])}) {
+			if caller.Issuer != names[0] || caller.ID() != id(names[0]) || !slices.Equal(caller.OwnerIDs(), []string{id(names[0]), id(names[1])}) {
 				t.Errorf("%s: got %s, %s and %q", name, caller.Issuer, caller.ID(), caller.OwnerIDs())
 			}
 		}

@@ -39,6 +39,8 @@ type TokenConfig struct {
 	Audiences []string
 	// The names of claims. Dots lead into nested objects.
 	AudienceClaim, CallerClaim, ScopeClaim string
+	// ScopePrefix precedes a scope when a client asks for it, but not in a token.
+	ScopePrefix string
 	// Claims holds further claims that the token must have, each with the
 	// values allowed.
 	Claims map[string][]string
@@ -94,6 +96,10 @@ func NewToken(config TokenConfig) (Scheme, error) {
 	switch {
 	case len(config.Audiences) == 0:
 		return nil, errors.New("`audience <value>` is required, or tokens meant for any other service would be accepted")
+	case strings.ContainsFunc(config.ScopePrefix, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\\' }): // RFC 6749 §3.3
+		return nil, errors.New("`scope_prefix` is one word of ASCII without quotes, such as api://my-app/")
+	case strings.Contains(config.ScopePrefix, "://") && !strings.ContainsAny(config.ScopePrefix[len(config.ScopePrefix)-1:], "/.:"):
+		return nil, fmt.Errorf("`scope_prefix` is put directly before each scope, so it needs its separator: write %s/", config.ScopePrefix)
 	case config.TokenURL != "" && config.Type != "oauth2":
 		return nil, errors.New("`token_url` belongs in an oauth2 block")
 	case config.JWKSFile != "" && (config.JWKSURL != "" || config.Header != nil):
@@ -150,11 +156,11 @@ func (s *token) checkURLs(addresses ...string) error {
 func (s *token) directive() string { return s.config.Type }
 
 // recheck lets a token stand. Tokens are short-lived by design, and what they have begun is not.
-func (*token) recheck(*grant) error { return nil }
+func (*token) recheck(earlier *grant) (*grant, error) { return earlier, nil }
 
 func (s *token) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error) {
 	c := &s.config
-	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true, rank: rankToken}
+	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true, rank: rankToken, scopePrefix: scopePrefix(c.ScopePrefix)}
 	declaredURL := cmp.Or(declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl(), declared.GetOauth2SecurityScheme().GetOauth2MetadataUrl())
 	cardURL, warning := c.checkCardURL(declaredURL)
 	if warning != "" {
@@ -232,6 +238,7 @@ func (s *token) publish(declared *a2apb.SecurityScheme, discovery string, scopes
 		}
 		oauth.Flows = &a2apb.OAuthFlows{Flow: &a2apb.OAuthFlows_ClientCredentials{ClientCredentials: flow}}
 	}
+	scopePrefix(s.config.ScopePrefix).addToFlows(oauth.GetFlows())
 	if oauth.GetFlows().GetFlow() == nil {
 		return nil, errors.New("the card has no flow for it, so clients need `token_url <URL>`")
 	}

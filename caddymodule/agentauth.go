@@ -1,7 +1,6 @@
 package caddymodule
 
 import (
-	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -72,6 +71,9 @@ func (h *Handler) agentAuth(s *settings, ctx caddy.Context, c gateway.Config) *c
 	}
 	module, err := ctx.LoadModule(h, "AgentAuthRaw")
 	s.check("agent_auth", err)
+	if header, ok := module.(*headerAuth); ok {
+		h.agentAuthHeader = header.Name
+	}
 	source, ok := module.(agentauth.Source)
 	if !ok {
 		s.fail("agent_auth: the module %T is no source of credentials", module)
@@ -79,33 +81,36 @@ func (h *Handler) agentAuth(s *settings, ctx caddy.Context, c gateway.Config) *c
 	return &credential.Keeper{Source: source, Cache: shareNew(h, []any{c.Name, raw}, credential.NewCache)}
 }
 
-var errNoProxy = errors.New("`agent_auth` and `identity_token` need a `reverse_proxy` with the http transport after `a2a`; if `a2a` is in a named route, make that a snippet")
-
 // connectAgent finds the proxies that are to add credentials, and decides whether the card's
 // URLs get one. A card may be on another host than its agent, and that must not.
-func (h *Handler) connectAgent(c *gateway.Config) {
+func (h *Handler) connectAgent(c *gateway.Config) error {
+	if c.ForwardCredentials && c.MCP != nil && c.AgentAuth == nil {
+		h.logger.Warn("`forward_credentials` does not hold for `mcp`, as MCP forbids passing a client's token on; if the agent needs a credential, add `agent_auth`")
+	}
 	if c.AgentAuth == nil && c.IdentityTokens == nil {
-		return
+		return nil
 	}
-	proxies := h.adoptProxies()
-	if !proxies.found {
-		h.unfit = errNoProxy
-		h.logger.Warn("this config cannot run: " + errNoProxy.Error())
+	var undecided []*url.URL // the card's URLs, unless the operator has said whether they are the agent's
+	for _, location := range append([]string{c.Card.Location}, c.Card.Alternatives...) {
+		if u, err := url.Parse(location); err == nil && fetch.IsURL(location) && h.Card.AgentAuth == nil {
+			undecided = append(undecided, u)
+		}
 	}
-	if c.AgentAuth == nil {
-		return
+	agents, err := h.adoptProxies(c.Name, undecided)
+	if err != nil || c.AgentAuth == nil {
+		return err
 	}
 	if c.AgentAuth.ActsAsCaller() && len(h.Bearer)+len(h.OAuth2)+len(h.OIDC) == 0 {
 		h.logger.Warn("`agent_auth` exchanges each caller's token, but no scheme takes tokens, so every call will be refused")
 	}
-	c.CardIsAgents = proxies.hasUpstreamAt
+	c.CardIsAgents = agents.hasUpstreamAt
 	if chosen := h.Card.AgentAuth; chosen != nil {
 		c.CardIsAgents = func(*url.URL) bool { return *chosen }
-		return
 	}
-	for _, location := range append([]string{c.Card.Location}, c.Card.Alternatives...) {
-		if u, err := url.Parse(location); err == nil && fetch.IsURL(location) && !proxies.hasUpstreamAt(u) {
+	for _, u := range undecided {
+		if !agents.hasUpstreamAt(u) {
 			h.logger.Warn("the card at " + u.Host + " is fetched without the credential of `agent_auth`, as no upstream has that address; settle it with `agent_auth on` or `agent_auth off` in the block of `card`")
 		}
 	}
+	return nil
 }

@@ -56,12 +56,12 @@ func TestAnotherProjectsKindIsLoaded(t *testing.T) {
 
 // Caddy reads "Transport" as "transport". A second member would drop the operator's TLS settings.
 func TestAProxysTransportIsNeverDropped(t *testing.T) {
-	for name, adopted := range map[string]bool{"transport": true, "Transport": false} {
+	for _, name := range []string{"transport", "Transport"} {
 		handlers := []json.RawMessage{json.RawMessage(`{"handler":"reverse_proxy","` + name + `":{"protocol":"http","tls":{}}}`)}
-		proxies := new(agentProxies)
-		proxies.adoptIn(handlers)
-		if got := string(handlers[0]); proxies.found != adopted || strings.Count(got, "protocol") != 1 || !strings.Contains(got, "tls") {
-			t.Errorf("%s: got %s, which counts as adopted: %t", name, got, proxies.found)
+		walk := &routeWalk{visit: func(proxy jsonObject, _ bool) { adopt(proxy, "agent") }}
+		walk.handlers(handlers, false)
+		if got := string(handlers[0]); !strings.Contains(got, `"protocol":"a2a"`) || strings.Count(got, "protocol") != 1 || !strings.Contains(got, "tls") {
+			t.Errorf("%s: got %s", name, got)
 		}
 	}
 }

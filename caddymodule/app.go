@@ -27,9 +27,13 @@ func (app) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: appID, New: func() caddy.Module { return new(app) }}
 }
 
-// Provision registers the metrics, once for all handlers.
+// Provision registers the metrics and guards the logs, once for all handlers.
 func (a *app) Provision(ctx caddy.Context) error {
+	if err := checkPrivateFields(); err != nil {
+		return err
+	}
 	a.ctx = ctx
+	wrapLogs(ctx, a.wrapLog)
 	return registerMetrics(ctx.GetMetricsRegistry(), a)
 }
 

@@ -101,6 +101,7 @@ func (s *TokenScheme) options() options {
 		"audience_claim": word("<name>", &s.AudienceClaim),
 		"caller_claim":   word("<name>", &s.CallerClaim),
 		"scope_claim":    word("<name>", &s.ScopeClaim),
+		"scope_prefix":   word("<prefix>", &s.ScopePrefix),
 		"claim": {usage: "<name> <allowed values...>", repeats: true, set: func(args []string) error {
 			if s.Claims[args[0]] != nil {
 				return errors.New("this claim is given twice; list its allowed values on one line")

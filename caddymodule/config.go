@@ -214,6 +214,9 @@ type TokenScheme struct {
 	CallerClaim string `json:"caller_claim,omitempty"`
 	// Default: scope, or without that scp.
 	ScopeClaim string `json:"scope_claim,omitempty"`
+	// What a client puts before a scope to ask for it, if tokens hold the scope without
+	// that, as Entra ID's do. It is published, and not expected in tokens.
+	ScopePrefix string `json:"scope_prefix,omitempty"`
 	// Further claims that a token must have, each with its allowed values.
 	Claims map[string][]string `json:"claims,omitempty"`
 	// Has the provider judge the tokens that are no JWT (RFC 7662).

@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/store"
@@ -35,8 +36,10 @@ type Handler struct {
 	file      *store.File    // the embedded store, if it is open
 	ancestors []caddy.Module // the modules around this one
 	poolRefs  *poolRefs
-	// unfit, unless it is nil, is why the handler cannot run among those around it.
-	unfit error
+	// agentAuthHeader is the name in `agent_auth header`, or "".
+	agentAuthHeader string
+	// lastSuccessors are the gateways that were last known to stand before this agent.
+	lastSuccessors []*gateway.Gateway
 }
 
 // CaddyModule returns the Caddy module information.
@@ -58,11 +61,17 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	h.warnOfReportOnly(&config)
 	warnOfShadowed(h, "`rate_limit`", config.Rates)
 	warnOfShadowed(h, "the `max_streams` block", config.StreamPlans)
-	h.connectAgent(&config)
+	if err := h.connectAgent(&config); err != nil {
+		return err
+	}
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault = h.logger, h.metrics.fault
 	if h.gateway, err = gateway.New(ctx, config); err != nil {
 		return err
+	}
+	h.lastSuccessors = []*gateway.Gateway{h.gateway}
+	if h.server != nil {
+		h.server.RegisterOnStop(awaitCalls)
 	}
 	loaded, err := ctx.App(appID)
 	if err != nil {
@@ -72,9 +81,6 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 }
 
 func (h *Handler) start(ctx context.Context) error {
-	if h.unfit != nil {
-		return h.unfit
-	}
 	owners, counter, err := h.openStore(ctx)
 	if err != nil {
 		return err
@@ -83,6 +89,12 @@ func (h *Handler) start(ctx context.Context) error {
 }
 
 func (h *Handler) isolates() bool { return h.IsolateTasks == nil || !h.IsolateTasks.Off }
+
+// MarshalLogObject keeps the config, which may hold keys, out of Caddy's trace log.
+func (h *Handler) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
+	encoder.AddString("agent", h.gateway.Name)
+	return nil
+}
 
 // Cleanup lets go of the state shared with other configs, once the calls that are
 // under way have ended.
@@ -97,19 +109,23 @@ func (h *Handler) Cleanup() error {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	h.poolRefs.use()
 	defer h.poolRefs.done()
+	openCalls.Add(1)
+	defer openCalls.Add(-1)
 	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
+	later := &laterHandlers{next: next, observation: o}
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
 		repl.Map(o.placeholder)
+		mapFirst(repl, later.placeholder)
 	}
 	// Caddy has applied trusted_proxies to this address.
 	text, _ := caddyhttp.GetVar(ctx, caddyhttp.ClientIPVarKey).(string)
 	o.client, _ = netip.ParseAddr(text)
 
 	defer o.finish(ctx) // a response that cannot be completed panics
-	later := laterHandlers{next: next, observation: o}
 	later.noteRoutes(ctx)
-	if h.gateway.Serve(w, r, o.client, &o.Record, later.serve); o.Unchecked && o.Err == nil {
+	h.gateway.Serve(w, r, o.client, &o.Record, later.serve)
+	if o.Unchecked && o.Err == nil {
 		return later.err // Caddy answers, as it does without the gateway
 	}
 	return nil

@@ -7,11 +7,13 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
+	"github.com/caddya2a/caddy-a2a/internal/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 )
 
@@ -28,6 +30,15 @@ type laterHandlers struct {
 	groups, usedBefore map[string]struct{}
 	// err is what the handlers have last returned.
 	err error
+	// outgoing is the request that the handlers have now, or nil.
+	outgoing atomic.Pointer[outgoingRequest]
+}
+
+type outgoingRequest struct {
+	*http.Request
+	// peekBody returns the body without consuming it, even after a handler has wrapped it. It
+	// is nil for a body that has yet to arrive.
+	peekBody func() []byte
 }
 
 // noteRoutes must be called before the handlers first are.
@@ -42,6 +53,15 @@ func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 	l.observation.report() // now, as a stream may last for days
 	clear(l.groups)
 	maps.Copy(l.groups, l.usedBefore)
+	if g := l.observation.handler.gateway; g.AgentAuth != nil || g.IdentityTokens != nil {
+		caddyhttp.SetVar(r.Context(), agentVar, g.Name)
+	}
+	outgoing := &outgoingRequest{Request: r}
+	if held, ok := r.Body.(*buffer.Reader); ok {
+		outgoing.peekBody = held.Unread
+	}
+	l.outgoing.Store(outgoing)
+	defer l.outgoing.Store(nil)
 	l.err = l.next.ServeHTTP(w, r)
 	return explain(l.err, w.Header())
 }

@@ -1,7 +1,13 @@
 package caddymodule
 
 import (
+	"bytes"
+	"io"
+	"slices"
 	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -51,4 +57,33 @@ func (o *observation) placeholder(name string) (any, bool) {
 		return text + identity.Join(list), true
 	}
 	return nil, false
+}
+
+// outgoingPlaceholders are the beginnings of Caddy's placeholders for what the gateway may
+// change in a request.
+var outgoingPlaceholders = []string{"http.request.body", "http.request.header.", "http.request.cookie.", "http.request.uri", "http.request.method"}
+
+// placeholder is a caddy.ReplacerFunc. While later handlers run, it has Caddy's placeholders
+// describe the request that the agent is about to get. Caddy's own provider reads the request
+// that came from the client, whose body has been consumed and which a translation has replaced.
+func (l *laterHandlers) placeholder(name string) (any, bool) {
+	r := l.outgoing.Load()
+	if r == nil || !slices.ContainsFunc(outgoingPlaceholders, func(start string) bool { return strings.HasPrefix(name, start) }) {
+		return nil, false
+	}
+	repl := caddy.NewEmptyReplacer()
+	described := caddyhttp.PrepareRequest(r.Request, repl, nil, nil)
+	if !strings.HasPrefix(name, "http.request.body") {
+		return repl.Get(name)
+	}
+	if r.peekBody == nil {
+		body, err := io.ReadAll(r.Body) // which max_body limits
+		if err != nil {
+			return err, true // an expression then fails, and does not take the body for empty
+		}
+		r.Body, r.peekBody = io.NopCloser(bytes.NewReader(body)), func() []byte { return body }
+	}
+	// Caddy gets a copy, since the first read of the body itself counts as sending it.
+	described.Body = io.NopCloser(bytes.NewReader(r.peekBody()))
+	return repl.Get(name)
 }

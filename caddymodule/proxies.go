@@ -1,35 +1,74 @@
 package caddymodule
 
 import (
+	"cmp"
 	"encoding/json"
-	"maps"
+	"errors"
+	"fmt"
 	"net"
+	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/fetch"
 )
 
-// This file finds the proxies after a handler while that is provisioned. Caddy provisions
-// routes in order, and clears the JSON of each when it is done.
+// This file decides which proxies after a handler lead to the agent, and so add the gateway's
+// credential and the identity token. Where the config leaves a doubt, it does not load.
 
-// agentProxies are the reverse_proxy handlers that a handler's calls can reach.
-type agentProxies struct {
-	found bool
-	// listeners are the addresses of their upstreams, where the config has those.
-	listeners []string
-	// uninvoked holds the named routes that have not been looked at.
-	uninvoked map[string]*caddyhttp.Route
+// proxy is what the config says of one reverse_proxy.
+type proxy struct {
+	// upstreams are the addresses as they are written, and listeners those that are a host and a port.
+	upstreams, listeners []string
+	// destination is equal for two proxies only if they lead to the same service.
+	destination string
+	// marked says that the operator has written `transport a2a`.
+	marked bool
+	// canAddSecrets is false for another transport than http.
+	canAddSecrets bool
+	// isForwardAuth says that the proxy is what the directive forward_auth expands to.
+	isForwardAuth   bool
+	handlesResponse bool
+	onlyGRPC        bool
 }
 
-// hasUpstreamAt reports whether a URL is on the host and port of an upstream.
-func (p *agentProxies) hasUpstreamAt(u *url.URL) bool {
-	return slices.Contains(p.listeners, listener(fetch.HostPort(u)))
+func readProxy(handler jsonObject, onlyGRPC bool) proxy {
+	p := proxy{onlyGRPC: onlyGRPC, handlesResponse: handlesResponse(handler)}
+	for _, u := range member[[]jsonObject](handler, "upstreams") {
+		address := member[string](u, "dial")
+		p.upstreams = append(p.upstreams, address)
+		dial, err := caddy.ParseNetworkAddress(caddy.NewReplacer().ReplaceKnown(address, ""))
+		if err == nil && !dial.IsUnixNetwork() {
+			address = listener(dial.JoinHostPort(0))
+			p.listeners = append(p.listeners, address)
+		}
+	}
+
+	settings := member[jsonObject](handler, "transport")
+	protocol := cmp.Or(member[string](settings, "protocol"), "http")
+	p.marked = protocol == transportName && member[[]string](settings, "adopted_for") == nil
+	p.canAddSecrets = protocol == transportName || protocol == "http"
+
+	rewrite := member[jsonObject](handler, "rewrite")
+	headers := member[http.Header](member[jsonObject](member[jsonObject](handler, "headers"), "request"), "set")
+	p.isForwardAuth = p.handlesResponse && member[string](rewrite, "method") == http.MethodGet &&
+		headers.Get("X-Forwarded-Method") != "" && headers.Get("X-Forwarded-Uri") != ""
+
+	// One address may serve several names, and a service that is asked about calls may be
+	// at a path beside the agent's.
+	addresses, path := p.listeners, ""
+	if len(addresses) < len(p.upstreams) {
+		addresses = p.upstreams
+	}
+	if p.handlesResponse {
+		path = member[string](rewrite, "uri")
+	}
+	p.destination = fmt.Sprintf("%q %s %q %q", slices.Sorted(slices.Values(addresses)), member[json.RawMessage](handler, "dynamic_upstreams"), headers.Get("Host"), path)
+	return p
 }
 
 // listener gives one spelling to the names that reach the same port of this machine.
@@ -41,124 +80,93 @@ func listener(hostPort string) string {
 	return net.JoinHostPort(host, port)
 }
 
-var gatewayInJSON = regexp.MustCompile(`"handler"\s*:\s*"a2a"`)
-
-// adoptProxies gives the proxies after the handler the a2a transport in place of Caddy's, so
-// that the operator need not. Caddy has no hook for that, so it is done in their JSON, which
-// Caddy has yet to read.
-func (h *Handler) adoptProxies() *agentProxies {
-	p := new(agentProxies)
-	if h.server != nil {
-		p.uninvoked = maps.Clone(h.server.NamedRoutes)
-	}
-	for _, routes := range h.enclosingRoutes() {
-		own := routes[0]
-		p.adoptIn(own.HandlersRaw[slices.IndexFunc(own.HandlersRaw, func(raw json.RawMessage) bool { return gatewayInJSON.Match(raw) })+1:])
-		if own.Terminal {
-			break
-		}
-		for _, later := range routes[1:] {
-			if later.Group == "" || later.Group != own.Group { // of one group, only one route runs
-				p.adoptIn(later.HandlersRaw)
-			}
-		}
-	}
-	return p
+func (p proxy) String() string {
+	return "`" + strings.Join(append([]string{"reverse_proxy"}, p.upstreams...), " ") + "`"
 }
 
-// jsonObject is an object of which only some members are looked at.
-type jsonObject map[string]json.RawMessage
+type proxies []proxy
 
-// member decodes one member. It leaves one that is malformed to Caddy, which reports it.
-func member[T any](object jsonObject, name string) (value T) {
-	_ = json.Unmarshal(object[name], &value)
-	return value
+func (all proxies) String() string {
+	var names []string
+	for _, p := range all {
+		names = append(names, p.String())
+	}
+	return strings.Join(names, ", ")
 }
 
-func (o jsonObject) set(name string, value any) {
-	o[name], _ = json.Marshal(value) // it has come from JSON
+func (all proxies) where(holds func(proxy) bool) proxies {
+	return slices.DeleteFunc(slices.Clone(all), func(p proxy) bool { return !holds(p) })
 }
 
-// adoptIn changes the JSON of handlers in place.
-func (p *agentProxies) adoptIn(handlers []json.RawMessage) {
-	for i, raw := range handlers {
-		var handler jsonObject
-		if json.Unmarshal(raw, &handler) != nil {
-			continue
-		}
-		switch member[string](handler, "handler") {
-		case "reverse_proxy":
-			p.adopt(handler)
-		case "subroute":
-			p.adoptInSubroute(handler)
-		case "invoke":
-			name := member[string](handler, "name")
-			if route := p.uninvoked[name]; route != nil {
-				delete(p.uninvoked, name)
-				p.adoptIn(route.HandlersRaw)
-			}
-		}
-		handlers[i], _ = json.Marshal(handler) // it has come from JSON
-	}
+// hasUpstreamAt reports whether a URL is on the host and port of an upstream.
+func (all proxies) hasUpstreamAt(u *url.URL) bool {
+	return slices.ContainsFunc(all, func(p proxy) bool { return slices.Contains(p.listeners, listener(fetch.HostPort(u))) })
 }
 
-func (p *agentProxies) adoptInSubroute(subroute jsonObject) {
-	var routes []jsonObject
-	if json.Unmarshal(subroute["routes"], &routes) != nil {
-		return
-	}
-	for _, route := range routes {
-		if handlers := member[[]json.RawMessage](route, "handle"); handlers != nil {
-			p.adoptIn(handlers)
-			route.set("handle", handlers)
-		}
-	}
-	subroute.set("routes", routes)
+func (all proxies) haveOneDestination() bool {
+	return !slices.ContainsFunc(all, func(p proxy) bool { return p.destination != all[0].destination })
 }
 
-func (p *agentProxies) adopt(proxy jsonObject) {
-	for name := range proxy {
-		if name != "transport" && strings.EqualFold(name, "transport") {
-			return // Caddy takes any letter case, and a second member would replace the operator's
+// leadToOneService reports whether the proxies leave no doubt that each leads to the agent.
+// The agent may take gRPC at another address. A proxy that can pass a call on may be there to
+// ask another service about it, so beside such a proxy all must have the same destination.
+func (all proxies) leadToOneService() bool {
+	if slices.ContainsFunc(all, func(p proxy) bool { return p.handlesResponse }) {
+		return all.haveOneDestination()
+	}
+	return all.where(func(p proxy) bool { return p.onlyGRPC }).haveOneDestination() && all.where(func(p proxy) bool { return !p.onlyGRPC }).haveOneDestination()
+}
+
+// leadsToAgent reports whether one of all the proxies after a handler is the agent's. If any
+// is marked, just those with the destination of a marked one are.
+func (all proxies) leadsToAgent(p proxy) bool {
+	marked := all.where(func(other proxy) bool { return other.marked })
+	besideMarked := slices.ContainsFunc(marked, func(other proxy) bool { return other.destination == p.destination })
+	return p.marked || p.canAddSecrets && !p.isForwardAuth && (len(marked) == 0 || besideMarked)
+}
+
+var errNoProxy = errors.New("`agent_auth` and `identity_token` need a `reverse_proxy` with the http transport after `a2a`; if `a2a` is in a named route, make that a snippet")
+
+func errWhichProxy(candidates proxies) error {
+	return fmt.Errorf("`agent_auth` and `identity_token` must go only to the agent, and the config does not say which of these proxies lead there: %s. "+
+		"Write the line `transport a2a` in the block of each that does, in place of any `transport http`", candidates)
+}
+
+// adoptProxies gives the a2a transport to the proxies that lead to the agent, and returns those.
+// agentURLs are addresses at which the agent is likely to be.
+func (h *Handler) adoptProxies(agent string, agentURLs []*url.URL) (proxies, error) {
+	var all proxies
+	h.walkProxies(func(handler jsonObject, onlyGRPC bool) { all = append(all, readProxy(handler, onlyGRPC)) })
+	candidates := all.where(func(p proxy) bool { return p.marked || !p.isForwardAuth })
+	agents, others := all.where(all.leadsToAgent), candidates.where(func(p proxy) bool { return !all.leadsToAgent(p) })
+	someMarked := slices.ContainsFunc(all, func(p proxy) bool { return p.marked })
+	markIsMissing := slices.ContainsFunc(agentURLs, func(u *url.URL) bool { return others.hasUpstreamAt(u) && !agents.hasUpstreamAt(u) })
+	switch {
+	case len(agents) == 0:
+		return nil, errNoProxy
+	case !someMarked && !candidates.leadToOneService():
+		return nil, errWhichProxy(candidates)
+	case markIsMissing:
+		return nil, fmt.Errorf("%w; if the host of the card is not the agent, write `agent_auth off` in the block of `card`", errWhichProxy(others))
+	case len(others) > 0:
+		h.logger.Info("proxies without `transport a2a` get neither the credential of `agent_auth` nor an identity token", zap.Stringer("proxies", others))
+	}
+	h.walkProxies(func(handler jsonObject, onlyGRPC bool) {
+		if p := readProxy(handler, onlyGRPC); !p.marked && all.leadsToAgent(p) {
+			adopt(handler, agent)
 		}
-	}
-	settings := jsonObject{"protocol": json.RawMessage(`"http"`)}
-	if given := proxy["transport"]; given != nil && json.Unmarshal(given, &settings) != nil {
-		return
-	}
-	// A proxy that sets the method and handles the response itself, as forward_auth does, asks
-	// about a call and does not pass it on.
-	asksAnother := member[string](member[jsonObject](proxy, "rewrite"), "method") != "" && proxy["handle_response"] != nil
-	if name := member[string](settings, "protocol"); name != transportName && (name != "http" || asksAnother) {
-		return
+	})
+	return agents, nil
+}
+
+// adopt gives a proxy the a2a transport for one agent's calls, and keeps its other settings.
+func adopt(handler jsonObject, agent string) {
+	settings := jsonObject{}
+	given := member[json.RawMessage](handler, "transport")
+	if given != nil && string(given) != "null" && json.Unmarshal(given, &settings) != nil {
+		return // Caddy reports it
 	}
 	settings.set("protocol", transportName)
-	proxy.set("transport", settings)
-
-	p.found = true
-	for _, u := range member[[]jsonObject](proxy, "upstreams") {
-		dial, err := caddy.ParseNetworkAddress(caddy.NewReplacer().ReplaceKnown(member[string](u, "dial"), ""))
-		if err == nil && !dial.IsUnixNetwork() {
-			p.listeners = append(p.listeners, listener(dial.JoinHostPort(0)))
-		}
-	}
-}
-
-// enclosingRoutes returns the lists of routes that hold the handler, the innermost first.
-// Each list begins with the route that leads to the handler.
-func (h *Handler) enclosingRoutes() (lists []caddyhttp.RouteList) {
-	add := func(routes caddyhttp.RouteList) {
-		if i := slices.IndexFunc(routes, func(route caddyhttp.Route) bool { return route.HandlersRaw != nil }); i >= 0 {
-			lists = append(lists, routes[i:])
-		}
-	}
-	for _, ancestor := range slices.Backward(h.ancestors) {
-		if subroute, ok := ancestor.(*caddyhttp.Subroute); ok {
-			add(subroute.Routes)
-		}
-	}
-	if h.server != nil {
-		add(h.server.Routes)
-	}
-	return lists
+	settings.set("adopted_for", append(member[[]string](settings, "adopted_for"), agent))
+	handler.set("transport", settings)
 }

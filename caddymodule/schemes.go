@@ -147,6 +147,7 @@ func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.S
 		AudienceClaim:      c.AudienceClaim,
 		CallerClaim:        c.CallerClaim,
 		ScopeClaim:         c.ScopeClaim,
+		ScopePrefix:        s.text(block+": scope_prefix", c.ScopePrefix),
 		Claims:             map[string][]string{},
 		TokenURL:           s.text(block+": token_url", c.TokenURL),
 		AllowHTTP:          c.AllowHTTP,

@@ -1,9 +1,12 @@
 package caddymodule
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
@@ -16,10 +19,16 @@ import (
 var openStreamsOfAll gateway.Watch
 
 // successors returns the running config's gateways for this handler's agent. One that has
-// been renamed is known by its card.
+// been renamed is known by its card. Only the watch calls it, and never twice at once.
 func (h *Handler) successors() []*gateway.Gateway {
+	running := runningApp()
+	// Caddy unloads its config before it waits for the calls. That withdraws nothing, so the
+	// gateways that were last in force stay so.
+	if caddy.Exiting() {
+		return h.lastSuccessors
+	}
 	var byName, byCard []*gateway.Gateway
-	for _, other := range runningApp().handlers {
+	for _, other := range running.handlers {
 		if g := other.gateway; g.Name == h.gateway.Name {
 			byName = append(byName, g)
 		} else if g.Card.Location == h.gateway.Card.Location {
@@ -27,9 +36,29 @@ func (h *Handler) successors() []*gateway.Gateway {
 		}
 	}
 	if byName == nil {
-		return byCard
+		byName = byCard
 	}
+	h.lastSuccessors = byName
 	return byName
+}
+
+// openCalls counts the requests that any a2a handler is serving, under any config.
+var openCalls atomic.Int64
+
+// awaitCalls keeps Caddy from exiting while calls are open, until the grace period ends
+// with ctx. Caddy itself stops waiting for the calls of an earlier config once a grace
+// period has passed since the reload.
+func awaitCalls(ctx context.Context) error {
+	for open := caddy.Exiting() && openCalls.Load() > 0; open; {
+		// The pause after the last call lets the server send the end of its response.
+		open = openCalls.Load() > 0
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return nil
 }
 
 // endStreams ends a caller's streams, at every agent unless the request names one.

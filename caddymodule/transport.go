@@ -2,8 +2,10 @@ package caddymodule
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -23,7 +25,14 @@ const transportName = "a2a"
 // credential and identity token to the calls that have passed an a2a handler.
 type transport struct {
 	reverseproxy.HTTPTransport
+
+	// The gateway sets this where it has chosen the transport itself, to the names of the
+	// agents that the proxy leads to. Default: every agent whose calls reach the proxy.
+	AdoptedFor []string `json:"adopted_for,omitempty"`
 }
+
+// agentVar is the request's variable that names the agent whose call it is.
+const agentVar = "a2a.agent"
 
 // CaddyModule returns the Caddy module information.
 func (transport) CaddyModule() caddy.ModuleInfo {
@@ -33,15 +42,11 @@ func (transport) CaddyModule() caddy.ModuleInfo {
 // RoundTrip implements http.RoundTripper.
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	t.SetScheme(r)
-	leaving, err := upstream.Leaving(r)
-	if err != nil {
-		return nil, err
+	agent, _ := caddyhttp.GetVar(r.Context(), agentVar).(string)
+	if t.AdoptedFor != nil && !slices.Contains(t.AdoptedFor, agent) {
+		return t.HTTPTransport.RoundTrip(r)
 	}
-	response, err := t.HTTPTransport.RoundTrip(leaving)
-	if err == nil {
-		response.Request = r
-	}
-	return response, err
+	return upstream.Send(&t.HTTPTransport, r)
 }
 
 var _ http.RoundTripper = (*transport)(nil)

@@ -94,10 +94,18 @@ type Webhook struct {
 	Field string
 }
 
-// Performs reports whether the call has the effect of op. For example, a send that holds
-// a push notification config also performs CreatePushConfig.
-func (c *Call) Performs(op Operation) bool {
-	return op == c.Operation || op == CreatePushConfig && len(c.Webhooks) > 0
+// CountsAs returns the operations whose scopes and limits apply to the call. A streamed
+// send counts as SendMessage, unless the operator has set streamed sends apart. A send with
+// a push notification config counts as CreatePushConfig too.
+func (c *Call) CountsAs(streamedSendsApart bool) []Operation {
+	operations := append(make([]Operation, 0, 2), c.Operation)
+	if c.Operation == SendStreamingMessage && !streamedSendsApart {
+		operations[0] = SendMessage
+	}
+	if c.Operation != CreatePushConfig && len(c.Webhooks) > 0 {
+		operations = append(operations, CreatePushConfig)
+	}
+	return operations
 }
 
 // StreamsRequest reports whether the client may wait for a response before it ends its

@@ -279,7 +279,7 @@ func TestReadAnswer(t *testing.T) {
 		{REST, `<html>`, ""},
 	} {
 		ids, err := (&Call{Binding: test.binding, Operation: SendMessage}).ReadAnswer([]byte(test.answer))
-		if (err != nil) != (test.want == "") || err == nil && fmt.Sprint(ids) != test.want {
+		if (err != nil) != (test.want == "") || err == nil && fmt.Sprint(ids.IDs) != test.want {
 			t.Errorf("%s: got %v, %v", test.answer, ids, err)
 		}
 	}

@@ -147,6 +147,9 @@ func (e *Error) WithoutDetails() *Error {
 	return e
 }
 
+// AgentCode returns the code of the agent's JSON-RPC error, or 0.
+func (e *Error) AgentCode() int { return e.agentCode }
+
 // Retry sets the error's RetryAfter and returns it.
 func (e *Error) Retry(after time.Duration) *Error {
 	e.RetryAfter = after

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"bytes"
 	"io"
 	"sync"
 )
@@ -54,6 +55,13 @@ func (r *Reader) Close() error {
 	r.cut, r.rest = r.cut || r.rest != nil, nil
 	r.buffer.Release()
 	return nil
+}
+
+// Unread returns a copy of what has not been read yet.
+func (r *Reader) Unread() []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return bytes.Clone(r.rest)
 }
 
 // Started reports whether anything has been read.

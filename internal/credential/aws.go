@@ -39,6 +39,7 @@ func (a *AWS) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 		Apply: func(r *http.Request, body []byte) error { return a.sign(signer, keys, r, body) },
 		// The first are parts of a signature, and by the other AgentCore acts as a user.
 		Reserved: []string{"X-Amz-", "X-Amzn-Bedrock-AgentCore-Runtime-User-Id"},
+		Public:   []string{"X-Amz-Date", "X-Amz-Content-Sha256"},
 		// AWS refuses a signature with 403, in a text that quotes the session token.
 		RefusedBy: func(status int, header http.Header) bool {
 			return status == http.StatusForbidden && header["X-Amzn-Errortype"] != nil

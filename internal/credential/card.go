@@ -7,6 +7,7 @@ import (
 	"net/url"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 )
 
 // ForCard returns a transport for fetching the card. It adds the gateway's own credential
@@ -36,18 +37,18 @@ func (t *cardTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	for refused := (*agentauth.Credential)(nil); ; {
 		credential, err := t.keeper.own().get(r.Context(), refused)
-		signed := r.Clone(r.Context())
-		if err == nil {
-			err = credential.Apply(signed, nil)
-		}
 		switch {
 		case err != nil && refused != nil:
 			return nil, fmt.Errorf("agent_auth: the agent refused the gateway's credential: %w", err)
 		case err != nil:
 			return nil, fmt.Errorf("agent_auth: %w", err)
 		}
-		maps.Copy(signed.Header, r.Header) // the card's own header lines count for more
-		response, err := t.next.RoundTrip(signed)
+		// The card is published, so it must not repeat the credential either.
+		response, err := upstream.Send(t.next, r.WithContext(upstream.WithLastStep(r.Context(), func(signed *http.Request) ([]string, error) {
+			secrets, err := lastStep(credential, nil)(signed)
+			maps.Copy(signed.Header, r.Header) // the card's own header lines count for more
+			return secrets, err
+		})))
 		if err != nil || refused != nil || !refusedBy(credential, response.StatusCode, response.Header) {
 			return response, err
 		}

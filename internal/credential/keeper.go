@@ -191,7 +191,8 @@ func (h holder) start(now time.Time) {
 		if err == nil {
 			err = check(credential)
 		}
-		if err != nil {
+		// A user who has to log in again is no fault that the operator could mend.
+		if _, isCallers := errors.AsType[*loginRequiredError](err); err != nil && !isCallers {
 			h.onError(err)
 		}
 		h.mu.Lock()

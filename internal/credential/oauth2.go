@@ -3,11 +3,13 @@ package credential
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/oauth2"
@@ -59,7 +61,11 @@ func (o *OAuth2) grant(ctx context.Context, params url.Values) (*agentauth.Crede
 
 	token, err := o.token(context.WithValue(ctx, oauth2.HTTPClient, o.Client.HTTP()), &config)
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, fmt.Errorf("%w (%s)", fetch.StatusError(o.TokenURL, refusal.Response.StatusCode), codesIn(string(refusal.Body)))
+		err = fmt.Errorf("%w (%s)", fetch.StatusError(o.TokenURL, refusal.Response.StatusCode), codesIn(string(refusal.Body)))
+		if isExchange := params != nil; isExchange {
+			err = o.explainExchange(err, refusal)
+		}
+		return nil, err
 	} else if err == nil && token.Type() != "Bearer" {
 		err = fmt.Errorf("the token_type is %.20q, and not Bearer", token.TokenType)
 	}
@@ -85,9 +91,11 @@ func (o *OAuth2) token(ctx context.Context, config *clientcredentials.Config) (*
 	}
 	token, err := ask(oauth2.AuthStyleInHeader)
 	if refusal, refused := errors.AsType[*oauth2.RetrieveError](err); refused && mayBeAboutClient(refusal) {
-		if token, second := ask(oauth2.AuthStyleInParams); second == nil {
+		token, second := ask(oauth2.AuthStyleInParams)
+		// A refusal of something else than the client shows as well that the client is known.
+		if refusal, refused := errors.AsType[*oauth2.RetrieveError](second); second == nil || refused && asksForLogin(refusal) {
 			o.takesBody.Store(true)
-			return token, nil
+			return token, second
 		}
 	}
 	return token, err
@@ -119,4 +127,44 @@ func (e TokenExchange) Exchange(ctx context.Context, callerToken string) (*agent
 		"grant_type": {"urn:ietf:params:oauth:grant-type:token-exchange"}, "subject_token": {callerToken},
 		"subject_token_type": {cmp.Or(e.SubjectTokenType, "urn:ietf:params:oauth:token-type:access_token")},
 	})
+}
+
+// maxClaimsSize limits the claims that go into a challenge.
+const maxClaimsSize = 4 << 10
+
+// loginRequiredError says that the provider exchanges a caller's token only after the user
+// has logged in again, such as with a second factor.
+type loginRequiredError struct {
+	error
+	// claims is the JSON that the client has to pass to the provider. It may be empty.
+	claims           string
+	authorizationURL string
+}
+
+// claimsOf returns the claims that Entra ID asks for in a refusal, or "".
+func claimsOf(refusal *oauth2.RetrieveError) string {
+	var body struct {
+		Claims string `json:"claims"`
+	}
+	if json.Unmarshal(refusal.Body, &body) != nil || len(body.Claims) > maxClaimsSize {
+		return ""
+	}
+	return body.Claims
+}
+
+// asksForLogin also knows the refusals in which Entra ID says invalid_grant, and adds claims.
+func asksForLogin(refusal *oauth2.RetrieveError) bool {
+	return refusal.ErrorCode == "interaction_required" || refusal.ErrorCode == "invalid_grant" && claimsOf(refusal) != ""
+}
+
+// explainExchange returns err, as a [loginRequiredError] if the refusal is one.
+func (o *OAuth2) explainExchange(err error, refusal *oauth2.RetrieveError) error {
+	if !asksForLogin(refusal) {
+		return err
+	}
+	login := &loginRequiredError{error: err, claims: claimsOf(refusal)}
+	if base, isEntras := strings.CutSuffix(o.TokenURL, "/oauth2/v2.0/token"); isEntras {
+		login.authorizationURL = fetch.Redact(base + "/oauth2/v2.0/authorize")
+	}
+	return login
 }

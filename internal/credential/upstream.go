@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -17,12 +16,15 @@ import (
 )
 
 // Upstream performs calls with the gateway's credential, and never without. If the agent
-// refuses that, it renews the credential and tries once more.
+// refuses that, it renews the credential. It then tries once more, provided that the
+// credential has changed, and that the agent cannot have run the call.
 type Upstream struct {
 	Agent  upstream.Upstream
 	Keeper *Keeper
 	// Caller must have a token if the keeper acts as the caller.
 	Caller *authn.Caller
+	// Policy makes the challenge for a caller who has to log in again.
+	Policy *authn.Policy
 }
 
 // Do implements [upstream.Upstream].
@@ -51,8 +53,12 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	switch {
 	case errors.Is(err, errRenewedTooOften):
 		return refused(first, "; "+err.Error())
+	case first.mayHaveRun():
+		return refused(first, "; the call is not repeated, as the agent may have run it")
 	case err != nil:
 		return u.unavailable(fmt.Errorf("%w with %s, and there is no new one: %w", upstream.ErrTurnedAway, first.refusal, err))
+	case !differ(credential, renewed):
+		return refused(first, ", and its source gives the same one again")
 	case first.begun || call.body == nil:
 		return refused(first, "; the call could not be repeated with the new one")
 	}
@@ -65,6 +71,9 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 }
 
 func (u *Upstream) unavailable(cause error) *protocol.Error {
+	if login, ok := errors.AsType[*loginRequiredError](cause); ok {
+		return u.Policy.LoginRequired(login.claims, login.authorizationURL).Because(fmt.Errorf("agent_auth: %w", cause))
+	}
 	message := "the gateway has no credential for the agent; try again shortly"
 	if u.Keeper.ActsAsCaller() {
 		message = "the provider has not exchanged your token for one that the agent takes, perhaps because it does not allow that; try again shortly, or with a new token"
@@ -73,9 +82,16 @@ func (u *Upstream) unavailable(cause error) *protocol.Error {
 }
 
 func refused(response *watcher, sequel string) *protocol.Error {
+	cause := upstream.ErrTurnedAway
+	if response.mayHaveRun() {
+		cause = errRefusedInside
+	}
 	return protocol.Errorf(protocol.AgentAuthFailed, "the agent does not accept the gateway's credential; yours is not at fault, so tell the agent's operator").
-		Because(fmt.Errorf("agent_auth: %w with %s%s", upstream.ErrTurnedAway, response.refusal, sequel))
+		Because(fmt.Errorf("agent_auth: %w with %s%s", cause, response.refusal, sequel))
 }
+
+// errRefusedInside is [upstream.ErrTurnedAway] without the promise that the agent has not acted.
+var errRefusedInside = errors.New(upstream.ErrTurnedAway.Error())
 
 // call is a request that may be sent twice.
 type call struct {
@@ -99,14 +115,11 @@ func (c *call) attempt(credential *agentauth.Credential) (*watcher, *protocol.Er
 	}
 	w := newWatcher(c.to, c.Call, credential, c.release)
 	// Later handlers may change the request, and it may be needed again.
-	request.HTTP = c.HTTP.Clone(upstream.WithLastStep(c.HTTP.Context(), func(r *http.Request) error { return credential.Apply(r, content) }))
+	request.HTTP = c.HTTP.Clone(upstream.WithLastStep(c.HTTP.Context(), lastStep(credential, content)))
 	for name := range request.HTTP.Header {
 		if slices.ContainsFunc(credential.Reserved, func(start string) bool { return strings.HasPrefix(strings.ToLower(name), strings.ToLower(start)) }) {
 			delete(request.HTTP.Header, name)
 		}
-	}
-	if c.Call.Binding == protocol.JSONRPC { // whose refusal is in the body
-		request.HTTP.Header.Set("Accept-Encoding", "identity")
 	}
 	err := c.agent.Do(&request, w)
 	return w, cmp.Or(err, w.end(err == nil))

@@ -39,6 +39,8 @@ type watcher struct {
 	head upstream.Head
 	// refusal says how the agent has refused the credential, if it has.
 	refusal string
+	// refusedByStatus says that it has done so with an HTTP status.
+	refusedByStatus bool
 	// accepted says that a message has shown the contrary.
 	accepted  bool
 	discarded int
@@ -58,13 +60,18 @@ func refusedBy(credential *agentauth.Credential, status int, header http.Header)
 	return status == http.StatusUnauthorized || credential.RefusedBy != nil && credential.RefusedBy(status, header)
 }
 
+// mayHaveRun reports whether the agent may have acted on a call whose credential it has
+// refused. An HTTP status says that the request was not applied (RFC 9110 §15.5.2). A JSON-RPC
+// error or a gRPC status may come from the agent's own code, after part of its work.
+func (w *watcher) mayHaveRun() bool { return !w.refusedByStatus && !w.call.Operation.ReadOnly() }
+
 func (w *watcher) Begin(head upstream.Head) {
 	w.head = head
 	// The agent's challenge is for the gateway, and would mislead a client.
 	delete(w.Header(), "Www-Authenticate")
 	switch {
 	case refusedBy(w.credential, head.Status, w.Header()):
-		w.refusal = "HTTP status " + strconv.Itoa(head.Status)
+		w.refusal, w.refusedByStatus = "HTTP status "+strconv.Itoa(head.Status), true
 	case w.checkGRPCStatus():
 	case head.Framing == upstream.Events || w.call.StreamsRequest():
 		w.begin()

@@ -43,13 +43,20 @@ func withCredentials(count int64) func(*Config) {
 	}
 }
 
+// roundTripper is shown a request, and sends nothing.
+type roundTripper func(*http.Request)
+
+func (see roundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
+	see(r)
+	return nil, errors.ErrUnsupported
+}
+
 // takesOnly is an agent that answers one credential in one way, and all others in another.
 func takesOnly(number string, accept, refuse upstream.Next) upstream.Next {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		r, err := upstream.Leaving(r)
-		if err != nil {
-			return err
-		} else if r.Header.Get("X-Number") == number {
+		var sent string
+		_, _ = upstream.Send(roundTripper(func(leaving *http.Request) { sent = leaving.Header.Get("X-Number") }), r) //nolint:bodyclose // there is no response
+		if sent == number {
 			return accept(w, r)
 		}
 		w.Header().Set("X-Of-The-Refusal", "1")
@@ -82,7 +89,7 @@ func TestEachBindingsRefusalCausesOneMoreAttempt(t *testing.T) {
 	}{
 		"HTTP 401":       {"POST /rpc/message:send", send(large), replies(200, "application/json", `{"task":`+task+`}`), replies(401, "text/html", "<p>", "no")},
 		"endless 401":    {"GET /rpc/tasks/T", "", replies(200, "application/json", task), replies(401, "text/html", large, large)},
-		"JSON-RPC error": {"POST /rpc", rpc("SendMessage", send(large)), replies(200, "application/json", result(`{"task":`+task+`}`)), replies(200, "application/json", "", rpcRefusal[:30], rpcRefusal[30:])},
+		"JSON-RPC error": {"POST /rpc", rpc("GetTask", `{"id":"T"}`), replies(200, "application/json", result(task)), replies(200, "application/json", "", rpcRefusal[:30], rpcRefusal[30:])},
 		"gRPC trailer":   {grpcGet, framedTask, withTrailer("0", framedTask), withTrailer("16")},
 		"gRPC header": {grpcGet, framedTask, withTrailer("0", framedTask), func(w http.ResponseWriter, r *http.Request) error {
 			w.Header().Set("Grpc-Status", "16")
@@ -109,6 +116,27 @@ func TestEachBindingsRefusalCausesOneMoreAttempt(t *testing.T) {
 			// There is no fourth credential. The agent has not acted, so the client may try again.
 			if got = g.call(test.line, test.body); got.Err == nil || got.Err.Reason != protocol.Unavailable || got.Err.RetryAfter == 0 || g.requests.Load() != 5 {
 				t.Errorf("got %v after %d requests", got, g.requests.Load())
+			}
+		})
+	}
+}
+
+func TestASendThatMayHaveRunIsNotRepeated(t *testing.T) {
+	for name, test := range map[string]struct {
+		line, body string
+		refuse     upstream.Next
+	}{
+		"JSON-RPC": {"POST /rpc", rpc("SendMessage", send("a")), replies(200, "application/json", rpcRefusal)},
+		"gRPC":     {"POST /lf.a2a.v1.A2AService/SendMessage", string(wire.Frame([]byte("\x12\x03\x0a\x01m"))), withTrailer("16")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t, native, withCredentials(2))
+			g.agent = takesOnly("2", replies(200, "application/json", "{}"), test.refuse)
+			if got := g.call(test.line, test.body); got.Err == nil || got.Err.Reason != protocol.AgentAuthFailed || !got.Err.MayHaveRun || g.requests.Load() != 1 {
+				t.Errorf("got %v after %d requests", got, g.requests.Load())
+			}
+			if got := g.call(test.line, test.body); got.Err != nil || g.requests.Load() != 2 {
+				t.Errorf("the next call has no new credential: %v", got)
 			}
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/credential"
@@ -191,6 +193,13 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 		})
 	}
 	return nil
+}
+
+// IsCredential reports whether a field of a request holds an API key for this agent, or is
+// where one would be.
+func (g *Gateway) IsCredential(field authn.Field) bool {
+	s := g.cards.Current()
+	return g.Auth.HasKeyIn(field) || s != nil && slices.ContainsFunc(s.DeclaredSchemes, field.IsKeyOf)
 }
 
 func every(ctx context.Context, interval time.Duration, do func(time.Time)) {

@@ -113,8 +113,6 @@ func (x *toolExchange) MayStream() bool {
 func (x *toolExchange) Admit(body *buffer.Buffer) (context.Context, *protocol.Error) {
 	x.subject.OnClose(body.Release)
 	if refusal := x.admit(x.present, x.exchange, body, rules.AfterBody); refusal != nil {
-		// Only an HTTP 401 makes a client go and get credentials.
-		x.response.withheld = refusal.Reason == protocol.Unauthenticated
 		return nil, refusal
 	}
 	if x.record.Call.Operation.Sends() { // which lasts as a stream does, whether or not it is one
@@ -190,5 +188,14 @@ func (x *toolExchange) ask(admitted *exchange, onResult func([]byte) *protocol.E
 func (x *toolExchange) Conclude(taskID string, err *protocol.Error) *protocol.Error {
 	x.noteTask(taskID)
 	x.failure = x.explain(err)
+	if asksForCredentials(x.failure) && x.client.takeBack() {
+		x.response.withheld = true
+	}
 	return x.failure
+}
+
+// asksForCredentials reports whether a client can overcome an error with another credential
+// or with more scopes. It tries that only after HTTP 401 or 403, and not after a tool's error.
+func asksForCredentials(err *protocol.Error) bool {
+	return err != nil && !err.FromAgent && (err.Reason == protocol.Unauthenticated || err.Reason == protocol.Unauthorized) && err.Challenges != nil
 }

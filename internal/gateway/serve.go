@@ -131,10 +131,14 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) *protocol.Error {
 // authenticate finds out who calls, and opens that caller's account of memory.
 func (x *exchange) authenticate(r *http.Request, client netip.Addr) (err *protocol.Error) {
 	g, record, auth := x.gateway, x.record, x.subject.Snapshot.Auth
-	if record.Caller, err = auth.Authenticate(r, client); x.subject.Refuse(rules.Auth, err) != nil {
+	record.Caller, err = auth.Authenticate(r, client)
+	if x.subject.Refuse(rules.Auth, err) != nil {
+		if errors.Is(err, authn.ErrCertificateExpired) && r.ProtoMajor < 3 { // so that the client's next call brings its new one
+			x.client.Header().Set("Connection", "close")
+		}
 		return err
 	}
-	if !g.forwardsCredentials() {
+	if !x.forwardsCredentials() {
 		auth.Strip(r)
 	}
 	x.subject.QuotaKey = quotaKey(&record.Caller, client)

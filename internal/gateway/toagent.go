@@ -23,7 +23,7 @@ func (x *exchange) upstream() upstream.Upstream {
 	// that the gateway keeps for callers who pass: not its credential, and not its extended card.
 	passedAuth := !x.record.Reported(rules.Auth)
 	if g.AgentAuth != nil && passedAuth {
-		agent = &credential.Upstream{Agent: agent, Keeper: g.AgentAuth, Caller: x.subject.Caller}
+		agent = &credential.Upstream{Agent: agent, Keeper: g.AgentAuth, Caller: x.subject.Caller, Policy: x.subject.Snapshot.Auth}
 	}
 	// Ownership sees the agent's own messages, so only the caller's own tasks are
 	// ever translated, and nobody else's can make that fail.
@@ -39,16 +39,20 @@ func (x *exchange) upstream() upstream.Upstream {
 	return agent
 }
 
-// forwardsCredentials holds while auth is only reported, as the agent may still check them itself.
-func (g *Gateway) forwardsCredentials() bool { return g.ForwardCredentials || g.ReportsAuth }
+// forwardsCredentials holds while auth is only reported, as the agent may still check them
+// itself. It never holds for MCP, whose specification forbids a server to pass its client's
+// token on.
+func (x *exchange) forwardsCredentials() bool {
+	return (x.gateway.ForwardCredentials || x.gateway.ReportsAuth) && !x.record.MCP
+}
 
 // hintAtCredential tells the operator why an agent that gets no credential refuses every call.
 func (x *exchange) hintAtCredential(err *protocol.Error) {
 	g := x.gateway
 	refused := x.client.head.Status == http.StatusUnauthorized || err != nil && err.FromAgent && err.Reason == protocol.Unauthenticated
-	if refused && g.AgentAuth == nil && !g.forwardsCredentials() {
+	if refused && g.AgentAuth == nil && !x.forwardsCredentials() {
 		g.credentialHint.Do(func() {
-			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on the caller's with `forward_credentials`")
+			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on an A2A caller's with `forward_credentials`")
 		})
 	}
 }

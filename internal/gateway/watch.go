@@ -17,16 +17,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-const (
-	recheckInterval = time.Second
-	// maxDoubts is how many checks in a row a stream's credential may fail. A key file that
-	// is read while an editor writes it lacks keys for one interval, and that must end nothing.
-	maxDoubts = 2
-)
+const recheckInterval = time.Second
 
-// Watch ends the streams whose credential has been withdrawn, or that only report_only has
-// let in. Streams outlive their configuration, so one Watch serves all. Its zero value is
-// ready for use, and it runs only while a stream is open.
+// Watch ends the streams that the config in force would no longer let in. Streams outlive
+// their config, so one Watch serves all. Its zero value is ready for use, and it runs only
+// while a stream is open.
 type Watch struct {
 	mu      sync.Mutex
 	open    map[*stream]struct{}
@@ -37,8 +32,9 @@ type Watch struct {
 type stream struct {
 	gateway *Gateway
 	caller  *authn.Caller
-	cancel  context.CancelCauseFunc
-	doubts  int
+	// call is nil for a request that has passed unchecked.
+	call   *protocol.Call
+	cancel context.CancelCauseFunc
 	// excused holds the refusals that report_only has kept from the call, and that end it
 	// once their rule is enforced.
 	excused []rules.Refusal
@@ -65,6 +61,9 @@ func (s *stream) end(refusal rules.Refusal) bool {
 func (x *exchange) watch(r *http.Request) *http.Request {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	s, w := &stream{gateway: x.gateway, caller: &x.record.Caller, cancel: cancel}, x.gateway.Watch
+	if !x.record.Unchecked {
+		s.call = x.subject.Call
+	}
 	for _, refusal := range x.record.WouldRefuse { // those that keep a caller from what is not its own
 		if refusal.Rule == rules.Auth || refusal.Rule == rules.Protocol || errors.Is(refusal.Err, ownership.ErrAnothers) {
 			s.excused = append(s.excused, refusal)
@@ -120,7 +119,8 @@ func (w *Watch) recheck() {
 	for _, s := range w.streams() {
 		judges, known := inForce[s.gateway]
 		if !known {
-			if judges = []*Gateway{s.gateway}; isClosed(s.gateway.ended) {
+			judges = []*Gateway{s.gateway}
+			if isClosed(s.gateway.ended) {
 				judges = s.gateway.Successors()
 			}
 			inForce[s.gateway] = judges
@@ -154,17 +154,12 @@ func (s *stream) recheck(inForce []*Gateway) {
 		}
 	}
 
-	cause := s.withdrawal(inForce)
-	if cause == nil {
-		s.doubts = 0
-		return
-	}
-	if s.doubts++; s.doubts <= maxDoubts {
-		return
-	}
-	if refusal := unauthenticated("the stream was ended, as its credential has expired or been withdrawn", cause); isEnforced(rules.Auth) {
+	refusal := s.withdrawal(inForce)
+	switch {
+	case refusal.Err == nil:
+	case isEnforced(rules.Auth):
 		s.end(refusal)
-	} else if len(inForce) > 0 {
+	case len(inForce) > 0:
 		s.spared.Store(&refusal)
 	}
 }
@@ -173,18 +168,38 @@ func (g *Gateway) enforces(rule string) bool {
 	return !g.ReportOnly.Covers(rule) && (rule != rules.Ownership || g.Retention > 0)
 }
 
-var errAgentRemoved = errors.New("the agent has been removed from the config")
-
-// withdrawal says why none of the gateways in force takes the stream's credential, or is nil.
-func (s *stream) withdrawal(inForce []*Gateway) error {
-	if s.caller.Anonymous() {
-		return nil
+// withdrawal says why none of the gateways in force lets the stream's caller in. The
+// refusal has no error if one does.
+func (s *stream) withdrawal(inForce []*Gateway) rules.Refusal {
+	if len(inForce) == 0 {
+		return rules.Refusal{Err: protocol.Errorf(protocol.AgentUnavailable, "the stream was ended, as this agent is no longer available here").
+			Because(errors.New("the agent has been removed from the config"))}
 	}
-	cause := errAgentRemoved
+	if s.caller.Anonymous() && len(s.excused) > 0 && s.excused[0].Rule != rules.Ownership { // which already says why
+		return rules.Refusal{}
+	}
+	var cause error
 	for _, g := range inForce {
-		if cause = g.Auth.Recheck(s.caller); cause == nil {
-			break
+		cause = g.recheck(s.caller, s.call)
+		if cause == nil {
+			return rules.Refusal{}
 		}
 	}
-	return cause
+	refusal, lacksRights := errors.AsType[*protocol.Error](cause)
+	switch {
+	case lacksRights:
+		refusal.Message = "the stream was ended, as its caller may no longer make this call: " + refusal.Message
+		return rules.Refusal{Rule: rules.Auth, Err: refusal}
+	case s.caller.Anonymous():
+		return unauthenticated("the stream was ended, as this agent now needs credentials", cause)
+	}
+	return unauthenticated("the stream was ended, as its credential has expired or been withdrawn", cause)
+}
+
+// recheck goes by the config alone while the gateway has no card.
+func (g *Gateway) recheck(caller *authn.Caller, call *protocol.Call) error {
+	if s := g.cards.Current(); s != nil {
+		return s.Auth.Recheck(caller, call)
+	}
+	return g.Auth.Recheck(caller)
 }

@@ -214,6 +214,15 @@ func (c *writer) stop() {
 	}
 }
 
+// takeBack reports whether nothing has been sent yet. If so, it ends the keep-alives, which
+// would send the header.
+func (c *writer) takeBack() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopped = c.stopped || !c.sent
+	return !c.sent
+}
+
 // end completes the response, with an error unless that is nil. It returns false
 // if only aborting the response can tell the client that it has failed.
 func (c *writer) end(err *protocol.Error) bool {

@@ -49,6 +49,7 @@ func NewSigner(config TokenConfig, keys *keyring.Ring) *Signer {
 
 // callerClaims are the claims beside the registered ones.
 type callerClaims struct {
+	Name     string `json:"caller_name"`
 	Scheme   string `json:"scheme"`
 	Issuer   string `json:"caller_issuer,omitempty"`
 	CallerID string `json:"caller_id"`
@@ -58,7 +59,7 @@ type callerClaims struct {
 // Token returns a known caller's token. That has at least half of its life left, so the
 // agent can still present it to another.
 func (s *Signer) Token(caller *authn.Caller, now time.Time) (string, error) {
-	claims := callerClaims{Scheme: caller.Scheme, Issuer: caller.Issuer, CallerID: CallerID(caller), Scope: Join(caller.Scopes)}
+	claims := callerClaims{Name: caller.Name, Scheme: caller.Scheme, Issuer: caller.Issuer, CallerID: CallerID(caller), Scope: Join(caller.Scopes)}
 	cacheKey, keys := sha256.Sum256([]byte(claims.CallerID+claims.Scope)), s.keys.Current(now)
 	if cached, ok := s.tokens.Get(cacheKey); ok && cached.keys == keys && now.Before(cached.renewAt) {
 		return cached.text, nil
@@ -71,8 +72,9 @@ func (s *Signer) Token(caller *authn.Caller, now time.Time) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// A subject has to be unique within its issuer (RFC 7519 §4.1.2), which a name is not.
 	text, err := jwt.Signed(signer).Claims(claims).Claims(jwt.Claims{
-		Issuer: s.Issuer, Subject: caller.Name, Audience: s.Audiences, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(expiry),
+		Issuer: s.Issuer, Subject: claims.CallerID, Audience: s.Audiences, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(expiry),
 	}).Serialize()
 	if err == nil {
 		s.tokens.Add(cacheKey, signedToken{text, keys, now.Add(expiry.Truncate(time.Second).Sub(now) / 2)})
@@ -96,9 +98,9 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	}
 	identified := *request
 	// Other gateways may accept the token, so it is kept from logs as a credential is.
-	identified.HTTP = request.HTTP.WithContext(upstream.WithLastStep(request.HTTP.Context(), func(r *http.Request) error {
+	identified.HTTP = request.HTTP.WithContext(upstream.WithLastStep(request.HTTP.Context(), func(r *http.Request) ([]string, error) {
 		r.Header[tokenHeader] = []string{token}
-		return nil
+		return []string{token}, nil
 	}))
 	return u.Agent.Do(&identified, to)
 }

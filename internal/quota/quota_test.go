@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,8 +40,11 @@ func TestRatesCountWhatTheyCover(t *testing.T) {
 		{reloaded, "alice", send, false},
 		{rates, "bob", send, true},
 		{other, "alice", send, true},
-		{rates, "alice", sendWithWebhook, true},
-		{rates, "alice", &protocol.Call{Operation: protocol.CreatePushConfig}, false},
+		{rates, "alice", sendWithWebhook, false},
+		{rates, "carol", sendWithWebhook, true},
+		{rates, "carol", send, false},
+		{rates, "carol", &protocol.Call{Operation: protocol.CreatePushConfig}, false},
+		{rates, "alice", get, true},
 		{rates, "alice", get, true}, // neither the refusals nor the repeated limit have counted
 		{rates, "alice", get, false},
 	} {
@@ -152,4 +156,20 @@ func TestSharedSlotLastsAsLongAsItsStream(t *testing.T) {
 			t.Error("the slot outlasts its stream")
 		}
 	})
+}
+
+func TestStreamedSendsCanBeSetApart(t *testing.T) {
+	stream, gold := &protocol.Call{Operation: protocol.SendStreamingMessage}, &authn.Caller{Scopes: []string{"gold"}}
+	apart := hourly(2, protocol.SendStreamingMessage)
+	apart.Scopes = gold.Scopes
+	rates := NewRates("a", []Rate{hourly(1, protocol.SendMessage), apart}, store.NewMemory())
+	for caller, want := range map[*authn.Caller]string{anyone: "[true false false false]", gold: "[true true true false]"} {
+		var admitted []bool
+		for _, call := range []*protocol.Call{stream, send, stream, stream} {
+			admitted = append(admitted, rates.Admit(t.Context(), want, caller, call) == nil)
+		}
+		if got := fmt.Sprint(admitted); got != want {
+			t.Errorf("with the scopes %q: got %s", caller.Scopes, got)
+		}
+	}
 }

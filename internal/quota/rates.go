@@ -12,7 +12,7 @@ import (
 )
 
 // Rate allows a number of calls in each window. With operations it counts only
-// the calls that perform one of those, all together.
+// the calls that count as one of those, all together.
 type Rate struct {
 	Count      int
 	Window     time.Duration
@@ -42,6 +42,12 @@ type rateGroup struct {
 type namedRate struct {
 	Rate
 	name string // the same on every replica and after a reload
+}
+
+// coversAny reports whether the group's limits count one of the operations.
+func (g *rateGroup) coversAny(operations ...protocol.Operation) bool {
+	named := g.first.Operations
+	return len(named) == 0 || slices.ContainsFunc(named, func(op protocol.Operation) bool { return slices.Contains(operations, op) })
 }
 
 // of returns the limits that apply to a caller.
@@ -85,9 +91,10 @@ func (r *Rates) Check(ctx context.Context, key string, caller *authn.Caller, cal
 }
 
 func (r *Rates) windows(key string, caller *authn.Caller, call *protocol.Call) (windows []store.Window) {
+	countsAs := call.CountsAs(r.namesStreamedSends(caller))
 	for i := range r.groups {
 		group := &r.groups[i]
-		if operations := group.first.Operations; len(operations) > 0 && !slices.ContainsFunc(operations, call.Performs) {
+		if !group.coversAny(countsAs...) {
 			continue
 		}
 		for _, rate := range group.of(caller) {
@@ -95,6 +102,13 @@ func (r *Rates) windows(key string, caller *authn.Caller, call *protocol.Call) (
 		}
 	}
 	return windows
+}
+
+// namesStreamedSends reports whether a limit that applies to the caller names SendStreamingMessage.
+func (r *Rates) namesStreamedSends(caller *authn.Caller) bool {
+	return slices.ContainsFunc(r.groups, func(g rateGroup) bool {
+		return slices.Contains(g.first.Operations, protocol.SendStreamingMessage) && len(g.of(caller)) > 0
+	})
 }
 
 func (r *Rates) consult(ctx context.Context, windows []store.Window, ask func(store.Counter, context.Context, []store.Window) (time.Duration, error)) *protocol.Error {

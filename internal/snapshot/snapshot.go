@@ -6,6 +6,7 @@ package snapshot
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 
@@ -57,6 +58,9 @@ type Snapshot struct {
 	// MCP has the addresses for MCP clients.
 	MCP []*MCPAddress
 
+	// DeclaredSchemes are those of the agent's own card, enforced or not.
+	DeclaredSchemes []*a2apb.SecurityScheme
+
 	// endpoints are those of Router.
 	endpoints []protocol.Endpoint
 	// unguarded holds the interfaces without a tenant, if tenants are guarded.
@@ -86,6 +90,7 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	}
 
 	s := &Snapshot{Card: card.AgentCard, agentAddresses: c.agentAddresses(card)}
+	s.DeclaredSchemes = slices.Collect(maps.Values(card.GetSecuritySchemes()))
 	notes := &notes{findings: card.Findings}
 	endpoints, err := c.endpoints(card, notes)
 	if err != nil {

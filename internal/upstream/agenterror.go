@@ -22,6 +22,10 @@ import (
 // maxErrorMessage limits what is kept of an agent's own message.
 const maxErrorMessage = 2 << 10
 
+// agentCoreRetryCode comes with HTTP 409 from Bedrock AgentCore, which has then not passed
+// the call on, because the session is still being started or stopped.
+const agentCoreRetryCode = -32054
+
 // AgentError gives a type to a response in which the agent has no result. The header
 // includes the trailers.
 func AgentError(call *protocol.Call, status int, header http.Header, body []byte) *protocol.Error {
@@ -38,6 +42,9 @@ func AgentError(call *protocol.Call, status int, header http.Header, body []byte
 	}
 
 	reason, refused := statusReasons[status]
+	if status == http.StatusConflict && described != nil && described.AgentCode() == agentCoreRetryCode {
+		reason, refused = protocol.Unavailable, true
+	}
 	switch {
 	case refused && described != nil && described.FromAgent:
 		described.Reason = reason

@@ -4,12 +4,15 @@ import (
 	"context"
 	"net/http"
 	"slices"
+
+	"github.com/caddya2a/caddy-a2a/internal/mask"
+	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// LastStep changes a request as it leaves for the agent. That is after all handlers, so
-// the request has its final host and path, and no handler can log or pass on what the
-// step adds.
-type LastStep func(*http.Request) error
+// LastStep changes a request as it leaves for the agent, and returns the secrets that it has
+// added. That is after all handlers, so the request has its final host and path, and no
+// handler can log or pass on what the step adds.
+type LastStep func(*http.Request) (secrets []string, _ error)
 
 type lastStepsKey struct{}
 
@@ -23,17 +26,31 @@ func WithLastStep(ctx context.Context, step LastStep) context.Context {
 	return context.WithValue(ctx, lastStepsKey{}, append(slices.Clip(lastSteps(ctx)), step))
 }
 
-// Leaving returns what to send in place of a request, which it does not change. The
-// transport to the agent has to call it.
-func Leaving(r *http.Request) (*http.Request, error) {
+// Send has a transport send a copy of a request that has taken its last steps. It masks
+// their secrets wherever the response repeats them. The transport to the agent has to call it.
+func Send(transport http.RoundTripper, r *http.Request) (*http.Response, error) {
 	steps := lastSteps(r.Context())
-	if len(steps) > 0 {
-		r = r.Clone(r.Context())
+	if len(steps) == 0 {
+		return transport.RoundTrip(r)
 	}
+	leaving := r.Clone(r.Context())
+	mask.AskForPlainResponse(leaving.Header)
+	var secrets []string
 	for _, step := range steps {
-		if err := step(r); err != nil {
+		added, err := step(leaving)
+		if err != nil {
 			return nil, err
 		}
+		secrets = append(secrets, added...)
 	}
-	return r, nil
+	response, err := transport.RoundTrip(leaving)
+	if err != nil {
+		return nil, mask.Error(err, secrets)
+	}
+	response.Request = r
+	if err := mask.Response(response, secrets); err != nil {
+		_ = response.Body.Close()
+		return nil, protocol.Unreadable(err)
+	}
+	return response, nil
 }

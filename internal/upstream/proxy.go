@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/mask"
 	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -29,6 +30,9 @@ var ErrTurnedAway = errors.New("the agent refused the gateway's credential")
 // takes it for a client that has left, and so does not hold it against the agent.
 var ErrEnded = fmt.Errorf("the gateway has ended the stream: %w", context.Canceled)
 
+// errNoHandler takes the place of the empty 200 that Caddy sends if no handler answers.
+var errNoHandler = errors.New("no handler after `a2a` answered the call; it needs a `reverse_proxy` whose matcher takes this path and binding")
+
 var errBrokeOff = errors.New("the response broke off")
 
 // Proxy is the Upstream that all others end in. It serves one client request.
@@ -46,18 +50,12 @@ func (p *Proxy) Reached() bool { return p.reached }
 // outlinedSizes is how many times MaxMessage is read at most, for the sake of an outline.
 const outlinedSizes = 8
 
-// identity is the name of "no compression".
-const identity = "identity"
-
 // Do implements [Upstream].
 func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	r := request.HTTP
 	// The gateway can neither read a compressed stream nor add to one.
 	if request.ReadsResponse || request.Call.Operation.Streams() {
-		r.Header["Accept-Encoding"] = []string{identity}
-		if request.Call.Binding == protocol.GRPC {
-			r.Header["Grpc-Accept-Encoding"] = []string{identity}
-		}
+		mask.AskForPlainResponse(r.Header)
 	}
 	if own := request.Call.Endpoint.Query; own != "" {
 		r.URL.RawQuery = withOwnQuery(own, r.URL.RawQuery)
@@ -73,7 +71,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 		}
 	}
 
-	w := &response{to: to, header: to.Header(), reads: request.ReadsResponse}
+	w := &response{call: request.Call, to: to, header: to.Header(), reads: request.ReadsResponse}
 	w.onOutline, w.outlineLimit = request.OnOutline, outlinedSizes*p.MaxMessage
 	w.onUnreadable = request.OnUnreadable
 	w.pending = request.Memory.Buffer(buffer.Response, p.MaxMessage)
@@ -82,6 +80,9 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	err := p.callNext(w, r, request.Route)
 	for errors.Is(err, ErrNotSent) && (body == nil || !body.Started()) && request.Route.Retry() {
 		err = p.callNext(w, r, request.Route)
+	}
+	if err == nil && w.head.Status == 0 {
+		err = errNoHandler
 	}
 	if w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started()) {
 		p.reached = true

@@ -13,6 +13,7 @@ import (
 // response is the [http.ResponseWriter] that the next handler writes to. It
 // divides what is written into messages for a receiver.
 type response struct {
+	call   *protocol.Call
 	to     Receiver
 	header http.Header // the receiver's
 	reads  bool        // the receiver needs whole messages
@@ -53,13 +54,14 @@ func (r *response) WriteHeader(status int) {
 		return
 	}
 	r.head = Head{Status: status}
+	r.reads = r.reads || r.mayAskForRetry()
 	h := r.header
 	switch mediaType := h.Get("Content-Type"); {
 	case !r.head.Succeeded():
 	case strings.HasPrefix(mediaType, "application/grpc"):
 		r.head.Framing = GRPCFrames
 	case !strings.HasPrefix(strings.ToLower(mediaType), "text/event-stream"):
-	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == identity:
+	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == "identity":
 		r.head.Framing = Events
 	case r.reads:
 		r.err = r.unreadable(protocol.Unreadable(errors.New("the stream is compressed, although the agent was asked not to")))
@@ -172,7 +174,18 @@ func (r *response) relay(framed []byte) *protocol.Error {
 	if refusal := r.unreadable(ResponseMemoryError(err)); refusal != nil {
 		return refusal
 	}
+	if r.mayAskForRetry() {
+		if failure := AgentError(r.call, r.head.Status, r.header, data); failure.Reason == protocol.Unavailable {
+			return failure.WithoutDetails()
+		}
+	}
 	return r.to.Relay(Message{Wire: framed, Data: data})
+}
+
+// mayAskForRetry reports whether the response may be one that means "try again" in a way
+// that no client knows. That has to be read, even if nothing else is.
+func (r *response) mayAskForRetry() bool {
+	return r.head.Status == http.StatusConflict && r.call.Binding == protocol.JSONRPC
 }
 
 // unreadable returns an error in reading, or nil if the response is to pass regardless.
