@@ -128,7 +128,7 @@ func TestResponsesToKnownCallersArePrivate(t *testing.T) {
 			t.Errorf("Cache-Control is %q, want %q, for %v", have, want, got)
 		}
 	}
-	for _, more := range []string{"", "isolate_tasks", "interface JSONRPC 1.0 /rpc\nbridge"} {
+	for _, more := range []string{unisolated, "", "interface JSONRPC 1.0 /rpc\nbridge"} {
 		c.reload(config(more))
 		rest := "/rest"
 		if strings.Contains(more, "bridge") {
@@ -141,7 +141,7 @@ func TestResponsesToKnownCallersArePrivate(t *testing.T) {
 		}
 	}
 
-	c.reload(config(""))
+	c.reload(config(unisolated))
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header()["Cache-Control"] = []string{`Public, max-age=60`, `s-maxage=600, private="A, B", no-cache="C, public"`}
 		w.Header().Set("CDN-Cache-Control", "max-age=600")

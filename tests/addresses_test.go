@@ -18,7 +18,7 @@ func TestTheAgentGetsItsPathAndQueryAsWritten(t *testing.T) {
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"jsonrpc":"2.0","id":7,"error":{"code":-32001}}`)
 	})
-	c := front(t, a.address, partners+"bridge")
+	c := front(t, a.address, partners+unisolated+"bridge")
 	if card := c.get(cardPath).expect(t, 200, c.url+path+`"`); strings.Contains(card.body, "qualifier") {
 		t.Errorf("the query is published: %v", card)
 	}

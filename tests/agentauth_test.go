@@ -157,7 +157,7 @@ func TestARefusedTokenIsRenewedOnce(t *testing.T) {
 	for name, test := range map[string]struct {
 		start   func(*testing.T) *agent
 		options string
-	}{"native": {goAgent, ""}, "isolated": {goAgent, "isolate_tasks"}, "translated": {goAgent03, "isolate_tasks\nbridge\ninterface JSONRPC 0.3 /rpc"}} {
+	}{"native": {goAgent, unisolated}, "isolated": {goAgent, ""}, "translated": {goAgent03, "bridge\ninterface JSONRPC 0.3 /rpc"}} {
 		t.Run(name, func(t *testing.T) {
 			a, provider := test.start(t), newTokenEndpoint(t)
 			c := logsEverything(t).start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+"\nname a"+partners+test.options+provider.option("oauth2", "")))

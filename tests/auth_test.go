@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -205,7 +206,7 @@ func newAuthority(t *testing.T) authority {
 func issue(t *testing.T, by *authority, template *x509.Certificate) tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
-	template.Subject.CommonName, template.NotBefore, template.NotAfter = "test", time.Now().Add(-time.Hour), time.Now().Add(time.Hour)
+	template.Subject.CommonName, template.NotBefore, template.NotAfter = "test", time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().Add(time.Hour))
 	parent, signer := template, any(key)
 	if by != nil {
 		parent, signer, template.Subject.CommonName = by.Leaf, by.PrivateKey, "leaf"

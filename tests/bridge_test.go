@@ -63,7 +63,7 @@ func TestBridgeServesEveryClient(t *testing.T) {
 		"JS 0.3 on HTTP+JSON": {func(t *testing.T) string { return jsAgent(t, "0.3", "HTTP+JSON") }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			gateway := frontBridged(t, test.start(t), partners+allowHook)
+			gateway := frontBridged(t, test.start(t), partners+allowHook+unisolated) // so that the agent gets every call
 			eachClient(t, gateway.url, bridged, func(t *testing.T, c client) {
 				if strings.HasSuffix(name, "1.0 on HTTP+JSON") && c.binding == p.REST {
 					return // not translated, and the two SDKs do not agree on every operation
@@ -100,7 +100,7 @@ func TestBridgedCard(t *testing.T) {
 		return all
 	}
 	want := []string{"JSONRPC 0.3", "JSONRPC 1.0", "HTTP+JSON 1.0", "GRPC 1.0"}
-	c := frontBridged(t, a.address, partners)
+	c := frontBridged(t, a.address, partners+unisolated)
 	if got := listed(c, ""); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
@@ -200,7 +200,7 @@ func (a *agent) answers(status int, mediaType, body string) {
 func TestBridgeReadsEverySpellingOfAClient(t *testing.T) {
 	t.Parallel()
 	a := goAgent1(t)
-	c := frontBridged(t, a.address, partners+allowHook+"name bridged")
+	c := frontBridged(t, a.address, unisolated+partners+allowHook+"name bridged")
 	old := func(method, params string) answer { return c.rpc(method, params, "A2A-Version", "") }
 	send := func(more, part string) answer {
 		return old("message/send", `{"message":{"kind":"message","message_id":"m","role":"user",`+more+`"parts":[`+part+`]}}`)
@@ -244,7 +244,7 @@ func TestBridgeReadsEverySpellingOfAClient(t *testing.T) {
 func TestBridgeReadsEverySpellingOfAnAgent(t *testing.T) {
 	t.Parallel()
 	a := goAgent03(t)
-	c := frontBridged(t, a.address, partners+"keepalive 5ms")
+	c := frontBridged(t, a.address, partners+unisolated+"keepalive 5ms")
 	const task = `{"kind":"task","id":"T","context_id":"C","status":{"state":"working","timestamp":"2025-01-01T10:00:00.123456"},"metadata":{"timestamp":"2025-01-01T10:00:00"},` +
 		`"artifacts":[{"artifactId":"a","parts":[{"kind":"file","file":{"bytes":""}},{"kind":"file","file":{"bytes":"aGVs\nbG8=\n"}}]}]}`
 	want := []string{`"contextId":"C"`, `"2025-01-01T10:00:00.123`, `{"timestamp":"2025-01-01T10:00:00"}`, `"raw":""`, `"raw":"aGVsbG8="`}

@@ -118,7 +118,7 @@ func TestCardCaching(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
 	file := writeFile(t, a.cardWith(nil))
-	sites := site(a.address, "card "+file+partners+"public_url https://agent.test\nmax_age 2m\njwks_path /keys")
+	sites := site(a.address, "card "+file+partners+unisolated+"public_url https://agent.test\nmax_age 2m\njwks_path /keys")
 	c := newCaddy(t).start(sites)
 
 	a.untouched(t, func() {

@@ -67,7 +67,7 @@ func whole(text string) string {
 	if !schemeBlock.MatchString(text) {
 		text += "allow_anonymous\n"
 	}
-	return "http://agent.test {\n" + guard(text+"public_url http://agent.test") + "}"
+	return "http://agent.test {\n" + guard(text+"public_url http://agent.test") + "reverse_proxy 127.0.0.1:9000\n}"
 }
 
 func TestDocumentedCaddyfilesLoad(t *testing.T) {

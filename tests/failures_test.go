@@ -75,7 +75,7 @@ func TestAbortBehindTheGatewayClosesTheConnection(t *testing.T) {
 
 func TestClientThatLeavesCountsAsAborted(t *testing.T) {
 	t.Parallel()
-	for _, options := range []string{"", "isolate_tasks {\nwait_for_ids 10ms\n}", "interface JSONRPC 0.3 /rpc03\nbridge"} {
+	for _, options := range []string{unisolated, "isolate_tasks {\nwait_for_ids 10ms\n}", unisolated + "interface JSONRPC 0.3 /rpc03\nbridge"} {
 		a := goAgent(t)
 		c := front(t, a.address, "name a"+partners+options)
 		ctx, hangUp := context.WithCancel(t.Context())
@@ -112,7 +112,7 @@ func TestSendThatMayHaveRunInvitesNoRetry(t *testing.T) {
 	if a.requests() != 3 {
 		t.Errorf("the agent got %d requests for 3 sends", a.requests())
 	}
-	c.rpc("GetTask", `{"id":"T"}`).expect(t, 200, "try again")
+	c.rpc("GetExtendedAgentCard", "{}").expect(t, 200, "try again")
 
 	// The operator's own error for a failed agent comes after the send, too.
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
@@ -133,7 +133,7 @@ func TestSendThatMayHaveRunInvitesNoRetry(t *testing.T) {
 
 func TestBrokenStreamEndsWithAnError(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string]string{"native": "", "isolated": "isolate_tasks"} {
+	for name, options := range map[string]string{"native": unisolated, "isolated": ""} {
 		t.Run(name, func(t *testing.T) {
 			a := goAgent(t)
 			c := front(t, a.address, partners+options)

@@ -50,14 +50,14 @@ func TestIdentityToken(t *testing.T) {
 		t.Errorf("the token is not cached: %q", tokens)
 	}
 	byKey, _ := c.verifiedClaims(tokens[0])
-	if byKey["iss"] != c.url || byKey["aud"] != c.url || byKey["sub"] != "alice" || byKey["scheme"] != "partners" || byKey["scope"] != "use admin" ||
+	if byKey["iss"] != c.url || byKey["aud"] != c.url || byKey["caller_name"] != "alice" || byKey["sub"] != byKey["caller_id"] || byKey["scheme"] != "partners" || byKey["scope"] != "use admin" ||
 		byKey["caller_issuer"] != nil || byKey["exp"].(float64)-byKey["iat"].(float64) != 300 {
 		t.Errorf("got %v", byKey)
 	}
 
 	for scope, want := range map[string]string{"read": "read", "two words": "two%20words"} {
 		c.send(bearer(issuer.Token(t, testkit.Claims{"scp": []string{scope}}))...).expect(t, 200, "COMPLETED")
-		if got, _ := c.verifiedClaims(a.identityToken()); got["sub"] != "alice" || got["scheme"] != "idp" || got["caller_issuer"] != issuer.URL || got["scope"] != want || got["caller_id"] == byKey["caller_id"] {
+		if got, _ := c.verifiedClaims(a.identityToken()); got["caller_name"] != "alice" || got["scheme"] != "idp" || got["caller_issuer"] != issuer.URL || got["scope"] != want || got["sub"] == byKey["sub"] {
 			t.Errorf("got %v", got)
 		}
 	}
@@ -170,7 +170,8 @@ func TestDocumentedChecksOfTheIdentityToken(t *testing.T) {
 		maps.Copy(claims, change)
 		tokens = append(tokens, testkit.Sign(t, key, new(jose.SignerOptions).WithType(jose.ContentType(claims["typ"].(string))), claims))
 	}
-	want := "alice" + strings.Repeat("\nrefused", len(tokens)-1)
+	alice, _ := c.verifiedClaims(tokens[0])
+	want := alice["sub"].(string) + strings.Repeat("\nrefused", len(tokens)-1)
 	snippet := func(language string) string {
 		code := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(read(t, "../docs/identity.md"))[1]
 		return strings.ReplaceAll(code, "https://agent.example.com", c.url)

@@ -19,7 +19,11 @@ import (
 	p "github.com/caddya2a/caddy-a2a/protocol"
 )
 
-const isolated = partners + allowHook + "isolate_tasks\n"
+// isolated relies on the default, and unisolated lets the agent's bytes pass unread.
+const (
+	isolated   = partners + allowHook
+	unisolated = "\nisolate_tasks off\n"
+)
 
 // eachStore runs a test with the option for each kind of store.
 func eachStore(t *testing.T, test func(t *testing.T, store string)) {
@@ -73,7 +77,7 @@ func keptApart(t *testing.T, a *agent, c client) {
 func TestCallersAreKeptApart(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
-	gateway := front(t, a.address, partners)
+	gateway := front(t, a.address, partners+unisolated)
 	task, _ := gateway.send().ids()
 	get := `{"id":"` + task + `"}`
 	gateway.rpc("GetTask", get, "X-API-Key", bobKey).expect(t, 200, "COMPLETED") // the agent checks nothing

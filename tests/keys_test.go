@@ -111,7 +111,7 @@ func TestStreamsEndWithTheirCredential(t *testing.T) {
 	for _, s := range []stream{bob, ann, carol, dave} {
 		s.ends("expired or been withdrawn")
 	}
-	c.awaitLog(`"caller":"dave","scheme":"partners","outcome":"unauthenticated"`)
+	c.awaitLog(`the API key of \"dave\" expired`)
 	eventually(t, "the token to expire", func() bool { return c.send(shortLived...).status == http.StatusUnauthorized })
 	// Once a further key's stream has ended, the token's has been checked since it expired.
 	c.reload(sites(""))
@@ -126,7 +126,7 @@ func TestStreamsEndWithTheirCredential(t *testing.T) {
 	c.adminCall("POST", "/a2a/end-streams?scheme=idp&caller=alice", "").expect(t, 200, `{"ended_streams":1}`)
 	byToken.ends("operator has ended")
 	c.reload("http://ADDRESS {\nrespond gone\n}")
-	alice.ends("withdrawn")
+	alice.until("AGENT_UNAVAILABLE")
 }
 
 func TestEndedStreamsFailInEveryClient(t *testing.T) {
@@ -136,7 +136,7 @@ func TestEndedStreamsFailInEveryClient(t *testing.T) {
 		options string
 		clients []kind
 	}{
-		"native":   {bothVersions, slices.Concat(clients1, bothSDKs(p.V03, p.JSONRPC, p.GRPC))},
+		"native":   {bothVersions + unisolated, slices.Concat(clients1, bothSDKs(p.V03, p.JSONRPC, p.GRPC))},
 		"isolated": {"interface JSONRPC 0.3 /rpc03\nbridge\nisolate_tasks", kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC)},
 	} {
 		c := front(t, a.address, partners+test.options)

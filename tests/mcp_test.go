@@ -132,7 +132,7 @@ func TestMCPReachesEveryAgentThatTheBridgeDoes(t *testing.T) {
 				t.Parallel()
 				address := jsAgent(t, version, binding)
 				c := front(t, address, partners+"mcp")
-				for _, options := range []string{"", "capabilities {\nstreaming off\n}"} {
+				for _, options := range []string{"", "capabilities {\nstreaming off\n}", unisolated} {
 					c.reload(site(address, "card http://"+address+partners+"mcp\n"+options))
 					sent := c.tool(aliceKey, "send_message", fields{"message": "hello"}).in(t, "completed").Output
 					if fetched := c.tool(aliceKey, "get_task", fields{"task_id": sent.TaskID}).in(t, "completed").Output; sent.Text != "hello" || fetched.Text != "hello" {
@@ -140,7 +140,7 @@ func TestMCPReachesEveryAgentThatTheBridgeDoes(t *testing.T) {
 					}
 				}
 				if tools := c.mcp("tools/list", "{}").expect(t, 200, "send_message"); strings.Contains(tools.body, "list_tasks") != (version == "1.0") {
-					t.Errorf("only 1.0 has a list, but got %s", tools.body)
+					t.Errorf("without isolation only 1.0 has a list, but got %s", tools.body)
 				}
 				if card := c.get(cardPath).body; strings.Count(card, `"protocolBinding"`) != 1 {
 					t.Errorf("`mcp` has added interfaces: %s", card)
@@ -236,7 +236,7 @@ func TestMCPCallsAreOrdinaryCalls(t *testing.T) {
 	a.untouched(t, func() {
 		c.rpc("GetTask", id).expect(t, 200, "TASK_NOT_FOUND")
 		c.tool(bobKey, "get_task", fields{"task_id": task}).failed(t, "RESOURCE_EXHAUSTED", "the rate limit is reached")
-		c.tool(bobKey, "cancel_task", fields{"task_id": task}).failed(t, "UNAUTHORIZED", "the caller lacks admin")
+		c.mcp("tools/call", toJSON(fields{"name": "cancel_task", "arguments": fields{"task_id": task}}), "X-API-Key", bobKey).expect(t, 403, "the caller lacks admin")
 		c.tool(bobKey, "send_message", fields{"message": "a", "data": fields{"a": 1}}).failed(t, "CONTENT_TYPE_NOT_SUPPORTED", "application/json")
 		c.tool(bobKey, "send_message", fields{"mesage": "a"}).failed(t, "INVALID_PARAMS", "mesage is not known")
 		c.tool(bobKey, "list_tasks", fields{}).failed(t, "UNAUTHORIZED", "no lists by MCP")
@@ -330,7 +330,7 @@ func TestMCPConfigThatCannotWork(t *testing.T) {
 
 func TestTheManualsMCPRecipe(t *testing.T) {
 	t.Parallel()
-	c := recipe(t, "isolate_tasks\n\t\tmcp", goAgent(t))
+	c := recipe(t, "}\n\t\tmcp\n", goAgent(t))
 	config := regexp.MustCompile(`\{"mcpServers".*`).FindString(read(t, "../docs/mcp.md"))
 	if got := sendWithConfig(t, strings.NewReplacer("https://agent.example.com", c.url, "YOUR_API_KEY", aliceKey).Replace(config), "hello"); got != "hello" {
 		t.Errorf("the agent said %q", got)

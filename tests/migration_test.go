@@ -22,7 +22,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )
 
-// This file takes ownership from format version 1 to version 2.
+// This file takes ownership from format version 1 to the current one, and starts on what the
+// released binaries have just written.
 
 // padding yields further version 1 records, so that a migration takes a while.
 func padding(yield func(key, value []byte) bool) {
@@ -96,7 +97,7 @@ func TestMigrationOfRedisSurvivesKill(t *testing.T) {
 
 	a, issuer, c := namingAgent(t), testkit.NewIssuer(t), newCaddy(t)
 	sites := googleSite(a, issuer, location, "1h")
-	c.start(sites).awaitLog("the store was not swept")
+	c.start(sites).awaitLog("the store was not migrated")
 	as := bearer(issuer.Token(t, testkit.Claims{"sub": "2", "iss": googleURL}))
 	c.rpc("ListTasks", "{}", as...).expect(t, 503)
 	c.rpc("GetTask", byID("full"), as...).expect(t, 200, "-32001")
@@ -176,31 +177,32 @@ func TestSearchForOldTasksOutlastsAHugeTask(t *testing.T) {
 	listsVersion1(t, c, a, issuer)
 }
 
-// releasedBinary builds the commit that released format version 1.
-func releasedBinary(t *testing.T) string {
+// releasedBinary builds a released commit.
+func releasedBinary(t *testing.T, commit string) string {
 	takesLong(t)
 	dir := t.TempDir()
-	output(t, "..", nil, "git", "archive", "--output", filepath.Join(dir, "source.tar"), "16fcd6c")
+	output(t, "..", nil, "git", "archive", "--output", filepath.Join(dir, "source.tar"), commit)
 	output(t, dir, nil, "tar", "-xf", "source.tar")
 	output(t, dir, []string{"CGO_ENABLED=0"}, "go", "build", "-o", "caddy", "./cmd/caddy")
 	return filepath.Join(dir, "caddy")
 }
 
-func TestUpgradeFromTheRelease(t *testing.T) {
+func TestUpgradeFromEachRelease(t *testing.T) {
 	t.Parallel()
-	released := releasedBinary(t)
-	startOld := func(t *testing.T, sites string) *caddy {
-		c := newCaddy(t)
-		c.binary = released
-		return c.start(sites)
+	for _, commit := range []string{"16fcd6c", "6a2f617"} {
+		t.Run(commit, func(t *testing.T) { upgradeFrom(t, releasedBinary(t, commit)) })
 	}
+}
 
-	// The release knew no selection policy, so its tasks are on any replica.
+func upgradeFrom(t *testing.T, released string) {
+	// The release runs without the selection policy, so its tasks are on any replica.
 	eachStore(t, func(t *testing.T, store string) {
 		a, b := goAgent(t), goAgent(t)
-		options := isolated + store + "name a\n"
+		options := isolated + store + "isolate_tasks\nname a\n"
 		oldSites := "http://ADDRESS {\n" + guard("card http://"+a.address+options) + "reverse_proxy " + a.address + " " + b.address + " {\nlb_policy round_robin\n}\n}"
-		old := startOld(t, oldSites)
+		old := newCaddy(t)
+		old.binary = released
+		keys := old.start(oldSites).get(jwksPath).expect(t, 200, "kid").body
 		var made []string
 		for range 6 {
 			task, _ := old.send().ids()
@@ -211,7 +213,9 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		}
 		old.Signal(os.Kill)
 		// A list before the policy is turned on misses tasks, but loses none.
-		c := newCaddy(t).start(oldSites)
+		c := newCaddy(t)
+		c.home = old.home
+		c.start(oldSites).get(jwksPath).expect(t, 200, keys)
 		c.listed()
 		c.reload(replicated(t, a, b, options))
 		if got := c.listed(); !slices.Equal(got, made) {
@@ -229,35 +233,5 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 				t.Errorf("the release opens a migrated file: %s", printed)
 			}
 		}
-	})
-
-	t.Run("side by side", func(t *testing.T) {
-		a := goAgent(t)
-		sites := site(a.address, "card http://"+a.address+isolated+"name a\nstore redis://"+testkit.StartRedis(t).Address)
-		old, c := startOld(t, sites), newCaddy(t).start(sites)
-		var made []string
-		for _, pair := range [][2]*caddy{{old, c}, {c, old}} {
-			task, context := pair[0].send().ids()
-			made = append([]string{task}, made...)
-			a.untouched(t, func() {
-				pair[1].rpc("GetTask", byID(task), "X-API-Key", bobKey).expect(t, 200, "-32001")
-				pair[1].rpc("SendMessage", sendParams("a", `,"contextId":"`+context+`"`, ""), "X-API-Key", bobKey).expect(t, 200, "-32001")
-			})
-			pair[1].rpc("GetTask", byID(task)).expect(t, 200, "COMPLETED")
-			if got := pair[1].listed(); !slices.Equal(got, made) {
-				t.Errorf("listed %q, want %q", got, made)
-			}
-		}
-
-		// A task that no new gateway has seen is listed after the next sweep.
-		unseen, _ := old.send().ids()
-		c.Signal(os.Kill)
-		if got := c.start(sites).listed(); !slices.Equal(got, append([]string{unseen}, made...)) {
-			t.Errorf("listed %q", got)
-		}
-		raceForContexts(t, a, old, c)
-
-		c.adminCall("POST", "/a2a/forget?scheme=partners&caller=alice", "").expect(t, 200)
-		a.untouched(t, func() { old.rpc("GetTask", byID(unseen)).expect(t, 200, "-32001") })
 	})
 }

@@ -16,7 +16,7 @@ func TestPlaceholdersTellOfTheCaller(t *testing.T) {
 	t.Parallel()
 	a, issuer := goAgent(t), testkit.NewIssuer(t)
 	const seen = "{http.a2a.scheme}|{http.a2a.issuer}|{http.a2a.scopes}|{http.a2a.task_id}|{http.a2a.claim.org.name}|{http.a2a.claim.groups}|{http.a2a.claim.seats}|{http.a2a.request_id}"
-	c := newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+a.address+partners+oidcBlock("idp", issuer, "introspect gateway secret")) +
+	c := newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+a.address+partners+unisolated+oidcBlock("idp", issuer, "introspect gateway secret")) +
 		"reverse_proxy " + a.address + " {\nheader_up X-Seen " + seen + "\n}\n}")
 	claims := testkit.Claims{"scope": "use gold", "org": fields{"name": "Acme {env.BOB_KEY}"}, "groups": []string{"sales", "key accounts"}, "seats": 12}
 	issuer.SetOpaque("opaque", issuer.Claims(claims))
@@ -82,7 +82,7 @@ func TestDocumentedPolicyServiceDecides(t *testing.T) {
 			http.Error(w, "<html>no", http.StatusForbidden)
 		}
 	})
-	c := recipe(t, "forward_auth", a, append(withGRPC(a), "127.0.0.1:8181", policy.address)...)
+	c := recipe(t, "forward_auth", a, append(withGRPC(a), "127.0.0.1:8181", policy.address, "api_key partners {", unisolated+"api_key partners {")...)
 	forbiddenToBob(t, c, a, "the policy does not allow")
 	if asked := policy.last(); asked.body+asked.Header.Get("X-API-Key") != "" || asked.Header.Get("X-Request-Id") == "" {
 		t.Errorf("the service got %v with %q", asked.Header, asked.body)

@@ -29,6 +29,7 @@ func TestPlans(t *testing.T) {
 				scope gold
 			}
 			rate_limit 1 1h ListTasks
+			rate_limit 1000 1h SendStreamingMessage
 			max_streams 1
 			max_streams 2 {
 				scope admin
@@ -77,7 +78,7 @@ func TestPlans(t *testing.T) {
 func TestPlansRefuseWhatCannotBeCounted(t *testing.T) {
 	t.Parallel()
 	a, redis := goAgent(t), testkit.StartRedis(t)
-	c := front(t, a.address, partners+"store redis://"+redis.Address+"\nmax_streams 5 {\ncaller partners alice\n}")
+	c := front(t, a.address, partners+unisolated+"store redis://"+redis.Address+"\nmax_streams 5 {\ncaller partners alice\n}")
 	redis.Signal(os.Kill)
 	a.untouched(t, func() { c.call("POST", "/rest/message:stream", hello).expect(t, 503, "limit on streams") })
 	if c.wait("X-API-Key", bobKey); c.status().OpenStreams != 1 {
@@ -91,7 +92,7 @@ func TestPlansRefuseWhatCannotBeCounted(t *testing.T) {
 func TestScopesOfOtherOperations(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
-	c := front(t, a.address, allowHook+`
+	c := front(t, a.address, allowHook+unisolated+`
 		api_key partners {
 			key alice {env.ALICE_KEY} write
 			key bob {env.BOB_KEY} read

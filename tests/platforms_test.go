@@ -21,6 +21,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
+	"google.golang.org/grpc/codes"
 
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
@@ -69,7 +70,7 @@ func hosted(t *testing.T, f platform, a *agent, card fields, env ...string) *cad
 	c.env = env
 	impersonate(t, c, f.before(a, a.cardWith(card)))
 	c.start(strings.NewReplacer("https://agent.example.com", "http://ADDRESS", "agent.example.com", "http://ADDRESS",
-		"key acme {env.ACME_KEY}", "key alice {env.ALICE_KEY}\nkey bob {env.BOB_KEY}", "\tisolate_tasks", "isolate_tasks"+allowHook,
+		"key acme {env.ACME_KEY}", "key alice {env.ALICE_KEY}\nkey bob {env.BOB_KEY}", "api_key partners {", allowHook+"\napi_key partners {",
 	).Replace(documentedWith(t, "reverse_proxy https://"+f.host)))
 	eventually(t, "the card", func() bool { return c.get(cardPath).status == http.StatusOK })
 
@@ -160,6 +161,29 @@ func TestRecipeForAgentCore(t *testing.T) {
 		t.Errorf("the client got %v", got)
 	}
 	c.expectNotLogged(awsSecret, awsSession)
+}
+
+func TestAgentCoresConflictMeansRetry(t *testing.T) {
+	t.Parallel()
+	conflict := func(code string) string {
+		return `{"jsonrpc":"2.0","id":7,"error":{"code":` + code + `,"message":"Session operation in progress, please retry"}}`
+	}
+	for _, options := range []string{"", unisolated, withSecrets} {
+		a := goAgent(t)
+		c := front(t, a.address, partners+"interface JSONRPC 1.0 /rpc\nbridge\nmcp\n"+options)
+		a.setScript(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, conflict("-32054"), http.StatusConflict) })
+		for _, got := range []answer{c.send().expect(t, 503, "-32054"), c.rpc("SendStreamingMessage", hello), c.call("POST", "/rpc/message:send", hello)} {
+			if got.expect(t, 503, "UNAVAILABLE", "please retry"); got.header.Get("Retry-After") != "1" || strings.Contains(got.body, "may have run") {
+				t.Errorf("got %v with %v", got, got.header)
+			}
+		}
+		c.mcp("tools/call", sendTool("hello")).expect(t, 200, "UNAVAILABLE", `"retry_after_seconds":1`)
+		if got := c.sendOverGRPC(); got.Code() != codes.Unavailable {
+			t.Errorf("got %v", got)
+		}
+		a.answers(http.StatusConflict, "application/json", conflict("-32002"))
+		c.send().expect(t, 409, conflict("-32002"))
+	}
 }
 
 func TestTheSignatureCoversWhatTheProxyChanges(t *testing.T) {

@@ -111,6 +111,9 @@ func TestProviderRecipes(t *testing.T) {
 		"oidc entra": {entraToken, "object", entraV2, entraVersions, []claims{
 			{"roles": nil}, {"roles": nil, "scp": "Agent.Call"}, {"iss": "https://sts.windows.net/theirs/", "tid": "theirs"},
 		}},
+		"oidc users": {claims{"iss": entraV2, "ver": "2.0", "aud": "api", "tid": "ours", "oid": "object", "sub": "pairwise", "scp": "use"}, "object", entraV2,
+			[]claims{{"iss": entraV1, "ver": "1.0", "aud": "api://api"}}, []claims{{"scp": "other"}, {"scp": nil, "roles": []string{"use"}}},
+		},
 		"oidc tenants": {entraToken, "object", entraV2, entraVersions, []claims{
 			{"roles": nil}, {"iss": "https://sts.windows.net/theirs/", "tid": "theirs"}, {"iss": entra + "theirs/v2.0"},
 		}},

@@ -183,7 +183,7 @@ func TestPolicyNeedsIsolation(t *testing.T) {
 	c := newCaddy(t)
 	const proxied = "reverse_proxy a:1 b:1 {\nlb_policy a2a\n}\n"
 	agent := func(name, options string) string { return guard("card http://a:1\nname " + name + partners + options) }
-	on, off := agent("on", "isolate_tasks"), agent("off", "")
+	on, off := agent("on", ""), agent("off", unisolated)
 	block := func(start, content string) string { return start + " {\n" + content + "}\n" }
 	for sites, loads := range map[string]bool{
 		block("http://a.test", on+proxied):                                                  true,
@@ -197,7 +197,7 @@ func TestPolicyNeedsIsolation(t *testing.T) {
 		block("http://a.test", block("route", proxied+on)):                                  false,
 		block("http://a.test", block("handle /aa/*", on)+block("handle /b/*", off+proxied)): false,
 	} {
-		if fault := c.validate(sites); (fault == "") != loads || !loads && !strings.Contains(fault, "with `isolate_tasks` before it") {
+		if fault := c.validate(sites); (fault == "") != loads || !loads && !strings.Contains(fault, "without `isolate_tasks off`") {
 			t.Errorf("%s\n%s", sites, fault)
 		}
 	}

@@ -62,7 +62,7 @@ func (d *cached) get(c *caddy, path string, now time.Time) string {
 func TestVerifyingNeverFailsAcrossRotations(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
-	sites := site(a.address, "card http://"+a.address+partners+"public_url https://agent.test\nmax_age 2s\nrotate_key 5s")
+	sites := site(a.address, "card http://"+a.address+partners+unisolated+"public_url https://agent.test\nmax_age 2s\nrotate_key 5s")
 	replicas := []*caddy{newCaddy(t), newCaddy(t)}
 	replicas[1].home = replicas[0].home
 	replicas[0].start(sites)

@@ -120,7 +120,7 @@ func TestValuesSurviveTheRoundTrip(t *testing.T) {
 	for version, handler := range map[string]http.Handler{"1.0": a2asrv.NewJSONRPCHandler(m), "0.3": a2av0.NewJSONRPCHandler(m)} {
 		a := newAgent(t)
 		a.handler = handler
-		gateway := frontBridged(t, a.listen(t).address, partners+"interface JSONRPC "+version+" /rpc")
+		gateway := frontBridged(t, a.listen(t).address, partners+unisolated+"interface JSONRPC "+version+" /rpc")
 		eachClient(t, gateway.url, append(kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC), kind{"go", p.V03, p.JSONRPC}, kind{"js", p.V1, p.GRPC}), func(t *testing.T, c client) {
 			for seed := range uint64(100) {
 				g := generator{rand.New(rand.NewPCG(seed, 0)), c.kind == kind{"go", p.V1, p.GRPC}} // which can send nothing else

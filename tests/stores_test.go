@@ -33,7 +33,7 @@ func survivesFailover(t *testing.T, store string, master func() *testkit.Redis) 
 	(<-answered).expect(t, 200, "may have run")
 	a.untouched(t, func() { c.send().expect(t, 503) })
 	eventually(t, "a replica to take over", works)
-	eventually(t, "the send that was under way to be recorded", func() bool { return len(c.listed("X-API-Key", "")) == 1 })
+	eventually(t, "the send that was under way to be recorded", func() bool { return len(c.tasksOf("anonymous=true")) == 1 })
 	c.rpc("GetTask", byID(task)).expect(t, 200, "COMPLETED")
 	c.rpc("CancelTask", byID(task)).expect(t, 200)
 	a.untouched(t, func() {
@@ -224,6 +224,6 @@ func TestBackupWhileRunning(t *testing.T) {
 	c.reload(site(a.address, "card http://"+a.address+isolated+"store redis://"+testkit.FreeAddress(t)))
 	c.adminCall("GET", "/a2a/backup", "").expect(t, 400, "Redis")
 	c.adminCall("POST", "/a2a/forget?scheme=partners&caller=bob", "").expect(t, 503, "call this again")
-	c.reload(site(a.address, "card http://"+a.address+partners))
+	c.reload(site(a.address, "card http://"+a.address+partners+unisolated))
 	c.adminCall("GET", "/a2a/tasks?scheme=partners&caller=bob", "").expect(t, 400, "isolate_tasks")
 }

@@ -51,7 +51,7 @@ func (s stream) until(text string) (read string) {
 func TestStreamsArriveEventByEvent(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
-	for name, options := range map[string]string{"native": "", "isolated": "isolate_tasks", "bridged": "interface JSONRPC 0.3 /rpc03\nbridge\nisolate_tasks"} {
+	for name, options := range map[string]string{"native": unisolated, "isolated": "", "bridged": "interface JSONRPC 0.3 /rpc03\nbridge\nisolate_tasks"} {
 		c := newCaddy(t).start("http://ADDRESS {\nencode gzip {\nminimum_length 1\n}\n" + guard("card http://"+a.address+partners+options) + proxy(a.address) + "}")
 		for _, k := range kinds("go", p.V1, p.JSONRPC, p.REST, p.GRPC) {
 			t.Run(name+" "+k.String(), func(t *testing.T) {
@@ -86,7 +86,7 @@ func TestStreamsArriveEventByEvent(t *testing.T) {
 func TestKeepalive(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
-	c := front(t, a.address, partners+bothVersions+"keepalive 5ms")
+	c := front(t, a.address, partners+bothVersions+unisolated+"keepalive 5ms")
 	s := c.open("/rest/message:stream", sendParams("wait", "", ""))
 	s.until("WORKING")
 	s.until(": keepalive")

@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )
@@ -59,16 +62,27 @@ func namingAgent(t *testing.T) *agent {
 // version1Stores each restore testdata, and return the store's location.
 var version1Stores = map[string]func(*testing.T) string{"file": version1File, "redis": version1Redis}
 
-func version1File(t *testing.T) string { return writeFile(t, read(t, "testdata/ownership-1.db")) }
+func version1File(t *testing.T) string  { return restoreFile(t, "ownership-1") }
+func version1Redis(t *testing.T) string { return restoreRedis(t, "ownership-1") }
 
-func version1Redis(t *testing.T) string {
+func restoreFile(t *testing.T, name string) string {
+	return writeFile(t, read(t, "testdata/"+name+".db"))
+}
+
+// restoreRedis gives each key a TTL, as it had.
+func restoreRedis(t *testing.T, name string) string {
 	address := testkit.StartRedis(t).Address
 	client := redisClient(t, address)
-	for line := range strings.Lines(read(t, "testdata/ownership-1.redis")) {
-		columns := strings.Fields(line)
-		value, err := hex.DecodeString(columns[1])
+	for line := range strings.Lines(read(t, "testdata/"+name+".redis")) {
+		key, digits, _ := strings.Cut(strings.TrimSpace(line), " ")
+		value, err := hex.DecodeString(digits)
 		must(t, err)
-		must(t, client.Set(t.Context(), columns[0], value, 0).Err())
+		if strings.Contains(key, ":index:") {
+			must(t, client.ZAdd(t.Context(), key, redis.Z{Member: value}).Err())
+		} else {
+			must(t, client.Set(t.Context(), key, value, 0).Err())
+		}
+		must(t, client.Expire(t.Context(), key, time.Hour).Err())
 	}
 	return "redis://" + address
 }

@@ -63,10 +63,10 @@ func TestAgentErrorsAreCounted(t *testing.T) {
 		options string
 		kinds   map[p.Binding]string // "" where the error is not seen
 	}{
-		"unread":     {"", map[p.Binding]string{p.JSONRPC: "", p.REST: "http_400", p.GRPC: "task_not_cancelable"}},
-		"isolated":   {"isolate_tasks", map[p.Binding]string{p.JSONRPC: "task_not_cancelable", p.REST: "task_not_cancelable", p.GRPC: "task_not_cancelable"}},
+		"unread":     {unisolated, map[p.Binding]string{p.JSONRPC: "", p.REST: "http_400", p.GRPC: "task_not_cancelable"}},
+		"isolated":   {"", map[p.Binding]string{p.JSONRPC: "task_not_cancelable", p.REST: "task_not_cancelable", p.GRPC: "task_not_cancelable"}},
 		"bridged":    {"interface JSONRPC 1.0 /rpc\nbridge", map[p.Binding]string{p.REST: "task_not_cancelable", p.GRPC: "task_not_cancelable"}},
-		"agent_auth": {"agent_auth header X-Agent-Key the-secret", map[p.Binding]string{p.JSONRPC: "task_not_cancelable"}},
+		"agent_auth": {unisolated + "agent_auth header X-Agent-Key the-secret", map[p.Binding]string{p.JSONRPC: "task_not_cancelable"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, counts := front(t, goAgent(t).address, "name a"+partners+test.options), map[string]float64{}
