@@ -42,7 +42,7 @@ type Key struct {
 }
 
 const (
-	defaultKeyHeader = "X-API-Key" //nolint:gosec // a name
+	defaultKeyHeader = "X-API-Key"
 	hashPrefix       = "sha256:"
 	minSafeKeyLength = 12
 )

@@ -109,11 +109,11 @@ func (h *Handler) Cleanup() error {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	h.poolRefs.use()
 	defer h.poolRefs.done()
-	openCalls.Add(1)
-	defer openCalls.Add(-1)
 	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
 	later := &laterHandlers{next: next, observation: o}
+	later.call.open()
+	defer later.call.close()
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
 		repl.Map(o.placeholder)
 		mapFirst(repl, later.placeholder)

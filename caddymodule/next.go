@@ -26,6 +26,7 @@ const routeGroupsKey = caddy.CtxKey("route_group")
 type laterHandlers struct {
 	next        caddyhttp.Handler
 	observation *observation
+	call        countedCall
 
 	groups, usedBefore map[string]struct{}
 	// err is what the handlers have last returned.
@@ -50,7 +51,10 @@ func (l *laterHandlers) noteRoutes(ctx context.Context) {
 
 // serve is an [upstream.Next].
 func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
-	l.observation.report() // now, as a stream may last for days
+	l.observation.report()       // now, as a stream may last for days
+	if l.observation.Unchecked { // it may become a WebSocket, which Caddy closes only after its wait
+		l.call.close()
+	}
 	clear(l.groups)
 	maps.Copy(l.groups, l.usedBefore)
 	if g := l.observation.handler.gateway; g.AgentAuth != nil || g.IdentityTokens != nil {

@@ -1,12 +1,9 @@
 package caddymodule
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
@@ -40,25 +37,6 @@ func (h *Handler) successors() []*gateway.Gateway {
 	}
 	h.lastSuccessors = byName
 	return byName
-}
-
-// openCalls counts the requests that any a2a handler is serving, under any config.
-var openCalls atomic.Int64
-
-// awaitCalls keeps Caddy from exiting while calls are open, until the grace period ends
-// with ctx. Caddy itself stops waiting for the calls of an earlier config once a grace
-// period has passed since the reload.
-func awaitCalls(ctx context.Context) error {
-	for open := caddy.Exiting() && openCalls.Load() > 0; open; {
-		// The pause after the last call lets the server send the end of its response.
-		open = openCalls.Load() > 0
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
-	return nil
 }
 
 // endStreams ends a caller's streams, at every agent unless the request names one.

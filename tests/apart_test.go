@@ -25,6 +25,24 @@ var (
 	anonymously = []string{"X-API-Key", ""}
 )
 
+// rpcCall is what a scripted agent needs of a JSON-RPC request.
+type rpcCall struct {
+	ID     json.RawMessage
+	Method string
+	Params struct {
+		ID      string
+		Message struct {
+			ContextID string
+			Parts     []struct{ Text string }
+		}
+	}
+}
+
+func readCall(r *http.Request) (call rpcCall) {
+	_ = json.NewDecoder(r.Body).Decode(&call) // the gateway has checked it
+	return call
+}
+
 // echoingAgent knows every task. It names a new one after the message's text, and puts it in
 // the message's context as that is spelled, or else in one of the same name. For the text
 // "reply" it makes no task.
@@ -32,18 +50,7 @@ func echoingAgent(t *testing.T) *agent {
 	a := goAgent(t)
 	var contexts sync.Map
 	a.setScript(func(w http.ResponseWriter, r *http.Request) {
-		var call struct {
-			ID     json.RawMessage
-			Method string
-			Params struct {
-				ID      string
-				Message struct {
-					ContextID string
-					Parts     []struct{ Text string }
-				}
-			}
-		}
-		_ = json.NewDecoder(r.Body).Decode(&call) // the gateway has checked it
+		call := readCall(r)
 		task := func(id string) fields {
 			context, _ := contexts.Load(id)
 			return fields{"id": id, "contextId": context, "status": fields{"state": "TASK_STATE_COMPLETED"}}

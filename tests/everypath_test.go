@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"bufio"
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
@@ -158,6 +159,25 @@ func TestShutdownLetsOlderStreamsFinish(t *testing.T) {
 	if rest, err := io.ReadAll(s.lines); err != nil || !strings.Contains(string(rest), "COMPLETED") {
 		t.Errorf("the stream ended with %q, %v", rest, err)
 	}
+	c.awaitLog("shutdown complete")
+}
+
+func TestShutdownDoesNotWaitForAWebSocket(t *testing.T) {
+	t.Parallel()
+	a, c := goAgent(t), newCaddy(t)
+	sites := site(a.address, "card http://"+a.address+partners+"report_only")
+	config := strings.Replace(c.start(sites).caddyfile(sites), "grace_period 1s", "grace_period 1h", 1)
+	c.adminCall("POST", "/load", config, "Content-Type", "text/caddyfile").expect(t, 200)
+	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nthrough the socket\n")
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		}
+	})
+	stream{t: t, lines: bufio.NewReader(c.dial("GET /socket", "Connection: Upgrade\r\nUpgrade: websocket\r\n", ""))}.until("through the socket")
+
+	must(t, c.Process.Process.Signal(syscall.SIGTERM))
 	c.awaitLog("shutdown complete")
 }
 

@@ -2,7 +2,6 @@ package tests
 
 import (
 	"encoding/hex"
-	"encoding/json"
 	"io"
 	"net/http"
 	"strings"
@@ -38,15 +37,7 @@ func namingAgent(t *testing.T) *agent {
 		return fields{"id": id, "contextId": id, "status": fields{"state": "TASK_STATE_COMPLETED"}}
 	}
 	a.setScript(func(w http.ResponseWriter, r *http.Request) {
-		var call struct {
-			ID     json.RawMessage
-			Method string
-			Params struct {
-				ID      string
-				Message struct{ Parts []struct{ Text string } }
-			}
-		}
-		_ = json.NewDecoder(r.Body).Decode(&call) // the gateway has checked it
+		call := readCall(r)
 		result := task(call.Params.ID)
 		switch call.Method {
 		case "SendMessage":

@@ -188,7 +188,8 @@ func (x *toolExchange) ask(admitted *exchange, onResult func([]byte) *protocol.E
 func (x *toolExchange) Conclude(taskID string, err *protocol.Error) *protocol.Error {
 	x.noteTask(taskID)
 	x.failure = x.explain(err)
-	if asksForCredentials(x.failure) && x.client.takeBack() {
+	// A client repeats the call once it has a new credential, so the agent must not have run it.
+	if asksForCredentials(x.failure) && !x.failure.MayHaveRun && taskID == "" && x.client.takeBack() {
 		x.response.withheld = true
 	}
 	return x.failure

@@ -18,27 +18,43 @@ type subject struct {
 	kind, id string
 	// key is where a new record goes. For a UUID it is that of the canonical spelling.
 	key store.Key
-	// formerKeys are where the formats before version 3 may have put the record.
-	formerKeys []store.Key
+	// uuid is the canonical spelling, or "" if the id is no UUID.
+	uuid string
 }
 
 func (l *Ledger) subject(kind, id string) subject {
-	keyOf := func(spelling string) store.Key { return store.Hash(kind, l.guard.Agent, l.tenant, spelling) }
 	canonical, isUUID := uuidtext.Canonical(id)
-	s := subject{kind: kind, id: id, key: keyOf(canonical)}
-	// Any caller may take a context that seems to have no owner, so its record has to be
-	// found under every spelling. A task without a record is refused anyway.
-	spellings := []string{canonical}
-	if isUUID && kind == contextKind {
-		spellings, s.formerKeys = uuidtext.Usual(canonical), append(make([]store.Key, 0, 9), store.SpellingKey(canonical))
-	}
-	if !slices.Contains(spellings, id) {
-		spellings = append(spellings, id)
-	}
-	for _, spelling := range spellings[1:] {
-		s.formerKeys = append(s.formerKeys, keyOf(spelling))
+	s := subject{kind: kind, id: id, key: l.keyOf(kind, canonical)}
+	if isUUID {
+		s.uuid = canonical
 	}
 	return s
+}
+
+func (l *Ledger) keyOf(kind, id string) store.Key {
+	return store.Hash(kind, l.guard.Agent, l.tenant, id)
+}
+
+// appendKeys appends each key under which a subject's record may be. Formats 1 and 2 stored
+// a UUID's record under the id as it was spelled.
+func (l *Ledger) appendKeys(keys []store.Key, s subject) []store.Key {
+	keys = append(keys, s.key)
+	if s.uuid == "" {
+		return keys
+	}
+	// Any caller may take a context that seems to have no owner, so its record has to be
+	// found under every spelling. A task without a record is refused anyway.
+	spellings := []string{s.uuid}
+	if s.kind == contextKind {
+		keys, spellings = append(keys, store.SpellingKey(s.uuid)), uuidtext.Usual(s.uuid)
+	}
+	if !slices.Contains(spellings, s.id) {
+		spellings = append(spellings, s.id)
+	}
+	for _, spelling := range spellings[1:] { // the first is the canonical one
+		keys = append(keys, l.keyOf(s.kind, spelling))
+	}
+	return keys
 }
 
 // with adds the ids that are not empty, and not among the subjects yet.
@@ -64,15 +80,17 @@ type located struct {
 // read looks up the record of each subject. The first time, it also finds out which owners
 // the caller is.
 func (l *Ledger) read(ctx context.Context, subjects []subject) ([]located, *protocol.Error) {
-	var keys []store.Key
+	keys := make([]store.Key, 0, 12) // which is enough for a task and its context
 	if l.owners == nil {
 		for _, name := range l.names {
 			keys = append(keys, l.guard.successorKey(name))
 		}
 	}
-	successors := len(keys)
+	// The keys of subject i are those from bounds[i] up to bounds[i+1].
+	bounds := append(make([]int, 0, len(subjects)+1), len(keys))
 	for _, s := range subjects {
-		keys = append(append(keys, s.key), s.formerKeys...)
+		keys = l.appendKeys(keys, s)
+		bounds = append(bounds, len(keys))
 	}
 	if len(keys) == 0 {
 		return nil, nil
@@ -81,14 +99,13 @@ func (l *Ledger) read(ctx context.Context, subjects []subject) ([]located, *prot
 	if err != nil {
 		return nil, storeFailed(err)
 	}
-	for i, successor := range records[:successors] {
+	for i, successor := range records[:bounds[0]] {
 		l.owners = append(l.owners, cmp.Or(successor.Owner, l.names[i]))
 	}
-	found, first := make([]located, len(subjects)), successors
-	for i, s := range subjects {
-		end := first + 1 + len(s.formerKeys)
-		deciding := first + l.deciding(records[first:end])
-		found[i], first = located{records[deciding], keys[deciding]}, end
+	found := make([]located, len(subjects))
+	for i := range subjects {
+		deciding := bounds[i] + l.deciding(records[bounds[i]:bounds[i+1]])
+		found[i] = located{records[deciding], keys[deciding]}
 	}
 	return found, nil
 }
