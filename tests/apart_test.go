@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -189,6 +190,61 @@ func TestAnIDThatIsGivenOutTwiceIsNobodys(t *testing.T) {
 			t.Errorf("listed %q", got)
 		}
 	})
+}
+
+// forgetfulAgent is an agent with the one task "1", which each send makes anew in a new context.
+// It fails after it has stored a message that is not "hello".
+func forgetfulAgent(t *testing.T) *agent {
+	a := goAgent(t)
+	var stored atomic.Pointer[fields]
+	a.setScript(func(w http.ResponseWriter, r *http.Request) {
+		call := readCall(r)
+		var result any = stored.Load()
+		if parts := call.Params.Message.Parts; parts != nil {
+			if parts[0].Text != "reply" {
+				stored.Store(&fields{"id": "1", "contextId": uuid.NewString(), "status": fields{"state": "TASK_STATE_WORKING"}, "metadata": fields{"said": parts[0].Text}})
+			}
+			if result = (fields{"task": stored.Load()}); parts[0].Text == "secret" {
+				w.WriteHeader(http.StatusInternalServerError)
+				return
+			}
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, toJSON(fields{"jsonrpc": "2.0", "id": call.ID, "result": result}))
+	})
+	return a
+}
+
+func TestAnIDIsLostEvenIfTheSecondResponseDoesNotHaveIt(t *testing.T) {
+	t.Parallel()
+	a := forgetfulAgent(t)
+	for method, params := range map[string]string{"GetTask": byID("1"), "ListTasks": "{}", "SendMessage": sendParams("reply", `,"taskId":"1"`, "")} {
+		c := front(t, a.address, partners)
+		c.send().expect(t, 200, "WORKING")
+		c.send().expect(t, 200, "WORKING") // a caller keeps an id that it gets again itself
+		c.rpc(method, params).expect(t, 200, `"said":"hello"`)
+		c.sendIn("", "secret", byBob...).expect(t, 500)
+		if got := c.rpc(method, params); strings.Contains(got.body, "secret") || method == "ListTasks" && !strings.Contains(got.body, `"totalSize":0`) {
+			t.Errorf("%s: got %v", method, got)
+		}
+		c.awaitLog("the task has changed its context")
+		a.untouched(t, func() { c.rpc("CancelTask", byID("1")).expect(t, 200, "TASK_NOT_FOUND") })
+	}
+}
+
+func TestRepeatingAnothersMessageTakesNoRandomIDAway(t *testing.T) {
+	t.Parallel()
+	a := echoingAgent(t)
+	c := front(t, a.address, partners)
+	id := uuid.NewString() // of the task and of its context
+	c.sendIn("", id).expect(t, 200, "COMPLETED")
+	c.sendIn("", id, byBob...).expect(t, 200, "withheld")
+	c.getTask(id).expect(t, 200, "COMPLETED")
+	c.sendIn(id, "reply").expect(t, 200, "ROLE_AGENT")
+
+	// In another context, it is no repeat.
+	c.sendIn("bobs", id, byBob...).expect(t, 200, "withheld")
+	a.untouched(t, func() { c.getTask(id).expect(t, 200, "TASK_NOT_FOUND") })
 }
 
 func TestARolloutContestsOnlyWhatTheCallDidNotName(t *testing.T) {

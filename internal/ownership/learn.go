@@ -19,6 +19,11 @@ import (
 // task in another's context could be read by neither.
 func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol.Answer, route *replica.Route) *protocol.Error {
 	subjects := l.with(l.with(make([]subject, 0, maxRecent), taskKind, answer.Tasks...), contextKind, answer.Contexts...)
+	if !call.Operation.Sends() || call.TaskID != "" { // any other send makes its task anew
+		if refusal := l.checkSameTask(ctx, cmp.Or(answer.Tasks...), cmp.Or(answer.Contexts...)); refusal != nil {
+			return refusal
+		}
+	}
 	sawOthers := false
 	refusal := l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
 		if !record.Exists() {
@@ -29,8 +34,7 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 		}
 		if !l.owns(*record) {
 			sawOthers = true
-			return unchanged, protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").
-				Because(fmt.Errorf("in the agent's answer, %w", whose(s, *record)))
+			return unchanged, withheld(whose(s, *record))
 		}
 		needed = max(needed, l.use(s, record))
 		if s.kind == taskKind {
@@ -43,26 +47,13 @@ func (l *Ledger) learn(ctx context.Context, call *protocol.Call, answer protocol
 		return max(needed, noteReplica(record, route, call.Operation.Sends() && call.TaskID == "")), nil
 	})
 	if sawOthers && call.Operation.Sends() && !l.namedOthers {
-		return cmp.Or(l.contest(ctx, subjects), refusal)
+		return cmp.Or(l.contestOthers(ctx, subjects, cmp.Or(answer.Contexts...)), refusal)
 	}
 	return refusal
 }
 
-// contest takes from other callers the ids that the agent has given out again, as one does
-// that counts from 1 after a restart. What is under such an id now may be either caller's,
-// so it belongs to neither.
-func (l *Ledger) contest(ctx context.Context, subjects []subject) *protocol.Error {
-	return l.update(ctx, subjects, func(_ subject, record *store.Record) (need, *protocol.Error) {
-		if !record.Exists() || l.owns(*record) {
-			return unchanged, nil
-		}
-		needed := l.renew(record)
-		if record.Owner != store.Contested {
-			giveTo(store.Contested, record)
-			needed = essential
-		}
-		return needed, nil
-	})
+func withheld(cause error) *protocol.Error {
+	return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").Because(fmt.Errorf("in the agent's answer, %w", cause))
 }
 
 // noteTask brings a task's record up to date with what the agent has just said of it.

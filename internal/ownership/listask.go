@@ -79,6 +79,9 @@ func (l *listing) find(c *candidate, historyLength int, keep keeper) (presence, 
 		if refusal == nil {
 			return present, nil
 		}
+		if causedBy(refusal, errGivenOutTwice) {
+			l.Ledger.log().Error("a task is left out of a list", zap.String("task_id", c.id), zap.Error(refusal.Cause))
+		}
 		isDown := refusal.Reason == protocol.AgentUnavailable || refusal.FromAgent && refusal.Reason == protocol.Unavailable
 		if (isDown || route.Diverted()) && route.HomeListed() && !slices.Contains(l.down, c.replica.Address) {
 			l.down = append(l.down, c.replica.Address)
@@ -88,7 +91,7 @@ func (l *listing) find(c *candidate, historyLength int, keep keeper) (presence, 
 
 		switch atHome := route.Chosen().Address == c.replica.Address; {
 		case (isDown || lacksIt && !atHome) && route.Retry():
-		case lacksIt, isDown && someLackIt:
+		case lacksIt, isDown && someLackIt, causedBy(refusal, errGivenOutTwice):
 			l.findings[c.id] = finding{presence: gone}
 			return gone, nil
 		case isDown, refusal.Reason == protocol.RateLimited, !refusal.FromAgent && refusal.Reason != protocol.InvalidAgentResponse:
@@ -108,14 +111,20 @@ func (l *listing) askReplica(c *candidate, route *replica.Route, historyLength i
 	if err != nil {
 		return protocol.Unreadable(err)
 	}
-	read := func(encoded []byte) (protocol.ListedTask, error) {
+	read := func(encoded []byte) (protocol.ListedTask, *protocol.Error) {
 		task, err := call.ReadTask(encoded)
-		if err == nil && task.ID != c.id {
-			err = errors.New("the agent returned another task than it was asked for")
-		} else if err == nil {
-			l.found(c, task, route)
+		switch {
+		case err != nil:
+			return task, protocol.Unreadable(err)
+		case task.ID != c.id:
+			return task, protocol.Unreadable(errors.New("the agent returned another task than it was asked for"))
+		case contextsDiffer(c.contextID, task.ContextID):
+			if refusal := l.Ledger.checkSameTask(context.WithoutCancel(l.ctx), task.ID, task.ContextID); refusal != nil {
+				return task, refusal
+			}
 		}
-		return task, err
+		l.found(c, task, route)
+		return task, nil
 	}
 	// Even a task that is too large tells how it stands.
 	onOutline := func(outline []byte) {
@@ -125,9 +134,9 @@ func (l *listing) askReplica(c *candidate, route *replica.Route, historyLength i
 		_, _ = read(outline)
 	}
 	return l.ask(upstream.Request{Call: call, HTTP: r, Route: route, OnOutline: onOutline}, body, func(encoded []byte) *protocol.Error {
-		task, err := read(encoded)
-		if err != nil {
-			return protocol.Unreadable(err)
+		task, refusal := read(encoded)
+		if refusal != nil {
+			return refusal
 		}
 		return keep(&task, encoded)
 	})

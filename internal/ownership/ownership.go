@@ -53,7 +53,7 @@ type Ledger struct {
 	names []store.Key
 	// owners are those in force, once the store has been read. New records get the first.
 	owners []store.Key
-	// recent holds records of the caller's as this call last saw them.
+	// recent holds some records as this call last saw them.
 	recent []recentRecord
 
 	// home is the replica that has what the call names.

@@ -34,11 +34,11 @@ func (r *recorder) screenError(body []byte) *protocol.Error {
 	if cause == nil {
 		return nil
 	}
-	withheld := protocol.Errorf(protocol.InvalidAgentResponse, withheldError).Because(cause)
+	refusal := protocol.Errorf(protocol.InvalidAgentResponse, withheldError).Because(cause)
 	if r.failure.FromAgent && r.failure.Reason != protocol.Internal {
-		withheld.Reason, withheld.RetryAfter = r.failure.Reason, r.failure.RetryAfter
+		refusal.Reason, refusal.RetryAfter = r.failure.Reason, r.failure.RetryAfter
 	}
-	return withheld
+	return refusal
 }
 
 func (r *recorder) checkErrorBody(header http.Header, body []byte) error {

@@ -38,6 +38,12 @@ func Same(a, b string) bool {
 	return a == b
 }
 
+// IsRandom reports whether id is a UUID of a version with random bits, which nobody makes twice.
+func IsRandom(id string) bool {
+	parsed, err := uuid.Parse(id)
+	return err == nil && (parsed.Version() == 4 || parsed.Version() == 7)
+}
+
 // Usual returns the spellings that libraries write for a canonical UUID, starting with
 // that one.
 func Usual(canonical string) []string {

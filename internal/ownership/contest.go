@@ -1,0 +1,72 @@
+package ownership
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/uuidtext"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// This file deals with an agent that gives out an id twice, as one does that counts from 1 after
+// a restart. What is under such an id may be either caller's, so it belongs to neither.
+
+// contestOthers takes from other callers the ids in the answer to a send. Their subjects have
+// the task first.
+//
+// The answer may also be another caller's task as it was, from an agent that has taken the
+// message for a repeat. That caller keeps its ids if they are random, as they are then sure to
+// mean what they did. Otherwise anyone could take a task away by repeating its message id.
+func (l *Ledger) contestOthers(ctx context.Context, subjects []subject, contextID string) *protocol.Error {
+	looksUnchanged := false
+	return l.update(ctx, subjects, func(s subject, record *store.Record) (need, *protocol.Error) {
+		isOthers := record.Exists() && !l.owns(*record)
+		if s.kind == taskKind {
+			looksUnchanged = isOthers && !contextsDiffer(record.Text, contextID)
+		}
+		if !isOthers || looksUnchanged && uuidtext.IsRandom(s.id) {
+			return unchanged, nil
+		}
+		return l.contest(record), nil
+	})
+}
+
+// checkSameTask refuses a task that the agent returns under an id of the caller's, but in a
+// context that is not the caller's. The agent has then given the id to another send, whose
+// response is yet to come or did not have the id.
+func (l *Ledger) checkSameTask(ctx context.Context, taskID, contextID string) *protocol.Error {
+	if taskID == "" || contextID == "" || uuidtext.IsRandom(taskID) {
+		return nil
+	}
+	subjects := []subject{l.subject(taskKind, taskID), l.subject(contextKind, contextID)}
+	records, known := l.recall(subjects)
+	if !known {
+		var refusal *protocol.Error
+		if records, refusal = l.read(ctx, subjects); refusal != nil {
+			return refusal
+		}
+		l.remember(subjects, records)
+	}
+	if task := records[0].Record; !l.owns(task) || !contextsDiffer(task.Text, contextID) || l.owns(records[1].Record) {
+		return nil
+	}
+	failure := l.update(ctx, subjects[:1], func(_ subject, record *store.Record) (need, *protocol.Error) {
+		return l.contest(record), nil
+	})
+	return cmp.Or(failure, withheld(fmt.Errorf("the task has changed its context, and so %w", errGivenOutTwice)))
+}
+
+// contextsDiffer is false if either context is unknown.
+func contextsDiffer(a, b string) bool { return a != "" && b != "" && !uuidtext.Same(a, b) }
+
+// contest gives a record to nobody. A task's record keeps its context, for later comparisons.
+func (l *Ledger) contest(record *store.Record) need {
+	needed := l.renew(record)
+	if contextID := record.Text; record.Owner != store.Contested {
+		giveTo(store.Contested, record)
+		record.Text, needed = contextID, essential
+	}
+	return needed
+}
