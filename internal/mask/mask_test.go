@@ -57,6 +57,12 @@ func TestWhatCountsAsASecret(t *testing.T) {
 		{500, "test", "a test", "a ****"},
 		{200, "Bearer test", "a test, Bearer test", "a test, ***********"},
 		{200, "Basic " + base64.StdEncoding.EncodeToString([]byte("gateway:open-sesame")), "gateway:open-sesame", "gateway:***********"},
+		{403, "Sx9-agents-own-value-77", "Sx9-agents-own-va...", "*****************..."},
+		{200, "weather-agent-key-77", "weather-agent", "weather-agent"},
+		{200, "Bearer ab/cd+ef/gh+ij==", `ab/cd\u002Bef/gh\u002Bij== ab/cd%2Bef/gh%2Bij%3D%3D`, strings.Repeat("*", 26) + " " + strings.Repeat("*", 24)},
+		{500, "abcd/efgh+ijkl", "abcd&#47;efgh&#43;ijkl", "****&#47;****&#43;****"},
+		{200, "correcthorse staple9999", "correcthorse staple9999", strings.Repeat("*", 23)},
+		{403, signature, "InvalidSignatureException", "InvalidSignatureException"},
 		{200, signature, "bedrock-agentcore AWS4-HMAC-SHA256 0123456789abcdef", "bedrock-agentcore AWS4-HMAC-SHA256 ****************"},
 	} {
 		if got := masked(t, test.status, test.text, 64, test.secret); got != test.want {
@@ -79,10 +85,11 @@ func TestNoMessageWaitsForTheNext(t *testing.T) {
 
 // FuzzBody checks that the size of the pieces makes no difference, and that no secret is left.
 func FuzzBody(f *testing.F) {
-	f.Add("a "+secret+secret[:20]+" b", uint8(3))
-	f.Fuzz(func(t *testing.T, text string, size uint8) {
-		whole := masked(t, http.StatusOK, text, len(text)+1, secret)
-		if split := masked(t, http.StatusOK, text, int(size)+1, secret); split != whole || len(whole) != len(text) || strings.Contains(whole, secret) {
+	f.Add("a "+secret+secret[:20]+" b", uint8(3), true)
+	f.Fuzz(func(t *testing.T, text string, size uint8, isError bool) {
+		status := map[bool]int{false: http.StatusOK, true: http.StatusForbidden}[isError]
+		whole := masked(t, status, text, len(text)+1, secret)
+		if split := masked(t, status, text, int(size)+1, secret); split != whole || len(whole) != len(text) || strings.Contains(whole, secret) {
 			t.Fatalf("%q became %q, and in pieces %q", text, whole, split)
 		}
 	})

@@ -34,11 +34,7 @@ func Response(response *http.Response, secrets []string) error {
 			return errors.New("the response is compressed although the agent was asked not to, so it cannot be searched for the gateway's credential")
 		}
 	}
-	shortest := minLength
-	if response.StatusCode >= http.StatusBadRequest {
-		shortest = minLengthInError
-	}
-	b := &body{source: response.Body, response: response, patterns: patternsFor(secrets, shortest)}
+	b := &body{source: response.Body, response: response, patterns: patternsFor(secrets, response.StatusCode >= http.StatusBadRequest)}
 	if isGRPC(response.Header) {
 		b.frames = new(wire.Frames)
 	}
