@@ -82,7 +82,7 @@ func TestLaterHandlersSeeTheRequestThatTheAgentGets(t *testing.T) {
 func TestALimitOnSendsCountsEverySend(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)
-	c := front(t, a.address, partners+"mcp\nrate_limit 2 1h SendMessage")
+	c := front(t, a.address, partners+"mcp\nrate_limit 2 1h SendMessage\nrate_limit 1000 1d SendMessage SendStreamingMessage")
 	c.rpc("SendStreamingMessage", hello).expect(t, 200, "COMPLETED")
 	c.mcp("tools/call", sendTool("hello")).expect(t, 200, "completed")
 	a.untouched(t, func() {

@@ -91,7 +91,7 @@ func (r *Rates) Check(ctx context.Context, key string, caller *authn.Caller, cal
 }
 
 func (r *Rates) windows(key string, caller *authn.Caller, call *protocol.Call) (windows []store.Window) {
-	countsAs := call.CountsAs(r.namesStreamedSends(caller))
+	countsAs := call.CountsAs(r.setsStreamedSendsApart(caller))
 	for i := range r.groups {
 		group := &r.groups[i]
 		if !group.coversAny(countsAs...) {
@@ -104,10 +104,12 @@ func (r *Rates) windows(key string, caller *authn.Caller, call *protocol.Call) (
 	return windows
 }
 
-// namesStreamedSends reports whether a limit that applies to the caller names SendStreamingMessage.
-func (r *Rates) namesStreamedSends(caller *authn.Caller) bool {
+// setsStreamedSendsApart reports whether a limit that applies to the caller names
+// SendStreamingMessage without SendMessage.
+func (r *Rates) setsStreamedSendsApart(caller *authn.Caller) bool {
 	return slices.ContainsFunc(r.groups, func(g rateGroup) bool {
-		return slices.Contains(g.first.Operations, protocol.SendStreamingMessage) && len(g.of(caller)) > 0
+		named := g.first.Operations
+		return slices.Contains(named, protocol.SendStreamingMessage) && !slices.Contains(named, protocol.SendMessage) && len(g.of(caller)) > 0
 	})
 }
 
