@@ -72,7 +72,9 @@ func (f *keyFile) maintain(now time.Time, force bool) error {
 	}
 	f.changedAt = cmp.Or(f.changedAt, now)
 	keys, fault := f.read()
-	atRest := isUnchanged(f.lastSeen, previous) || !os.SameFile(f.lastSeen, f.inForce)
+	// A file that was missing in between has been made anew, and not replaced in one step.
+	replaced := previous != nil && !os.SameFile(f.lastSeen, previous)
+	atRest := replaced || isUnchanged(f.lastSeen, previous)
 	hasKeys := len(keys) > len(f.fixed)
 	if !force && now.Sub(f.changedAt) < maxRewriteTime && (!atRest || !hasKeys && fault == nil) {
 		return nil
