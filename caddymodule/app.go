@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 )
@@ -11,7 +12,7 @@ import (
 const appID = "a2a"
 
 func init() {
-	caddy.RegisterModule(app{})
+	caddy.RegisterModule(new(app))
 }
 
 // app knows all handlers of one config. They load it themselves, and it has no
@@ -20,10 +21,13 @@ func init() {
 type app struct {
 	ctx      context.Context
 	handlers []*Handler
+	// adding guards handlers while the config is provisioned, for the sake of the logs. Some
+	// modules write to those from goroutines that they start before the config runs.
+	adding sync.RWMutex
 }
 
 // CaddyModule returns the Caddy module information.
-func (app) CaddyModule() caddy.ModuleInfo {
+func (*app) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: appID, New: func() caddy.Module { return new(app) }}
 }
 
@@ -52,6 +56,8 @@ func (a *app) add(h *Handler) error {
 			return fmt.Errorf("two agents are both known as %q, and would share keys and tasks; give each its own `public_url` or `name`", mine.Name)
 		}
 	}
+	a.adding.Lock()
+	defer a.adding.Unlock()
 	a.handlers = append(a.handlers, h)
 	return nil
 }

@@ -1,12 +1,15 @@
 package caddymodule
 
 import (
+	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -22,10 +25,23 @@ const redacted = "REDACTED"
 // isCredential reports whether a header or a query parameter holds a credential for any
 // agent of the config.
 func (a *app) isCredential(field authn.Field) bool {
+	a.adding.RLock()
+	defer a.adding.RUnlock()
 	return field.IsUsualCredential() || slices.ContainsFunc(a.handlers, func(h *Handler) bool {
 		// During a rollout, clients still send the agent's own credential.
 		return h.gateway.IsCredential(field) || field.IsHeader(h.agentAuthHeader)
 	})
+}
+
+// redact hides the credentials in a text. Valid keys are found anywhere in it.
+func (a *app) redact(text string) string {
+	text = a.redactURL(text)
+	for word, field := range authn.Words(text) {
+		if a.isCredential(field) {
+			text = strings.NewReplacer(word, redacted, url.QueryEscape(word), redacted).Replace(text)
+		}
+	}
+	return text
 }
 
 // redactURL hides the credentials in the query of a URL, and leaves all else as it is written.
@@ -52,7 +68,7 @@ func (a *app) redactHeader(header http.Header) http.Header {
 		for i, value := range values {
 			values[i] = redacted
 			if !a.isCredential(authn.HeaderField(name, value)) {
-				values[i] = a.redactURL(value)
+				values[i] = a.redact(value)
 			}
 		}
 	}
@@ -68,15 +84,20 @@ func (a *app) redactFields(fields []zapcore.Field) []zapcore.Field {
 		case caddyhttp.LoggableHTTPRequest:
 			if !value.ShouldLogCredentials {
 				request := *value.Request
-				request.RequestURI, request.Header = a.redactURL(request.RequestURI), a.redactHeader(request.Header)
+				request.RequestURI, request.Header = a.redact(request.RequestURI), a.redactHeader(request.Header)
 				fields[i].Interface = caddyhttp.LoggableHTTPRequest{Request: &request}
 			}
 		case caddyhttp.LoggableHTTPHeader:
 			if !value.ShouldLogCredentials {
 				fields[i].Interface = caddyhttp.LoggableHTTPHeader{Header: a.redactHeader(value.Header)}
 			}
+		case error:
+			text := fmt.Sprint(value) // Unlike Error, this does not panic on a nil pointer.
+			if hidden := a.redact(text); hidden != text {
+				fields[i] = zap.String(field.Key, hidden)
+			}
 		default:
-			fields[i].String = a.redactURL(field.String)
+			fields[i].String = a.redact(field.String)
 		}
 	}
 	return fields
@@ -118,6 +139,7 @@ func (c redactingCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry)
 
 // Write implements zapcore.Core.
 func (c redactingCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	entry.Message = c.app.redact(entry.Message)
 	return c.Core.Write(entry, c.app.redactFields(fields))
 }
 
@@ -128,6 +150,7 @@ type acceptedEntry struct {
 }
 
 func (e acceptedEntry) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	entry.Message = e.app.redact(entry.Message)
 	e.accepted.Entry, e.accepted.ErrorOutput = entry, os.Stderr
 	e.accepted.Write(e.app.redactFields(fields)...)
 	return nil

@@ -26,6 +26,9 @@ type proxy struct {
 	upstreams, listeners []string
 	// destination is equal for two proxies only if they lead to the same service.
 	destination string
+	// varies says that a placeholder chooses the upstream for each request. The destination
+	// then says nothing.
+	varies bool
 	// marked says that the operator has written `transport a2a`.
 	marked bool
 	// canAddSecrets is false for another transport than http.
@@ -33,15 +36,19 @@ type proxy struct {
 	// isForwardAuth says that the proxy is what the directive forward_auth expands to.
 	isForwardAuth   bool
 	handlesResponse bool
-	onlyGRPC        bool
+	// passesOn says that a call may go on to further handlers once the proxy has its response.
+	passesOn bool
+	onlyGRPC bool
 }
 
 func readProxy(handler jsonObject, onlyGRPC bool) proxy {
-	p := proxy{onlyGRPC: onlyGRPC, handlesResponse: handlesResponse(handler)}
+	p := proxy{onlyGRPC: onlyGRPC, handlesResponse: handlesResponse(handler), passesOn: passesOn(handler)}
 	for _, u := range member[[]jsonObject](handler, "upstreams") {
 		address := member[string](u, "dial")
 		p.upstreams = append(p.upstreams, address)
-		dial, err := caddy.ParseNetworkAddress(caddy.NewReplacer().ReplaceKnown(address, ""))
+		address = caddy.NewReplacer().ReplaceKnown(address, "")
+		p.varies = p.varies || strings.Contains(address, "{")
+		dial, err := caddy.ParseNetworkAddress(address)
 		if err == nil && !dial.IsUnixNetwork() {
 			address = listener(dial.JoinHostPort(0))
 			p.listeners = append(p.listeners, address)
@@ -104,7 +111,11 @@ func (all proxies) hasUpstreamAt(u *url.URL) bool {
 }
 
 func (all proxies) haveOneDestination() bool {
-	return !slices.ContainsFunc(all, func(p proxy) bool { return p.destination != all[0].destination })
+	return len(all) < 2 || !slices.ContainsFunc(all, func(p proxy) bool { return !p.hasDestinationOf(all[0]) })
+}
+
+func (p proxy) hasDestinationOf(other proxy) bool {
+	return !p.varies && p.destination == other.destination
 }
 
 // leadToOneService reports whether the proxies leave no doubt that each leads to the agent.
@@ -121,11 +132,14 @@ func (all proxies) leadToOneService() bool {
 // is marked, just those with the destination of a marked one are.
 func (all proxies) leadsToAgent(p proxy) bool {
 	marked := all.where(func(other proxy) bool { return other.marked })
-	besideMarked := slices.ContainsFunc(marked, func(other proxy) bool { return other.destination == p.destination })
+	besideMarked := slices.ContainsFunc(marked, p.hasDestinationOf)
 	return p.marked || p.canAddSecrets && !p.isForwardAuth && (len(marked) == 0 || besideMarked)
 }
 
-var errNoProxy = errors.New("`agent_auth` and `identity_token` need a `reverse_proxy` with the http transport after `a2a`; if `a2a` is in a named route, make that a snippet")
+// namedRouteHint is for a config whose proxy is out of sight: a named route does not know what follows it.
+const namedRouteHint = "; if `a2a` is in a named route, make that a snippet"
+
+var errNoProxy = errors.New("`agent_auth` and `identity_token` need a `reverse_proxy` with the http transport after `a2a`" + namedRouteHint)
 
 func errWhichProxy(candidates proxies) error {
 	return fmt.Errorf("`agent_auth` and `identity_token` must go only to the agent, and the config does not say which of these proxies lead there: %s. "+
@@ -141,11 +155,15 @@ func (h *Handler) adoptProxies(agent string, agentURLs []*url.URL) (proxies, err
 	agents, others := all.where(all.leadsToAgent), candidates.where(func(p proxy) bool { return !all.leadsToAgent(p) })
 	someMarked := slices.ContainsFunc(all, func(p proxy) bool { return p.marked })
 	markIsMissing := slices.ContainsFunc(agentURLs, func(u *url.URL) bool { return others.hasUpstreamAt(u) && !agents.hasUpstreamAt(u) })
+	// Proxies that all pass calls on may only be there to ask another service about them.
+	mayOnlyAsk := !slices.ContainsFunc(agents, func(p proxy) bool { return !p.passesOn }) && !slices.ContainsFunc(agentURLs, agents.hasUpstreamAt)
 	switch {
 	case len(agents) == 0:
 		return nil, errNoProxy
 	case !someMarked && !candidates.leadToOneService():
 		return nil, errWhichProxy(candidates)
+	case !someMarked && mayOnlyAsk:
+		return nil, fmt.Errorf("%w%s", errWhichProxy(agents), namedRouteHint)
 	case markIsMissing:
 		return nil, fmt.Errorf("%w; if the host of the card is not the agent, write `agent_auth off` in the block of `card`", errWhichProxy(others))
 	case len(others) > 0:

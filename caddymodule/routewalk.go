@@ -92,6 +92,8 @@ func (w *routeWalk) handlers(handlers []json.RawMessage, onlyGRPC bool) (answers
 		case "reverse_proxy":
 			w.visit(handler, onlyGRPC)
 			answers = !handlesResponse(handler)
+		case "error", "static_response", "copy_response":
+			answers = member[caddyhttp.WeakString](handler, "status_code") != "103" // which is only a hint
 		case "subroute":
 			answers = w.routesIn(handler, onlyGRPC)
 		case "invoke":
@@ -117,6 +119,14 @@ func (w *routeWalk) handlers(handlers []json.RawMessage, onlyGRPC bool) (answers
 func handlesResponse(proxy jsonObject) bool {
 	return slices.ContainsFunc(member[[]jsonObject](proxy, "handle_response"), func(block jsonObject) bool {
 		return member[json.RawMessage](block, "status_code") == nil
+	})
+}
+
+// passesOn reports whether one of a proxy's routes for its response leaves the call unanswered.
+func passesOn(proxy jsonObject) bool {
+	w := routeWalk{visit: func(jsonObject, bool) {}}
+	return slices.ContainsFunc(member[[]jsonObject](proxy, "handle_response"), func(block jsonObject) bool {
+		return member[json.RawMessage](block, "status_code") == nil && !w.routesIn(block, false)
 	})
 }
 

@@ -44,7 +44,7 @@ func TestNoCredentialReachesAnyLog(t *testing.T) {
 	c.run(strings.Replace(c.caddyfile(`http://ADDRESS {
 		log
 		redir /moved /a{uri}
-		error /broken 500
+		error /broken "no {uri} here" 500
 		reverse_proxy /other `+a.address+`
 		handle_path /a/* {
 			`+guard(options)+proxy(a.address)+`
@@ -58,6 +58,9 @@ func TestNoCredentialReachesAnyLog(t *testing.T) {
 			c.call("POST", path+"?access_token="+key, hello, "X-API-Key", key, "X-A2A-Identity", key, "Cookie", "key="+key)
 		}
 		c.call("POST", path+"?misplaced="+aliceKey, hello, "X-API-Key", "", "X-Misplaced", "Token "+bobKey)
+		for _, misplaced := range []string{"?v=1?key=KEY", "?v=1;key=KEY", "&key=KEY", "?next=%2Frpc%3Fkey%3DKEY", "?KEY", "?other=Bearer%20KEY%0A", "/KEY"} {
+			c.call("POST", path+strings.Replace(misplaced, "KEY", bobKey, 1), hello, "X-Request-Id", aliceKey, "X-Misplaced", `key="`+bobKey+`"`)
+		}
 	}
 	c.Signal(os.Interrupt)
 	for _, entry := range []string{`"logger":"http.log.access"`, `"logger":"http.log.error"`, "upstream roundtrip", "rewrote request", `"logger":"http.log.trace"`} {
@@ -115,6 +118,7 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 		"a policy without a method": {"route {|A2A|reverse_proxy OTHER {|" + passOn + "|}|reverse_proxy AGENT {|MARK|}|}", true},
 		"a policy with a method":    {"route {|A2A|reverse_proxy OTHER {|method GET|" + passOn + "|}|reverse_proxy AGENT {|MARK|}|}", true},
 		"the agent inside a policy": {"A2A|reverse_proxy OTHER {|handle_response {|reverse_proxy AGENT {|MARK|}|}|}", true},
+		"a policy in a variable":    {"route {|A2A|vars to OTHER|reverse_proxy {vars.to} {|" + passOn + "|}|vars to AGENT|reverse_proxy {vars.to} {|MARK|}|}", true},
 		"another app beside it":     {"A2A|reverse_proxy /rest/* AGENT {|MARK|}|reverse_proxy OTHER", false},
 		"forward_auth":              {"route {|A2A|forward_auth OTHER {|uri /allow|}|reverse_proxy AGENT|}", true},
 		"an agent with a method":    {"A2A|@grpc protocol grpc|reverse_proxy @grpc h2c://AGENT|reverse_proxy AGENT {|method GET|@bad status 5xx|handle_response @bad {|error 502|}|}", false},
@@ -123,7 +127,7 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 	} {
 		sites := "http://ADDRESS {\n" + expand(test.routes) + "\n}"
 		if strings.Contains(sites, "MARK") {
-			if got := c.validate(strings.Replace(sites, "MARK", "", 1)); !strings.Contains(got, "Write the line `transport a2a`") || !strings.Contains(got, "`reverse_proxy "+other.address+"`") {
+			if got := c.validate(strings.Replace(sites, "MARK", "", 1)); !strings.Contains(got, "Write the line `transport a2a`") || !strings.Contains(strings.ReplaceAll(got, "{http.vars.to}", other.address), "`reverse_proxy "+other.address+"`") {
 				t.Errorf("%s: got %q", name, got)
 			}
 		}
@@ -137,6 +141,12 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 		if test.asksOther && other.requests() == asked || other.requests() > 0 && other.last().hasSecrets() {
 			t.Errorf("%s: the other service got %d requests, and last %v", name, other.requests()-asked, other.last().Header)
 		}
+	}
+
+	// From inside a named route, the policy's proxy is the only one in sight.
+	named := expand("&(gateway) {|route {|A2A|reverse_proxy OTHER {|" + passOn + "|}|}|}|http://ADDRESS {|route {|invoke gateway|reverse_proxy AGENT|}|}")
+	if got := c.validate(named); !strings.Contains(got, "Write the line `transport a2a`") || !strings.Contains(got, "snippet") {
+		t.Errorf("got %q", got)
 	}
 
 	// A mark does not make the host of the card another service unasked.
