@@ -57,7 +57,7 @@ func greeds() []greed {
 			post(ctx, h2cClient, url+"/lf.a2a.v1.A2AService/SendMessage", "application/grpc", file)
 		}},
 		{name: "Translated streams with 8 MiB events that nobody reads", connections: 30, use: func(ctx context.Context, url string) { hold(ctx, url, unread) }},
-		{name: "Lists of sixty tasks of 15 MiB, with `isolate_tasks`", connections: 4, tasks: 60, use: func(ctx context.Context, url string) {
+		{name: "Lists of sixty tasks of 15 MiB, with isolation", connections: 4, tasks: 60, use: func(ctx context.Context, url string) {
 			post(ctx, client, url+"/rpc?huge", "application/json", rpc("ListTasks", `{"pageSize":60,"includeArtifacts":true}`))
 		}},
 	}

@@ -93,7 +93,7 @@ func (r *rig) tables() []table {
 	key := "api_key callers {\nkey alice " + apiKey + " use\n}"
 	bare := row{name: "Bare `reverse_proxy`", caddy: "reverse_proxy " + r.backend.address}
 	guarded := row{name: "`a2a`, JWT", caddy: r.gateway(jwt, "")}
-	isolated := row{name: "`a2a`, JWT, `isolate_tasks`", caddy: r.gateway(jwt, "isolate_tasks")}
+	isolated := row{name: "`a2a`, JWT, isolation", caddy: r.gateway(jwt, "isolate_tasks")}
 	send := func(title, params string, connections int, rows ...row) table {
 		return table{title: title, path: "/rpc", body: rpc("SendMessage", params), connections: connections, rows: rows}
 	}
@@ -106,10 +106,11 @@ func (r *rig) tables() []table {
 	served := r.fetchCard(guarded)
 
 	return []table{
-		send("1 KiB SendMessage", prose(900), 32, bare, guarded,
+		send("1 KiB SendMessage", prose(900), 32, bare,
+			row{name: "`a2a`, JWT, isolation, a new task each time", caddy: isolated.caddy, path: "/rpc?new"},
+			guarded,
 			row{name: "`a2a`, API key", caddy: r.gateway(key, ""), credential: "X-API-Key: " + apiKey},
 			row{name: "`a2a`, a new RS256 token each time", caddy: guarded.caddy, newTokens: true},
-			row{name: "`a2a`, JWT, `isolate_tasks`, a new task each time", caddy: isolated.caddy, path: "/rpc?new"},
 			row{name: "`a2a`, JWT, `bridge`, not translated", caddy: r.gateway(jwt, "bridge")},
 			row{name: "`a2a`, JWT, `bridge`, from HTTP+JSON", caddy: r.gateway(jwt, "bridge"), path: "/rpc/message:send", body: prose(900)},
 			row{name: "`a2a`, JWT, `agent_auth header`", caddy: r.gateway(jwt, "agent_auth header X-Agent-Key "+apiKey)},
