@@ -232,6 +232,23 @@ func TestAnIDIsLostEvenIfTheSecondResponseDoesNotHaveIt(t *testing.T) {
 	}
 }
 
+func TestAListThatIsUnderWayLosesTheIDToo(t *testing.T) {
+	t.Parallel()
+	a := forgetfulAgent(t)
+	c := front(t, a.address, partners)
+	c.send().expect(t, 200, "WORKING")
+	c.sendIn("", "secret", byBob...).expect(t, 500)
+	var lists sync.WaitGroup
+	for range 20 {
+		lists.Go(func() {
+			if got := c.rpc("ListTasks", "{}"); got.status != http.StatusOK || strings.Contains(got.body, "secret") {
+				t.Errorf("got %v", got)
+			}
+		})
+	}
+	lists.Wait()
+}
+
 func TestRepeatingAnothersMessageTakesNoRandomIDAway(t *testing.T) {
 	t.Parallel()
 	a := echoingAgent(t)

@@ -49,8 +49,12 @@ func (l *Ledger) checkSameTask(ctx context.Context, taskID, contextID string) *p
 		}
 		l.remember(subjects, records)
 	}
-	if task := records[0].Record; !l.owns(task) || !contextsDiffer(task.Text, contextID) || l.owns(records[1].Record) {
+	task := records[0].Record
+	if !contextsDiffer(task.Text, contextID) || l.owns(records[1].Record) {
 		return nil
+	}
+	if !l.owns(task) { // It has been lost since the call was let in.
+		return withheld(whose(subjects[0], task))
 	}
 	failure := l.update(ctx, subjects[:1], func(_ subject, record *store.Record) (need, *protocol.Error) {
 		return l.contest(record), nil
