@@ -42,7 +42,7 @@ type patterns []pattern
 func patternsFor(secrets []string, isError bool) (all patterns) {
 	shortest, shortestRun := minLength, minRunLength
 	if isError {
-		shortest, shortestRun = minLengthInError, minLengthInError
+		shortest, shortestRun = minLengthInError, minLength
 	}
 	var texts []string
 	for _, secret := range secrets {
