@@ -60,7 +60,8 @@ func (f *keyFile) loadFirst() error {
 
 // maintain loads the file if it has changed. A file that is being rewritten lacks keys for a
 // moment, so without force a change counts only once it looks complete: the file has keys, and
-// has either been replaced by another or not changed since the previous check.
+// has not changed since the previous check. That holds for a new file too, as some editors move
+// the old one away before they write.
 func (f *keyFile) maintain(now time.Time, force bool) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -72,9 +73,7 @@ func (f *keyFile) maintain(now time.Time, force bool) error {
 	}
 	f.changedAt = cmp.Or(f.changedAt, now)
 	keys, fault := f.read()
-	// A file that was missing in between has been made anew, and not replaced in one step.
-	replaced := previous != nil && !os.SameFile(f.lastSeen, previous)
-	atRest := replaced || isUnchanged(f.lastSeen, previous)
+	atRest := isUnchanged(f.lastSeen, previous)
 	hasKeys := len(keys) > len(f.fixed)
 	if !force && now.Sub(f.changedAt) < maxRewriteTime && (!atRest || !hasKeys && fault == nil) {
 		return nil

@@ -65,7 +65,9 @@ func TestBadLineHoldsUpNothingElse(t *testing.T) {
 func TestMissingKeyFileRemovesNothingAndAnEmptyOneAll(t *testing.T) {
 	file := testkit.WriteFile(t, "keys", "alice "+secret)
 	p := only(authn.NewAPIKey(authn.APIKeyConfig{File: file}))(t)
-	if must(t, os.Remove(file)); p.Maintain(time.Now(), false) == nil {
+	must(t, os.Remove(file))
+	must(t, p.Maintain(time.Now(), false)) // An editor may be about to write it anew.
+	if p.Maintain(time.Now(), false) == nil {
 		t.Error("the missing file is not reported")
 	}
 	expect(t, "a missing file", outcome(p, request("X-API-Key", secret), home), "alice")
@@ -93,6 +95,17 @@ func TestKeysOutlastARewriteOfTheirFile(t *testing.T) {
 		must(t, p.Maintain(now.Add(time.Duration(i)*time.Second), false))
 		expect(t, fmt.Sprint("alice in second ", i), outcome(p, request("X-API-Key", secret), home), second.alice)
 		expect(t, fmt.Sprint("bob in second ", i), outcome(p, request("X-API-Key", "bobs-long-secret"), home), second.bob)
+	}
+}
+
+func TestKeysOutlastAnEditorThatMovesTheirFileAway(t *testing.T) {
+	file := testkit.WriteFile(t, "keys", "alice "+secret+"\nbob bobs-long-secret")
+	p := only(authn.NewAPIKey(authn.APIKeyConfig{File: file}))(t)
+	must(t, os.Rename(file, file+"~"))
+	must(t, os.WriteFile(file, []byte("alice "+secret), 0o600))
+	for second, want := range []string{"bob", "unknown_key"} {
+		must(t, p.Maintain(time.Now().Add(time.Duration(second)*time.Second), false))
+		expect(t, fmt.Sprint("bob in second ", second), outcome(p, request("X-API-Key", "bobs-long-secret"), home), want)
 	}
 }
 
