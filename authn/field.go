@@ -2,11 +2,9 @@ package authn
 
 import (
 	"crypto/sha256"
-	"iter"
 	"net/url"
 	"slices"
 	"strings"
-	"unicode"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 )
@@ -72,35 +70,4 @@ func (r Rules) HasKeyIn(field Field) bool {
 		}
 	}
 	return false
-}
-
-// minWordLength is the length from which a word of a text could be a key.
-const minWordLength = 8
-
-// Words returns a field for each part of a text that could be a key, wherever a client or a
-// handler has put it.
-func Words(text string) iter.Seq2[string, Field] {
-	if plain, err := url.PathUnescape(text); err == nil {
-		text = plain
-	}
-	return func(yield func(string, Field) bool) {
-		// Some keys have punctuation, and others are set off by it.
-		for word := range splitOutside(text, "-_.~+/=") {
-			for part := range splitOutside(word, "-_") {
-				if part != word && len(part) >= minWordLength && !yield(part, newField(place{}, part)) {
-					return
-				}
-			}
-			if len(word) >= minWordLength && !yield(word, newField(place{}, word)) {
-				return
-			}
-		}
-	}
-}
-
-// splitOutside splits a text at all but letters, digits and some punctuation.
-func splitOutside(text, punctuation string) iter.Seq[string] {
-	return strings.FieldsFuncSeq(text, func(r rune) bool {
-		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(punctuation, r)
-	})
 }

@@ -27,6 +27,7 @@ func init() {
 type Handler struct {
 	Config
 
+	app       *app
 	gateway   *gateway.Gateway
 	server    *caddyhttp.Server // nil outside an HTTP server
 	logger    *zap.Logger
@@ -77,7 +78,8 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	return loaded.(*app).add(h)
+	h.app = loaded.(*app)
+	return h.app.add(h)
 }
 
 func (h *Handler) start(ctx context.Context) error {

@@ -3,8 +3,8 @@ package caddymodule
 import (
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -33,31 +33,20 @@ func (a *app) isCredential(field authn.Field) bool {
 	})
 }
 
-// redact hides the credentials in a text. Valid keys are found anywhere in it.
-func (a *app) redact(text string) string {
-	text = a.redactURL(text)
-	for word, field := range authn.Words(text) {
-		if a.isCredential(field) {
-			text = strings.NewReplacer(word, redacted, url.QueryEscape(word), redacted).Replace(text)
-		}
-	}
-	return text
-}
+// queryParameter matches a parameter of a URL, also of one that is quoted in a sentence.
+var queryParameter = regexp.MustCompile(`[?&][^?&=\s"]+=[^&\s"]*`)
 
-// redactURL hides the credentials in the query of a URL, and leaves all else as it is written.
-func (a *app) redactURL(text string) string {
-	start, query, hasQuery := strings.Cut(text, "?")
-	if !hasQuery {
-		return text
-	}
-	pairs := strings.Split(query, "&")
-	for i, pair := range pairs {
-		name, value, hasValue := strings.Cut(pair, "=")
-		if hasValue && a.isCredential(authn.QueryField(name, value)) {
-			pairs[i] = name + "=" + redacted
+// redact hides the credentials in the queries in a text, and valid keys anywhere in it. It
+// leaves all else as it is written.
+func (a *app) redact(text string) string {
+	text = queryParameter.ReplaceAllStringFunc(text, func(parameter string) string {
+		name, value, _ := strings.Cut(parameter, "=")
+		if a.isCredential(authn.QueryField(name[1:], value)) {
+			return name + "=" + redacted
 		}
-	}
-	return start + "?" + strings.Join(pairs, "&")
+		return parameter
+	})
+	return authn.HideKeys(text, redacted, a.isCredential)
 }
 
 // redactHeader returns a copy of a header without credentials. Those may also be in a URL

@@ -96,13 +96,15 @@ func (e entry) fields(yield func(name, value string)) {
 			yield(name, value)
 		}
 	}
+	// Some values come from the client, or quote it.
+	addQuoted := func(name, value string) { add(name, e.handler.app.redact(value)) }
 	add("agent", e.handler.gateway.Name)
 	add("operation", l.operation)
 	add("binding", l.binding)
-	add("mcp_method", e.MCPMethod)
+	addQuoted("mcp_method", e.MCPMethod)
 	if e.Call != nil {
 		add("version", string(e.Call.Version))
-		add("tenant", e.Call.Endpoint.Tenant)
+		addQuoted("tenant", e.Call.Endpoint.Tenant)
 	}
 	add("caller", e.Caller.Name)
 	add("scheme", e.Caller.Scheme)
@@ -111,15 +113,15 @@ func (e entry) fields(yield func(name, value string)) {
 	if e.handler.IdentityToken != nil && !e.Caller.Anonymous() { // other gateways know the caller by this
 		add("caller_id", identity.CallerID(&e.Caller))
 	}
-	add("task_id", e.TaskID)
+	addQuoted("task_id", e.TaskID)
 	add("outcome", e.outcome)
 	if err := e.refusal.Err; err != nil {
 		if e.outcome == wouldRefuse {
 			add("refusal", label(err.Reason))
 		}
-		add("reason", err.Message)
+		addQuoted("reason", err.Message)
 		if err.Cause != nil {
-			add("cause", err.Cause.Error())
+			addQuoted("cause", err.Cause.Error())
 		}
 		add("rule", e.refusal.Rule)
 	}
