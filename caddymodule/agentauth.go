@@ -90,13 +90,13 @@ func (h *Handler) connectAgent(c *gateway.Config) error {
 	if c.AgentAuth == nil && c.IdentityTokens == nil {
 		return nil
 	}
-	var undecided []*url.URL // the card's URLs, unless the operator has said whether they are the agent's
+	var cardURLs []*url.URL // none if the operator has said that they are not the agent's
 	for _, location := range append([]string{c.Card.Location}, c.Card.Alternatives...) {
-		if u, err := url.Parse(location); err == nil && fetch.IsURL(location) && h.Card.AgentAuth == nil {
-			undecided = append(undecided, u)
+		if u, err := url.Parse(location); err == nil && fetch.IsURL(location) && (h.Card.AgentAuth == nil || *h.Card.AgentAuth) {
+			cardURLs = append(cardURLs, u)
 		}
 	}
-	agents, err := h.adoptProxies(c.Name, undecided)
+	agents, err := h.adoptProxies(c.Name, cardURLs)
 	if err != nil || c.AgentAuth == nil {
 		return err
 	}
@@ -107,8 +107,8 @@ func (h *Handler) connectAgent(c *gateway.Config) error {
 	if chosen := h.Card.AgentAuth; chosen != nil {
 		c.CardIsAgents = func(*url.URL) bool { return *chosen }
 	}
-	for _, u := range undecided {
-		if !agents.hasUpstreamAt(u) {
+	for _, u := range cardURLs {
+		if !c.CardIsAgents(u) {
 			h.logger.Warn("the card at " + u.Host + " is fetched without the credential of `agent_auth`, as no upstream has that address; settle it with `agent_auth on` or `agent_auth off` in the block of `card`")
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -26,8 +27,8 @@ type proxy struct {
 	upstreams, listeners []string
 	// destination is equal for two proxies only if they lead to the same service.
 	destination string
-	// varies says that a placeholder chooses the upstream for each request. The destination
-	// then says nothing.
+	// varies says that the destination has a placeholder which a handler can set. Equal
+	// destinations then say nothing.
 	varies bool
 	// marked says that the operator has written `transport a2a`.
 	marked bool
@@ -47,7 +48,6 @@ func readProxy(handler jsonObject, onlyGRPC bool) proxy {
 		address := member[string](u, "dial")
 		p.upstreams = append(p.upstreams, address)
 		address = caddy.NewReplacer().ReplaceKnown(address, "")
-		p.varies = p.varies || strings.Contains(address, "{")
 		dial, err := caddy.ParseNetworkAddress(address)
 		if err == nil && !dial.IsUnixNetwork() {
 			address = listener(dial.JoinHostPort(0))
@@ -75,8 +75,15 @@ func readProxy(handler jsonObject, onlyGRPC bool) proxy {
 		path = member[string](rewrite, "uri")
 	}
 	p.destination = fmt.Sprintf("%q %s %q %q", slices.Sorted(slices.Values(addresses)), member[json.RawMessage](handler, "dynamic_upstreams"), headers.Get("Host"), path)
+	p.varies = slices.ContainsFunc(anyPlaceholder.FindAllString(p.destination, -1), func(found string) bool { return !steadyPlaceholder.MatchString(found) })
 	return p
 }
+
+var (
+	anyPlaceholder = regexp.MustCompile(`\{[^{}"]+\}`)
+	// steadyPlaceholder matches those that give two proxies with one upstream the same value for a call.
+	steadyPlaceholder = regexp.MustCompile(`^\{(env\.|file\.|system\.|http\.reverse_proxy\.upstream\.|http\.request\.host)`)
+)
 
 // listener gives one spelling to the names that reach the same port of this machine.
 func listener(hostPort string) string {
@@ -154,7 +161,7 @@ func (h *Handler) adoptProxies(agent string, agentURLs []*url.URL) (proxies, err
 	candidates := all.where(func(p proxy) bool { return p.marked || !p.isForwardAuth })
 	agents, others := all.where(all.leadsToAgent), candidates.where(func(p proxy) bool { return !all.leadsToAgent(p) })
 	someMarked := slices.ContainsFunc(all, func(p proxy) bool { return p.marked })
-	markIsMissing := slices.ContainsFunc(agentURLs, func(u *url.URL) bool { return others.hasUpstreamAt(u) && !agents.hasUpstreamAt(u) })
+	markIsMissing := h.Card.AgentAuth == nil && slices.ContainsFunc(agentURLs, func(u *url.URL) bool { return others.hasUpstreamAt(u) && !agents.hasUpstreamAt(u) })
 	// Proxies that all pass calls on may only be there to ask another service about them.
 	mayOnlyAsk := !slices.ContainsFunc(agents, func(p proxy) bool { return !p.passesOn }) && !slices.ContainsFunc(agentURLs, agents.hasUpstreamAt)
 	switch {

@@ -94,6 +94,8 @@ func (w *routeWalk) handlers(handlers []json.RawMessage, onlyGRPC bool) (answers
 			answers = !handlesResponse(handler)
 		case "error", "static_response", "copy_response":
 			answers = member[caddyhttp.WeakString](handler, "status_code") != "103" // which is only a hint
+		case "file_server":
+			answers = !member[bool](handler, "pass_thru")
 		case "subroute":
 			answers = w.routesIn(handler, onlyGRPC)
 		case "invoke":

@@ -47,7 +47,11 @@ func TestNoCredentialReachesAnyLog(t *testing.T) {
 		error /broken "no {uri} here" 500
 		reverse_proxy /other `+a.address+`
 		handle_path /a/* {
-			`+guard(options)+proxy(a.address)+`
+			route {
+				`+guard(options)+`
+				error /rpc "no {uri} here either" 500
+				`+proxy(a.address)+`
+			}
 		}
 	}`), "protocols h1", "trace\nprotocols h1", 1))
 
@@ -62,6 +66,9 @@ func TestNoCredentialReachesAnyLog(t *testing.T) {
 			c.call("POST", path+strings.Replace(misplaced, "KEY", bobKey, 1), hello, "X-Request-Id", aliceKey, "X-Misplaced", `key="`+bobKey+`"`)
 		}
 	}
+	c.call("POST", "/a/rpc?key="+bobKey, `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":`+hello+`}`, "X-API-Key", "")
+	c.awaitLog(`"reason":"no /rpc?key=REDACTED here either"`)
+	c.call("POST", "/a/rest/message:send", hello, "X-API-Key", "", "X-Declared", aliceKey, "A2A-Version", bobKey)
 	c.Signal(os.Interrupt)
 	for _, entry := range []string{`"logger":"http.log.access"`, `"logger":"http.log.error"`, "upstream roundtrip", "rewrote request", `"logger":"http.log.trace"`} {
 		c.awaitLog(entry)
@@ -119,6 +126,8 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 		"a policy with a method":    {"route {|A2A|reverse_proxy OTHER {|method GET|" + passOn + "|}|reverse_proxy AGENT {|MARK|}|}", true},
 		"the agent inside a policy": {"A2A|reverse_proxy OTHER {|handle_response {|reverse_proxy AGENT {|MARK|}|}|}", true},
 		"a policy in a variable":    {"route {|A2A|vars to OTHER|reverse_proxy {vars.to} {|" + passOn + "|}|vars to AGENT|reverse_proxy {vars.to} {|MARK|}|}", true},
+		"a page for a failure":      {"A2A|reverse_proxy AGENT {|@bad status 5xx|handle_response @bad {|file_server|}|}", false},
+		"the upstream as Host":      {"A2A|reverse_proxy /rest/* AGENT {|header_up Host {upstream_hostport}|}|reverse_proxy AGENT {|header_up Host {upstream_hostport}|}", false},
 		"another app beside it":     {"A2A|reverse_proxy /rest/* AGENT {|MARK|}|reverse_proxy OTHER", false},
 		"forward_auth":              {"route {|A2A|forward_auth OTHER {|uri /allow|}|reverse_proxy AGENT|}", true},
 		"an agent with a method":    {"A2A|@grpc protocol grpc|reverse_proxy @grpc h2c://AGENT|reverse_proxy AGENT {|method GET|@bad status 5xx|handle_response @bad {|error 502|}|}", false},
@@ -146,6 +155,12 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 	// From inside a named route, the policy's proxy is the only one in sight.
 	named := expand("&(gateway) {|route {|A2A|reverse_proxy OTHER {|" + passOn + "|}|}|}|http://ADDRESS {|route {|invoke gateway|reverse_proxy AGENT|}|}")
 	if got := c.validate(named); !strings.Contains(got, "Write the line `transport a2a`") || !strings.Contains(got, "snippet") {
+		t.Errorf("got %q", got)
+	}
+
+	// One address may serve the policy and the agent under two names.
+	byName := expand("http://ADDRESS {|route {|A2A|reverse_proxy AGENT {|header_up Host {vars.to}|" + passOn + "|}|reverse_proxy AGENT {|header_up Host {vars.to}|}|}|}")
+	if got := c.validate(byName); !strings.Contains(got, "Write the line `transport a2a`") {
 		t.Errorf("got %q", got)
 	}
 
