@@ -40,7 +40,7 @@ func TestLaterHandlersSeeTheRequestThatTheAgentGets(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a := goAgent(t)
 			c := newCaddy(t).start("http://ADDRESS {\n" + test.before + guard("card http://"+a.address+partners+"mcp\n"+test.options) + `
-				@pii expression {http.request.body}.contains("4111")
+				@pii expression {http.request.body}.contains("4111 1111")
 				error @pii "no card numbers" 403
 				reverse_proxy h2c://` + a.address + ` {
 					header_up X-Seen "{http.request.body_base64} {method} {uri} {header.X-A2A-Caller}"
@@ -68,12 +68,12 @@ func TestLaterHandlersSeeTheRequestThatTheAgentGets(t *testing.T) {
 			expectSeen()
 			a.untouched(t, func() {
 				c.mcp("tools/call", sendTool("card 4111 1111")).expect(t, 200, "no card numbers")
-				c.call("POST", "/rest/message:send", sendParams(strings.Repeat("a", 100<<10)+"4111", "", "")).expect(t, map[bool]int{true: 404, false: 403}[name == "translated"])
+				c.call("POST", "/rest/message:send", sendParams(strings.Repeat("a", 100<<10)+"4111 1111", "", "")).expect(t, map[bool]int{true: 404, false: 403}[name == "translated"])
 			})
 			if name == "report_only" {
 				c.call("POST", "/no/call", "hello")
 				expectSeen()
-				a.untouched(t, func() { c.call("POST", "/no/call", "4111").expect(t, 403) })
+				a.untouched(t, func() { c.call("POST", "/no/call", "4111 1111").expect(t, 403) })
 			}
 		})
 	}

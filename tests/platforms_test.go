@@ -57,6 +57,10 @@ func (f platform) before(a *agent, card string) http.HandlerFunc {
 		case r.RequestURI == f.card:
 			_, _ = io.WriteString(w, card)
 		case strings.HasPrefix(r.URL.EscapedPath(), path) && strings.HasPrefix(r.URL.RawQuery, query):
+			// Go's server closes the body once the response starts. A proxy that is still
+			// reading it would then break off the response.
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(body))
 			proxy.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
