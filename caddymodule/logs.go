@@ -33,20 +33,25 @@ func (a *app) isCredential(field authn.Field) bool {
 	})
 }
 
-// queryParameter matches a parameter of a URL, also of one that is quoted in a sentence.
-var queryParameter = regexp.MustCompile(`[?&][^?&=\s"]+=[^&\s"]*`)
+// urlQuery matches the query of a URL, also of one that is quoted in a sentence.
+var urlQuery = regexp.MustCompile(`\?\S+`)
 
 // redact hides the credentials in the queries in a text, and valid keys anywhere in it. It
 // leaves all else as it is written.
 func (a *app) redact(text string) string {
-	text = queryParameter.ReplaceAllStringFunc(text, func(parameter string) string {
-		name, value, _ := strings.Cut(parameter, "=")
-		if a.isCredential(authn.QueryField(name[1:], value)) {
-			return name + "=" + redacted
+	return authn.HideKeys(urlQuery.ReplaceAllStringFunc(text, a.redactQuery), redacted, a.isCredential)
+}
+
+// redactQuery takes and returns a query with its question mark.
+func (a *app) redactQuery(query string) string {
+	pairs := strings.Split(query[1:], "&")
+	for i, pair := range pairs {
+		name, value, hasValue := strings.Cut(pair, "=")
+		if hasValue && a.isCredential(authn.QueryField(name, value)) {
+			pairs[i] = name + "=" + redacted
 		}
-		return parameter
-	})
-	return authn.HideKeys(text, redacted, a.isCredential)
+	}
+	return "?" + strings.Join(pairs, "&")
 }
 
 // redactHeader returns a copy of a header without credentials. Those may also be in a URL

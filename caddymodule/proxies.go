@@ -82,7 +82,7 @@ func readProxy(handler jsonObject, onlyGRPC bool) proxy {
 var (
 	anyPlaceholder = regexp.MustCompile(`\{[^{}"]+\}`)
 	// steadyPlaceholder matches those that give two proxies with one upstream the same value for a call.
-	steadyPlaceholder = regexp.MustCompile(`^\{(env\.|file\.|system\.|http\.reverse_proxy\.upstream\.|http\.request\.host)`)
+	steadyPlaceholder = regexp.MustCompile(`^\{(env\.|file\.|system\.|http\.reverse_proxy\.upstream\.|http\.request\.(host|tls\.|uri|orig_uri))`)
 )
 
 // listener gives one spelling to the names that reach the same port of this machine.

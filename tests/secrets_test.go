@@ -61,6 +61,7 @@ func TestNoCredentialReachesAnyLog(t *testing.T) {
 			c.call("POST", path+"?before=1&k%65y="+key+"&theirs="+agentsOwn+"&after=2", hello, "X-API-Key", "", "Referer", "https://app.test/?key="+key)
 			c.call("POST", path+"?access_token="+key, hello, "X-API-Key", key, "X-A2A-Identity", key, "Cookie", "key="+key)
 		}
+		c.call("POST", path+`&b=c?access_token="`+wrongKey+`"`, hello)
 		c.call("POST", path+"?misplaced="+aliceKey, hello, "X-API-Key", "", "X-Misplaced", "Token "+bobKey)
 		for _, misplaced := range []string{"?v=1?key=KEY", "?v=1;key=KEY", "&key=KEY", "?next=%2Frpc%3Fkey%3DKEY", "?KEY", "?other=Bearer%20KEY%0A", "/KEY"} {
 			c.call("POST", path+strings.Replace(misplaced, "KEY", bobKey, 1), hello, "X-Request-Id", aliceKey, "X-Misplaced", `key="`+bobKey+`"`)
@@ -117,6 +118,7 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 	c := newCaddy(t).start("http://ADDRESS {\n}")
 	expand := strings.NewReplacer("AGENT", a.address, "OTHER", other.address, "|", "\n", "A2A", guard("card "+writeFile(t, a.cardWith(nil))+partners+withSecrets+"extended_card agent")).Replace
 	const passOn = "handle_response {|vars asked true|}"
+	const sameRewrite = "rewrite {uri}|@bad status 502|handle_response @bad {|respond oops 502|}"
 	for name, test := range map[string]struct {
 		// MARK is where `transport a2a` goes if the config is in doubt without it.
 		routes    string
@@ -128,6 +130,7 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 		"a policy in a variable":    {"route {|A2A|vars to OTHER|reverse_proxy {vars.to} {|" + passOn + "|}|vars to AGENT|reverse_proxy {vars.to} {|MARK|}|}", true},
 		"a page for a failure":      {"A2A|reverse_proxy AGENT {|@bad status 5xx|handle_response @bad {|file_server|}|}", false},
 		"the upstream as Host":      {"A2A|reverse_proxy /rest/* AGENT {|header_up Host {upstream_hostport}|}|reverse_proxy AGENT {|header_up Host {upstream_hostport}|}", false},
+		"two with the same rewrite": {"A2A|reverse_proxy /rpc AGENT {|" + sameRewrite + "|}|reverse_proxy AGENT {|" + sameRewrite + "|}", false},
 		"another app beside it":     {"A2A|reverse_proxy /rest/* AGENT {|MARK|}|reverse_proxy OTHER", false},
 		"forward_auth":              {"route {|A2A|forward_auth OTHER {|uri /allow|}|reverse_proxy AGENT|}", true},
 		"an agent with a method":    {"A2A|@grpc protocol grpc|reverse_proxy @grpc h2c://AGENT|reverse_proxy AGENT {|method GET|@bad status 5xx|handle_response @bad {|error 502|}|}", false},
