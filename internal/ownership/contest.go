@@ -1,7 +1,6 @@
 package ownership
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -40,26 +39,26 @@ func (l *Ledger) checkSameTask(ctx context.Context, taskID, contextID string) *p
 	if taskID == "" || contextID == "" || uuidtext.IsRandom(taskID) {
 		return nil
 	}
-	subjects := []subject{l.subject(taskKind, taskID), l.subject(contextKind, contextID)}
-	records, known := l.recall(subjects)
-	if !known {
-		var refusal *protocol.Error
-		if records, refusal = l.read(ctx, subjects); refusal != nil {
-			return refusal
+	var ownsContext, moved bool
+	subjects := []subject{l.subject(contextKind, contextID), l.subject(taskKind, taskID)}
+	refusal := l.update(ctx, subjects, func(s subject, record *store.Record) (need, *protocol.Error) {
+		if s.kind == contextKind {
+			ownsContext = l.owns(*record)
+			return unchanged, nil
 		}
-		l.remember(subjects, records)
-	}
-	task := records[0].Record
-	if !contextsDiffer(task.Text, contextID) || l.owns(records[1].Record) {
-		return nil
-	}
-	if !l.owns(task) { // It has been lost since the call was let in.
-		return withheld(whose(subjects[0], task))
-	}
-	failure := l.update(ctx, subjects[:1], func(_ subject, record *store.Record) (need, *protocol.Error) {
+		moved = !ownsContext && contextsDiffer(record.Text, contextID)
+		switch {
+		case !moved:
+			return unchanged, nil
+		case !l.owns(*record): // It has been lost since the call was let in.
+			return unchanged, withheld(whose(s, *record))
+		}
 		return l.contest(record), nil
 	})
-	return cmp.Or(failure, withheld(fmt.Errorf("the task has changed its context, and so %w", errGivenOutTwice)))
+	if refusal == nil && moved {
+		return withheld(fmt.Errorf("the task has changed its context, and so %w", errGivenOutTwice))
+	}
+	return refusal
 }
 
 // contextsDiffer is false if either context is unknown.
