@@ -10,12 +10,8 @@ import (
 
 // This file finds keys in free text. Only their digests are known, so each likely word is tried.
 
-const (
-	// minWordLength is the length from which a word of a text could be a key.
-	minWordLength = 8
-	// maxTailLength is the length up to which the end of a longer word is tried as a key.
-	maxTailLength = 128
-)
+// maxTailLength is the length up to which the end of a longer word is tried as a key.
+const maxTailLength = 128
 
 // HideKeys puts a substitute in place of each key in a text, wherever a client or a handler has
 // put it. If a key is percent-encoded in an unusual way, the substitute stands for the whole text.
@@ -62,7 +58,7 @@ func possibleKeys(text string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, isBreak := range wordBreaks {
 			for word := range strings.FieldsFuncSeq(text, isBreak) {
-				for start := 0; start <= len(word)-minWordLength; start++ {
+				for start := 0; start <= len(word)-minKeyLength; start++ {
 					isTail := start > 0 && len(word)-start <= maxTailLength && (word[start-1] == '/' || word[start-1] == '=')
 					if (start == 0 || isTail) && !yield(word[start:]) {
 						return

@@ -20,6 +20,8 @@ import (
 
 const (
 	maxKeyFileSize = 16 << 20
+	// minKeyLength is the length from which a word could be a key, in the file or in a log.
+	minKeyLength = 8
 	// maxReportedLines is how many of a file's bad lines an error names.
 	maxReportedLines = 5
 
@@ -163,7 +165,7 @@ func addKeyLine(keys keyTable, line string) error {
 		return errors.New("start a comment with #")
 	case keyline.NamesAttribute(columns[0]) || keyline.NamesAttribute(columns[1]):
 		return keyline.ErrMisplaced
-	case len(columns[1]) < 8 || plainWord.MatchString(columns[1]):
+	case len(columns[1]) < minKeyLength || plainWord.MatchString(columns[1]):
 		return errors.New("the second column is too short for a key (8 characters, or 16 if all are letters); start a heading or a note with #")
 	case placeholder.MatchString(columns[1]):
 		return errors.New("placeholders are not expanded in this file; write the key, or its hash from `caddy a2a apikey`")

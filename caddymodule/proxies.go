@@ -47,8 +47,7 @@ func readProxy(handler jsonObject, onlyGRPC bool) proxy {
 	for _, u := range member[[]jsonObject](handler, "upstreams") {
 		address := member[string](u, "dial")
 		p.upstreams = append(p.upstreams, address)
-		address = caddy.NewReplacer().ReplaceKnown(address, "")
-		dial, err := caddy.ParseNetworkAddress(address)
+		dial, err := caddy.ParseNetworkAddress(caddy.NewReplacer().ReplaceKnown(address, ""))
 		if err == nil && !dial.IsUnixNetwork() {
 			address = listener(dial.JoinHostPort(0))
 			p.listeners = append(p.listeners, address)

@@ -116,20 +116,20 @@ func (w *routeWalk) handlers(handlers []json.RawMessage, onlyGRPC bool) (answers
 	return answers
 }
 
-// handlesResponse reports whether a proxy has routes for its response. Those can pass the
-// call on to further handlers.
-func handlesResponse(proxy jsonObject) bool {
-	return slices.ContainsFunc(member[[]jsonObject](proxy, "handle_response"), func(block jsonObject) bool {
-		return member[json.RawMessage](block, "status_code") == nil
+// responseRoutes returns a proxy's blocks of routes for its response. Those can pass the call
+// on to further handlers.
+func responseRoutes(proxy jsonObject) []jsonObject {
+	return slices.DeleteFunc(member[[]jsonObject](proxy, "handle_response"), func(block jsonObject) bool {
+		return member[json.RawMessage](block, "status_code") != nil
 	})
 }
+
+func handlesResponse(proxy jsonObject) bool { return len(responseRoutes(proxy)) > 0 }
 
 // passesOn reports whether one of a proxy's routes for its response leaves the call unanswered.
 func passesOn(proxy jsonObject) bool {
 	w := routeWalk{visit: func(jsonObject, bool) {}}
-	return slices.ContainsFunc(member[[]jsonObject](proxy, "handle_response"), func(block jsonObject) bool {
-		return member[json.RawMessage](block, "status_code") == nil && !w.routesIn(block, false)
-	})
+	return slices.ContainsFunc(responseRoutes(proxy), func(block jsonObject) bool { return !w.routesIn(block, false) })
 }
 
 // routesIn is handlers for an object that has routes.
