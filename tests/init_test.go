@@ -194,6 +194,15 @@ func TestInitLimitsTheRate(t *testing.T) {
 	a.untouched(t, func() { c.send().expect(t, 429) })
 }
 
+// With request_buffers, a call that found no upstream would look as if it may have run.
+func TestInitBuffersNoRequests(t *testing.T) {
+	t.Parallel()
+	c := newCaddy(t)
+	if draft := c.draft("--public-url", c.url, "http://"+goAgent(t).address); !strings.Contains(draft, "reverse_proxy") || strings.Contains(draft, "request_buffers") {
+		t.Errorf("got %s", draft)
+	}
+}
+
 func TestInitUnderAPrefixAnswersOtherPathsWith404(t *testing.T) {
 	t.Parallel()
 	a := goAgent(t)

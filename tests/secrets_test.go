@@ -167,6 +167,15 @@ func TestADoubtAboutTheAgentsProxyStopsTheConfig(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 
+	// A proxy that passes calls on is the agent's if the card is at its address.
+	for _, block := range []string{"", " {\nagent_auth on\n}"} {
+		c.reload("http://ADDRESS {\n" + guard("card http://"+a.address+block+partners+withSecrets) + expand("reverse_proxy AGENT {|@bad status 5xx|handle_response @bad {|vars failed true|}|}") + "\n}")
+		c.send().expect(t, 200, "COMPLETED")
+		if !a.last().hasSecrets() {
+			t.Errorf("with the card block %q, the agent got %v", block, a.last().Header)
+		}
+	}
+
 	// A mark does not make the host of the card another service unasked.
 	card := "http://ADDRESS {\n" + guard("card http://"+a.address+partners+withSecrets) + expand("reverse_proxy AGENT {|handle_response {|reverse_proxy OTHER {|transport a2a|}|}|}") + "\n}"
 	if got := c.validate(card); !strings.Contains(got, "`agent_auth off`") {
