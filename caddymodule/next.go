@@ -57,6 +57,8 @@ func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	clear(l.groups)
 	maps.Copy(l.groups, l.usedBefore)
+	r, keepVariables := withOwnVariables(r)
+	defer keepVariables()
 	if g := l.observation.handler.gateway; g.AgentAuth != nil || g.IdentityTokens != nil {
 		caddyhttp.SetVar(r.Context(), agentVar, g.Name)
 	}
@@ -68,6 +70,22 @@ func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 	defer l.outgoing.Store(nil)
 	l.err = l.next.ServeHTTP(w, r)
 	return explain(l.err, w.Header())
+}
+
+// withOwnVariables returns the request with a copy of Caddy's variables, and a function that
+// writes the copy back for logs and earlier handlers.
+//
+// The variables are a plain map. A dial of reverse_proxy reads it on another goroutine, and
+// outlives its call if an idle connection turns up first. If the next call to the agent wrote
+// to the same map, Go would end the process.
+func withOwnVariables(r *http.Request) (_ *http.Request, keep func()) {
+	shared, _ := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
+	own := maps.Clone(shared)
+	keep = func() {
+		clear(shared)
+		maps.Copy(shared, own)
+	}
+	return r.WithContext(context.WithValue(r.Context(), caddyhttp.VarsCtxKey, own)), keep
 }
 
 // explain turns the error of a later handler into what [upstream.Next] promises.

@@ -68,7 +68,13 @@ var outgoingPlaceholders = []string{"http.request.body", "http.request.header.",
 // that came from the client, whose body has been consumed and which a translation has replaced.
 func (l *laterHandlers) placeholder(name string) (any, bool) {
 	r := l.outgoing.Load()
-	if r == nil || !slices.ContainsFunc(outgoingPlaceholders, func(start string) bool { return strings.HasPrefix(name, start) }) {
+	if r == nil {
+		return nil, false
+	}
+	if variable, ok := strings.CutPrefix(name, "http.vars."); ok {
+		return caddyhttp.GetVar(r.Context(), variable), true
+	}
+	if !slices.ContainsFunc(outgoingPlaceholders, func(start string) bool { return strings.HasPrefix(name, start) }) {
 		return nil, false
 	}
 	repl := caddy.NewEmptyReplacer()
