@@ -81,10 +81,8 @@ func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 func withOwnVariables(r *http.Request) (_ *http.Request, keep func()) {
 	shared, _ := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
 	own := maps.Clone(shared)
-	keep = func() {
-		clear(shared)
-		maps.Copy(shared, own)
-	}
+	// The original is not cleared first, since Caddy may have put the request's UUID there meanwhile.
+	keep = func() { maps.Copy(shared, own) }
 	return r.WithContext(context.WithValue(r.Context(), caddyhttp.VarsCtxKey, own)), keep
 }
 
