@@ -9,7 +9,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
-	"github.com/caddya2a/caddy-a2a/internal/address"
+	"github.com/caddya2a/caddy-a2a/internal/base/address"
 )
 
 // check validates the converted card, and makes the repairs that do not need the original

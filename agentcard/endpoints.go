@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddya2a/caddy-a2a/internal/address"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/address"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

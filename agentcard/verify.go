@@ -11,7 +11,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/caddya2a/caddy-a2a/internal/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/base/jwks"
 )
 
 const maxSignatures = 64

@@ -8,8 +8,8 @@ import (
 	"maps"
 	"net/http"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
 )
 
 // metadata holds the fields that are used of an OpenID Connect or RFC 8414 discovery

@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/caddya2a/caddy-a2a/internal/address"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/address"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 )
 
 // Anyone can send a token that makes an introspection fail, by its size or by

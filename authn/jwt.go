@@ -8,8 +8,8 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
-	"github.com/caddya2a/caddy-a2a/internal/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/jwks"
 )
 
 // oidcConfig has go-oidc check only the token's form and algorithm. That library supports

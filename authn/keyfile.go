@@ -14,8 +14,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/caddya2a/caddy-a2a/internal/keyline"
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/base/keyline"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddya2a/caddy-a2a/internal/keyline"
+	"github.com/caddya2a/caddy-a2a/internal/base/keyline"
 )
 
 // keyTable finds a key by the first half of its digest, and then compares the

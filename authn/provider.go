@@ -12,10 +12,10 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
-	"github.com/caddya2a/caddy-a2a/internal/jwks"
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
 )
 
 const (

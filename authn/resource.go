@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
 )
 
 // source says where one provider is found, and whose tokens its keys may sign.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
 )
 
 const (

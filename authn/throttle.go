@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/caddya2a/caddy-a2a/internal/address"
+	"github.com/caddya2a/caddy-a2a/internal/base/address"
 )
 
 // An address may fail for failureAllowance points at once, and regains one a

@@ -15,10 +15,10 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/issuer"
-	"github.com/caddya2a/caddy-a2a/internal/jwks"
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
+	"github.com/caddya2a/caddy-a2a/internal/base/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
 )
 
 // TokenConfig configures a scheme whose credential is a bearer token.

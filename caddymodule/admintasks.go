@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
 )
 
 // This file holds the routes of the admin API that work on an agent's store.

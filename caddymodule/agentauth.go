@@ -11,10 +11,10 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
-	"github.com/caddya2a/caddy-a2a/internal/credential"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/identity"
+	"github.com/caddya2a/caddy-a2a/internal/step/credential"
+	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 )
 
 // This file sets up what the gateway adds to each call: agent_auth and identity_token.

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
-	"github.com/caddya2a/caddy-a2a/internal/credential"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/step/credential"
 )
 
 // This file holds the built-in kinds of agent_auth. Provisioning one makes no call.

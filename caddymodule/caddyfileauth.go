@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/caddya2a/caddy-a2a/internal/keyline"
+	"github.com/caddya2a/caddy-a2a/internal/base/keyline"
 )
 
 // This file holds the Caddyfile syntax of scheme blocks and requirements.

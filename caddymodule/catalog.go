@@ -9,7 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddya2a/caddy-a2a/internal/catalog"
+	"github.com/caddya2a/caddy-a2a/internal/front/catalog"
 )
 
 func init() {

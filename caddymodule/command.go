@@ -5,7 +5,7 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddya2a/caddy-a2a/internal/cli"
+	"github.com/caddya2a/caddy-a2a/internal/front/cli"
 )
 
 func init() {

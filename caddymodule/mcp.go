@@ -8,7 +8,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 )
 
 // configureQuotas sets up rate_limit and max_streams. The schemes must be known by then.

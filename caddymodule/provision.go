@@ -16,14 +16,14 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/cardcache"
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/keyring"
-	"github.com/caddya2a/caddy-a2a/internal/quota"
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
-	"github.com/caddya2a/caddy-a2a/internal/webhook"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 )
 
 // headStart is how long one location may take before the next is asked as well.

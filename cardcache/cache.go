@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 )
 
 const (

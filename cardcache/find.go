@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 )
 
 // This file finds the card at, or below, one URL.

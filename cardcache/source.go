@@ -21,9 +21,9 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/fetch"
-	"github.com/caddya2a/caddy-a2a/internal/jwks"
-	"github.com/caddya2a/caddy-a2a/internal/textfile"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/jwks"
+	"github.com/caddya2a/caddy-a2a/internal/base/textfile"
 )
 
 // The paths of a card: that of §8.2, and the one before A2A 0.3.

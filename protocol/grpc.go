@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
 // maxProtoDepth matches maxDepth: each level of a Struct takes three messages.

@@ -13,7 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
 // Page is one page of a ListTasks response.

@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
 // This file lets the gateway build a ListTasks response itself, from single tasks that it

@@ -12,7 +12,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
 )

@@ -12,10 +12,10 @@ import (
 	"testing"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
-	"github.com/caddya2a/caddy-a2a/internal/credential"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/step/credential"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
-	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

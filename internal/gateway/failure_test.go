@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
-	"github.com/caddya2a/caddy-a2a/internal/wire"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

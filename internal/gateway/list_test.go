@@ -15,10 +15,10 @@ import (
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
-	"github.com/caddya2a/caddy-a2a/internal/wire"
 )
 
 // shelf is an HTTP+JSON agent that has no list, and ignores historyLength. A message's

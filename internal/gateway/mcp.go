@@ -9,10 +9,10 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/mcp"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/front/mcp"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )

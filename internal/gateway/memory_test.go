@@ -8,9 +8,9 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/cardcache"
-	"github.com/caddya2a/caddy-a2a/internal/catalog"
-	"github.com/caddya2a/caddy-a2a/internal/extended"
-	"github.com/caddya2a/caddy-a2a/internal/keyring"
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/front/catalog"
+	"github.com/caddya2a/caddy-a2a/internal/step/extended"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/cardcache"
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

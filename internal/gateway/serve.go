@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/address"
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/identity"
+	"github.com/caddya2a/caddy-a2a/internal/base/address"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )

@@ -3,11 +3,11 @@ package gateway
 import (
 	"net/http"
 
-	"github.com/caddya2a/caddy-a2a/internal/bridge"
-	"github.com/caddya2a/caddy-a2a/internal/credential"
-	"github.com/caddya2a/caddy-a2a/internal/extended"
-	"github.com/caddya2a/caddy-a2a/internal/identity"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/step/bridge"
+	"github.com/caddya2a/caddy-a2a/internal/step/credential"
+	"github.com/caddya2a/caddy-a2a/internal/step/extended"
+	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )

@@ -3,7 +3,7 @@ package rules
 import (
 	"context"
 
-	"github.com/caddya2a/caddy-a2a/internal/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -3,7 +3,7 @@ package rules
 import (
 	"context"
 
-	"github.com/caddya2a/caddy-a2a/internal/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -9,10 +9,10 @@ import (
 	"context"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/ownership"
-	"github.com/caddya2a/caddy-a2a/internal/quota"
-	"github.com/caddya2a/caddy-a2a/internal/snapshot"
-	"github.com/caddya2a/caddy-a2a/internal/webhook"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
+	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
+	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

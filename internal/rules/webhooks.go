@@ -3,7 +3,7 @@ package rules
 import (
 	"context"
 
-	"github.com/caddya2a/caddy-a2a/internal/webhook"
+	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
 )
 
 // FuzzRecord checks that a record which can be read is stored and read again without a change.

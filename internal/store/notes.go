@@ -3,7 +3,7 @@ package store
 import (
 	"slices"
 
-	"github.com/caddya2a/caddy-a2a/internal/uuidtext"
+	"github.com/caddya2a/caddy-a2a/internal/base/uuidtext"
 )
 
 // Records of earlier formats lack something that ownership needs now. This file holds the

@@ -7,7 +7,7 @@ import (
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
-	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
 )
 
 // Record says who owns a key and until when, and what else is known of it.

@@ -13,8 +13,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/internal/replica"
 	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
 )
 
 var (

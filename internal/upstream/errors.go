@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/caddya2a/caddy-a2a/internal/mask"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/mask"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/mask"
-	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/mask"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

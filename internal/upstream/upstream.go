@@ -13,8 +13,8 @@ package upstream
 import (
 	"net/http"
 
-	"github.com/caddya2a/caddy-a2a/internal/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/replica"
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 

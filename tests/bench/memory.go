@@ -16,7 +16,7 @@ import (
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/caddya2a/caddy-a2a/internal/wire"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
 const (

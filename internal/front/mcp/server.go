@@ -1,0 +1,167 @@
+// Package mcp serves an agent as an MCP server over Streamable HTTP, without sessions.
+//
+// The official SDK speaks the protocol. Each tool call is written as an A2A 1.0 request
+// and handed to a [Gateway], which treats it like any client's. This package therefore
+// knows nothing of callers, limits or the agent's own version.
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Gateway makes the A2A call for one tool call. Requests are 1.0 JSON-RPC, and results
+// are 1.0 JSON as the bridge writes it, valid only until onResult returns.
+type Gateway interface {
+	// MayStream reports whether the card declares streams, and the caller may open one.
+	MayStream() bool
+	// Admit applies the rules to a request. The context ends when the client leaves, or
+	// the gateway ends the call. The request's memory is the gateway's to release.
+	Admit(request *buffer.Buffer) (context.Context, *protocol.Error)
+	// Do has the agent answer the admitted request. It calls onSend, perhaps from another
+	// goroutine, when the request starts on its way to the agent.
+	Do(ctx context.Context, onSend func(), onResult func([]byte) *protocol.Error) *protocol.Error
+	// FollowUp has the agent answer a GetTask for the task of the admitted send.
+	FollowUp(ctx context.Context, request *buffer.Buffer, onResult func([]byte) *protocol.Error) *protocol.Error
+	// Conclude is told how a tool call has ended, and of its task if it has one. It
+	// returns the error to show in place of err.
+	Conclude(taskID string, err *protocol.Error) *protocol.Error
+}
+
+// Config describes one server.
+type Config struct {
+	// Card is the public card.
+	Card   *a2apb.AgentCard
+	Tenant string
+	// Lists says that the agent or the gateway can list tasks.
+	Lists bool
+	// Wait is how long a send waits for its task to end.
+	Wait time.Duration
+}
+
+// Server is the MCP server for one version of a card, and one tenant.
+type Server struct {
+	config  Config
+	handler http.Handler
+}
+
+// NewServer returns a server whose instructions and tools describe the card.
+func NewServer(config Config) *Server {
+	card := config.Card
+	server := sdk.NewServer(&sdk.Implementation{Name: clipped(card.GetName(), maxName), Version: clipped(card.GetVersion(), maxName)}, &sdk.ServerOptions{
+		Instructions: instructions(config),
+		// Without sessions, no client could be told that the list has changed.
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
+	})
+	for _, t := range tools(config) {
+		server.AddTool(&t.Tool, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+			return exchangeOf(ctx).callTool(ctx, request, t), nil
+		})
+	}
+	server.AddReceivingMiddleware(joinExchange)
+	return &Server{config, sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
+		Stateless: true,
+		// This would refuse all that comes through a proxy or tunnel on loopback. The
+		// gateway's check of Origin stops DNS rebinding instead.
+		DisableLocalhostProtection: true,
+	})}
+}
+
+// Exchange is one HTTP request to a server.
+type Exchange struct {
+	Gateway   Gateway
+	RequestID string
+	// Body is released once its arguments have been read.
+	Body   *buffer.Buffer
+	Memory *buffer.Account
+	// MaxMessage limits the A2A request, and what is kept of the agent's answers.
+	MaxMessage int
+
+	// Method is set to the MCP method, or for a tool call to the tool, if the server has it.
+	Method string
+	// Refusal is set to the error with which the SDK has answered.
+	Refusal *protocol.Error
+
+	config    *Config
+	arguments value
+	// held covers the agent's answers, and then the SDK's copies of the result.
+	held buffer.Reservation
+
+	handling sync.Mutex // held while the SDK's goroutine uses the exchange
+	closed   bool
+	// panicked is what that goroutine has panicked with, and stack where.
+	panicked any
+	stack    []byte
+}
+
+type exchangeKey struct{}
+
+func exchangeOf(ctx context.Context) *Exchange { return ctx.Value(exchangeKey{}).(*Exchange) }
+
+// Serve answers a request whose body has been read. If it returns an error, it has written
+// nothing.
+func (s *Server) Serve(w http.ResponseWriter, r *http.Request, x *Exchange) *protocol.Error {
+	x.config, x.held = &s.config, x.Memory.Reservation(buffer.Response)
+	defer x.held.Release()
+	r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
+	r.Body = http.NoBody
+	if r.Method == http.MethodPost {
+		envelope, arguments, refusal := splitRequest(x.Body.Bytes())
+		if refusal != nil {
+			return refusal
+		}
+		decoded := x.Memory.Reservation(buffer.Request)
+		if err := decoded.Resize(decodedSize(envelope)); err != nil {
+			return upstream.RequestMemoryError(err)
+		}
+		defer decoded.Release()
+		x.arguments, r.Body = arguments, io.NopCloser(bytes.NewReader(envelope))
+	}
+	s.handler.ServeHTTP(w, r)
+
+	x.handling.Lock()
+	defer x.handling.Unlock()
+	switch x.closed = true; x.panicked {
+	case nil:
+		return nil
+	case http.ErrAbortHandler:
+		panic(x.panicked)
+	}
+	panic(fmt.Sprintf("%v\n%s", x.panicked, x.stack))
+}
+
+// joinExchange keeps a method, which the SDK runs on a goroutine of its own, within its
+// HTTP request. There a panic would end the process, and Caddy's `abort` is one.
+func joinExchange(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (result sdk.Result, err error) {
+		x := exchangeOf(ctx)
+		x.handling.Lock()
+		defer x.handling.Unlock()
+		if x.closed {
+			return nil, context.Canceled
+		}
+		defer func() {
+			if x.panicked = recover(); x.panicked != nil {
+				x.stack, err = debug.Stack(), http.ErrAbortHandler
+			}
+		}()
+		x.Method = method
+		if result, err = next(ctx, method, request); err != nil {
+			x.Refusal = protocol.Errorf(protocol.InvalidRequest, "%.200s", err)
+		}
+		return result, err
+	}
+}

@@ -1,0 +1,168 @@
+// Package webhook decides which push notification URLs a client may ask the agent to call
+// (§13.2 of the A2A specification). The gateway checks each one with a [Guard], so that
+// clients cannot use the agent to reach internal addresses.
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/address"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+const lookupTimeout = 3 * time.Second
+
+// Resolver is what the guard needs of [net.Resolver].
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// Guard checks webhook URLs. Without an allow list it accepts HTTPS URLs that lead to
+// public addresses. With one, it accepts only the hosts and ranges on the list.
+type Guard struct {
+	resolver Resolver
+	hosts    []target // nil without an allow list
+	ranges   []netip.Prefix
+}
+
+// target is a host on the allow list: a name, a wildcard such as "*.example.com", or an
+// IP address. An empty port matches any port.
+type target struct{ host, port string }
+
+// New returns a guard. Each entry of allow is a CIDR range, or a host with an
+// optional port.
+func New(allow []string, resolver Resolver) (*Guard, error) {
+	g := &Guard{resolver: resolver}
+	for _, entry := range allow {
+		if prefix, err := netip.ParsePrefix(entry); err == nil {
+			g.ranges = append(g.ranges, prefix.Masked())
+			continue
+		}
+		host, port, err := net.SplitHostPort(entry)
+		if err != nil {
+			host, port = strings.Trim(entry, "[]"), ""
+		}
+		name, isWildcard := strings.CutPrefix(host, "*.")
+		name, ip, err := parseHost(name)
+		switch {
+		case err != nil || isWildcard && ip.IsValid() || strings.Trim(port, "0123456789") != "":
+			return nil, fmt.Errorf("%q is no host, host:port, *.domain, address or CIDR range", entry)
+		case ip.IsValid() && port == "":
+			g.ranges = append(g.ranges, netip.PrefixFrom(ip, ip.BitLen()))
+		case isWildcard:
+			g.hosts = append(g.hosts, target{"*." + name, port})
+		default:
+			g.hosts = append(g.hosts, target{name, port})
+		}
+	}
+	return g, nil
+}
+
+// Check refuses a call that would set a webhook which is not allowed.
+func (g *Guard) Check(ctx context.Context, webhooks []protocol.Webhook) *protocol.Error {
+	for _, webhook := range webhooks {
+		if err := g.check(ctx, webhook.URL); err != nil {
+			refusal := protocol.Errorf(protocol.InvalidParams, "%s %v", webhook.Field, err)
+			refusal.Field = webhook.Field
+			if targetErr, ok := errors.AsType[*targetError](err); ok {
+				refusal.Cause = targetErr.detail
+			}
+			return refusal
+		}
+	}
+	return nil
+}
+
+// targetError refuses a webhook's host. Its text does not depend on the result of the DNS
+// lookup, so that clients cannot use it to probe internal names. Only the operator sees
+// the detail.
+type targetError struct {
+	hasAllowList bool
+	detail       error
+}
+
+func (e *targetError) Error() string {
+	if e.hasAllowList {
+		return "must lead to a host that the operator allows for webhooks"
+	}
+	return "must lead to a public address"
+}
+
+func (g *Guard) check(ctx context.Context, text string) error {
+	// URL parsers disagree on backslashes, white space and user names. With any of those,
+	// the agent could find another host in the URL than the one that is checked here.
+	u, err := url.Parse(text)
+	if err != nil || !fetch.IsURL(text) || u.User != nil || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == '\\' }) {
+		return errors.New("must be an absolute HTTPS URL without a user name, spaces or backslashes")
+	}
+	hasAllowList := g.hosts != nil || g.ranges != nil
+	if u.Scheme != "https" && !hasAllowList {
+		return errors.New("must use HTTPS")
+	}
+	host, ip, err := parseHost(u.Hostname())
+	if err != nil {
+		return err
+	}
+	_, port, _ := net.SplitHostPort(fetch.HostPort(u))
+	if slices.ContainsFunc(g.hosts, func(t target) bool { return t.matches(host, port) }) {
+		return nil
+	}
+
+	addresses := []netip.Addr{ip}
+	switch {
+	case hasAllowList && g.ranges == nil:
+		return &targetError{hasAllowList, fmt.Errorf("%s is not in `webhooks { allow … }`", u.Host)}
+	case ip.IsValid():
+	case !hasAllowList && address.PrivateHost(host):
+		return &targetError{hasAllowList, fmt.Errorf("%s is a local name", host)}
+	default:
+		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+		defer cancel()
+		if addresses, err = g.resolver.LookupNetIP(ctx, "ip", host); err != nil || len(addresses) == 0 {
+			return &targetError{hasAllowList, errors.Join(fmt.Errorf("%s does not resolve", host), err)}
+		}
+	}
+	for _, ip := range addresses {
+		inRange := slices.ContainsFunc(g.ranges, func(p netip.Prefix) bool { return p.Contains(ip.Unmap()) })
+		if hasAllowList && !inRange || !hasAllowList && !address.Public(ip) {
+			return &targetError{hasAllowList, fmt.Errorf("%s leads to %s; `webhooks { allow … }` can permit that", host, ip)}
+		}
+	}
+	return nil
+}
+
+func (t target) matches(host, port string) bool {
+	suffix, isWildcard := strings.CutPrefix(t.host, "*")
+	return (t.port == "" || t.port == port) && (host == t.host || isWildcard && strings.HasSuffix(host, suffix))
+}
+
+var (
+	hostName = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
+	// numericHost matches the hosts that the URL Standard and inet_aton read as an IPv4
+	// address in decimal, octal, hexadecimal or short notation.
+	numericHost = regexp.MustCompile(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
+)
+
+// parseHost returns a host in normal form. If the host is an IP address, it returns that
+// address too.
+func parseHost(host string) (string, netip.Addr, error) {
+	if ip, err := netip.ParseAddr(host); err == nil && ip.Zone() == "" {
+		return ip.Unmap().String(), ip.Unmap(), nil
+	}
+	ascii := !strings.ContainsFunc(host, func(r rune) bool { return r > '~' })
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	if !ascii || len(host) > 253 || !hostName.MatchString(host) || numericHost.MatchString(host) {
+		return "", netip.Addr{}, errors.New("must name its host in ASCII, or as an address in standard notation")
+	}
+	return host, netip.Addr{}, nil
+}

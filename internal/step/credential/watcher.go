@@ -1,0 +1,196 @@
+package credential
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/caddya2a/caddy-a2a/agentauth"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+const (
+	// maxRefusalSize is the most that is read of a response which refuses a credential.
+	maxRefusalSize = 64 << 10
+	// maxRPCRefusalSize is the size above which a JSON-RPC message is not taken for a refusal.
+	maxRPCRefusalSize = 8 << 10
+)
+
+// watcher passes a response on, unless that refuses the credential. Each binding has its
+// own way to say so, and two of them say it after the header. So the header waits for the
+// first message, except in a stream whose client has to hear of it at once.
+type watcher struct {
+	upstream.Receiver
+	call       *protocol.Call
+	credential *agentauth.Credential
+	// ownHeader is the receiver's header as it was before the response.
+	ownHeader http.Header
+	// onBegin is called once the call can no longer be repeated.
+	onBegin func()
+
+	head upstream.Head
+	// refusal says how the agent has refused the credential, if it has.
+	refusal string
+	// refusedByStatus says that it has done so with an HTTP status.
+	refusedByStatus bool
+	// accepted says that a message has shown the contrary.
+	accepted  bool
+	discarded int
+	// held is the start of the first message.
+	held []byte
+
+	mu      sync.Mutex // against Flush
+	begun   bool       // the receiver has been given the header
+	flushes bool       // it is to be flushed when it has
+}
+
+func newWatcher(to upstream.Receiver, call *protocol.Call, credential *agentauth.Credential, onBegin func()) *watcher {
+	return &watcher{Receiver: to, call: call, credential: credential, ownHeader: maps.Clone(to.Header()), onBegin: onBegin}
+}
+
+func refusedBy(credential *agentauth.Credential, status int, header http.Header) bool {
+	return status == http.StatusUnauthorized || credential.RefusedBy != nil && credential.RefusedBy(status, header)
+}
+
+// mayHaveRun reports whether the agent may have acted on a call whose credential it has
+// refused. An HTTP status says that the request was not applied (RFC 9110 §15.5.2). A JSON-RPC
+// error or a gRPC status may come from the agent's own code, after part of its work.
+func (w *watcher) mayHaveRun() bool { return !w.refusedByStatus && !w.call.Operation.ReadOnly() }
+
+func (w *watcher) Begin(head upstream.Head) {
+	w.head = head
+	// The agent's challenge is for the gateway, and would mislead a client.
+	delete(w.Header(), "Www-Authenticate")
+	switch {
+	case refusedBy(w.credential, head.Status, w.Header()):
+		w.refusal, w.refusedByStatus = "HTTP status "+strconv.Itoa(head.Status), true
+	case w.checkGRPCStatus():
+	case head.Framing == upstream.Events || w.call.StreamsRequest():
+		w.begin()
+	}
+}
+
+// checkGRPCStatus reports whether the response's gRPC status refuses the credential.
+func (w *watcher) checkGRPCStatus() bool {
+	if w.call.Binding == protocol.GRPC && upstream.GRPCField(w.Header(), "Grpc-Status") == strconv.Itoa(int(codes.Unauthenticated)) {
+		w.refusal = "gRPC status 16"
+	}
+	return w.refusal != ""
+}
+
+func (w *watcher) Relay(m upstream.Message) *protocol.Error {
+	switch {
+	case w.refusal != "":
+		// Reading a refusal to its end keeps the connection for the next attempt.
+		if w.discarded += len(m.Wire); w.discarded > maxRefusalSize {
+			return protocol.Unreadable(errors.New("the refusal does not end"))
+		}
+		return nil
+	case w.accepted:
+	case w.call.Binding != protocol.JSONRPC || len(w.held)+len(m.Wire) > maxRPCRefusalSize:
+		w.accepted = true
+	default:
+		return w.inspect(m)
+	}
+	return w.pass(m)
+}
+
+// pass relays a message, after any bytes that were held back.
+func (w *watcher) pass(m upstream.Message) *protocol.Error {
+	w.begin()
+	if held := w.held; held != nil {
+		w.held = nil
+		if err := w.Receiver.Relay(upstream.Message{Wire: held, Partial: true}); err != nil {
+			return err
+		}
+	}
+	return w.Receiver.Relay(m)
+}
+
+// inspect holds back the pieces of a JSON-RPC response until they make its first message.
+// That may be the error for a wrong credential, which a2a-go sends with HTTP status 200.
+func (w *watcher) inspect(m upstream.Message) *protocol.Error {
+	seen := slices.Concat(w.held, m.Wire)
+	data, found := seen, !m.Partial
+	if w.head.Framing == upstream.Events {
+		data, found = firstData(seen)
+	}
+	switch {
+	case !found && m.Partial:
+		w.held = seen
+		return nil
+	case !found: // a comment, or another event without data
+	default:
+		if m.Failure = rpcFailure(w.call, data); m.Failure == protocol.Unauthenticated {
+			w.refusal = "JSON-RPC error -31401"
+			return nil
+		}
+		w.accepted = true
+	}
+	return w.pass(m)
+}
+
+// firstData returns the first whole line of data in a stream, which is where agents have
+// an event's JSON.
+func firstData(stream []byte) (data []byte, found bool) {
+	for data = range wire.DataLines(stream[:bytes.LastIndexAny(stream, "\r\n")+1]) {
+		return data, true
+	}
+	return nil, false
+}
+
+// rpcFailure returns the kind of a JSON-RPC error, or "" for any other message.
+func rpcFailure(call *protocol.Call, data []byte) protocol.Reason {
+	if !bytes.Contains(data, []byte(`"error"`)) {
+		return ""
+	}
+	return upstream.KindOf(upstream.AgentError(call, http.StatusOK, nil, data))
+}
+
+func (w *watcher) Flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.flushes = true; w.begun {
+		w.Receiver.Flush()
+	}
+}
+
+func (w *watcher) begin() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.begun {
+		return
+	}
+	w.begun = true
+	w.onBegin()
+	if w.Receiver.Begin(w.head); w.flushes {
+		w.Receiver.Flush()
+	}
+}
+
+// end gives the receiver what is left of a complete response. If the receiver gets no
+// response at all, its header is put back.
+func (w *watcher) end(complete bool) (err *protocol.Error) {
+	switch {
+	case !complete || w.accepted || w.refusal != "" || w.checkGRPCStatus():
+	case w.held != nil:
+		err = w.inspect(upstream.Message{})
+	case !w.begun:
+		w.flushes = false // or a gRPC status would no longer end the response
+		upstream.JoinTrailers(w.Header())
+		w.begin()
+	}
+	if header := w.Header(); !w.begun {
+		clear(header)
+		maps.Copy(header, w.ownHeader)
+	}
+	return err
+}
