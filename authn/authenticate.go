@@ -181,10 +181,10 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 }
 
 func unavailable(cause error) *protocol.Error {
-	return protocol.Errorf(protocol.Unavailable, "the credential cannot be checked right now; try again shortly").Because(cause).Retry(retryUndecided)
+	return protocol.Errorf(protocol.Unavailable, "the credential cannot be checked right now").Because(cause).Retry(retryUndecided, "try again shortly")
 }
 
 func tooManyFailures(wait time.Duration, detail string) *protocol.Error {
-	return protocol.Errorf(protocol.RateLimited, "too many failed attempts came from this address; try again later").
-		Because(fail(throttled, "the address is throttled: %s", detail)).Retry(wait)
+	return protocol.Errorf(protocol.RateLimited, "too many failed attempts came from this address").
+		Because(fail(throttled, "the address is throttled: %s", detail)).Retry(wait, "try again later")
 }

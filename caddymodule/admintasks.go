@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 )
 
 // This file holds the routes of the admin API that work on an agent's store.
@@ -52,29 +52,29 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 }
 
 // ledgerOf returns what the caller that a request names owns.
-func ledgerOf(r *http.Request, h *Handler) (*ownership.Ledger, error) {
+func ledgerOf(r *http.Request, h *Handler) (*ledger.Ledger, error) {
 	identities, err := identitiesOf(r)
 	if err != nil {
 		return nil, err
 	}
-	ledger, err := h.gateway.LedgerOf(identities...)
+	owned, err := h.gateway.LedgerOf(identities...)
 	if errors.Is(err, gateway.ErrNotReady) {
 		return nil, unavailable(err)
 	} else if err != nil {
 		return nil, badRequest(err)
 	}
-	return ledger, nil
+	return owned, nil
 }
 
 // listTasks writes an array as it reads the index, which may be of any size.
 func listTasks(w http.ResponseWriter, r *http.Request, h *Handler) error {
-	ledger, err := ledgerOf(r, h)
+	owned, err := ledgerOf(r, h)
 	if err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
 	separator := "["
-	err = ledger.EachTask(r.Context(), func(tasks []ownership.Task) error {
+	err = owned.EachTask(r.Context(), func(tasks []ledger.Task) error {
 		for _, task := range tasks {
 			_, _ = io.WriteString(w, separator) // the next write fails too
 			separator = ","
@@ -98,11 +98,11 @@ func listTasks(w http.ResponseWriter, r *http.Request, h *Handler) error {
 }
 
 func forgetCaller(w http.ResponseWriter, r *http.Request, h *Handler) error {
-	ledger, err := ledgerOf(r, h)
+	owned, err := ledgerOf(r, h)
 	if err != nil {
 		return err
 	}
-	tasks, err := ledger.Forget(r.Context())
+	tasks, err := owned.Forget(r.Context())
 	if err != nil {
 		return unavailable(fmt.Errorf("the caller is not wholly forgotten, so call this again: %w", err))
 	}

@@ -93,7 +93,7 @@ func (c *Config) options() options {
 		"max_streams":         {usage: "<count>", repeats: true, block: c.streamLimitOptions},
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
-		"bridge":              flag(&c.Bridge),
+		"bridge":              {usage: "[drop_unknown]", set: c.setBridge},
 		"mcp":                 {usage: "[<path>]", block: c.mcpOptions},
 	}
 }
@@ -191,6 +191,14 @@ func (c *Config) storeOptions(args []string) (options, func() error) {
 			return nil
 		}},
 	}, done
+}
+
+func (c *Config) setBridge(args []string) error {
+	c.Bridge, c.BridgeDropsUnknown = true, len(args) > 0
+	if len(args) > 0 && args[0] != "drop_unknown" {
+		return errors.New("expected drop_unknown, or nothing")
+	}
+	return nil
 }
 
 func (c *Config) setReportOnly(args []string) error {

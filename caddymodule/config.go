@@ -97,6 +97,9 @@ type Config struct {
 	// Serves the bindings and versions that the agent lacks, by translating to
 	// its JSON-RPC interface, or else its HTTP+JSON one.
 	Bridge bool `json:"bridge,omitempty"`
+	// Has the bridge leave out the members and events that A2A 1.0.1 does not
+	// define, for clients that refuse them.
+	BridgeDropsUnknown bool `json:"bridge_drops_unknown,omitempty"`
 	// Serves the agent as an MCP server too.
 	MCP *MCP `json:"mcp,omitempty"`
 }

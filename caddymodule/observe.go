@@ -119,7 +119,7 @@ func (e entry) fields(yield func(name, value string)) {
 		if e.outcome == wouldRefuse {
 			add("refusal", label(err.Reason))
 		}
-		addQuoted("reason", err.Message)
+		addQuoted("reason", err.Error())
 		if err.Cause != nil {
 			addQuoted("cause", err.Cause.Error())
 		}

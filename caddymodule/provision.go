@@ -51,6 +51,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 		SpecOnly:           h.CompatSignatures != nil && !*h.CompatSignatures,
 		ForwardCredentials: h.ForwardCredentials,
 		EnforceInputModes:  h.EnforceInputModes,
+		BridgeDropsUnknown: h.BridgeDropsUnknown,
 		Keepalive:          s.optional("keepalive", h.Keepalive, 15*time.Second),
 	}
 	c.Name = cmp.Or(s.text("name", h.Name), c.PublicURL.String())
@@ -173,7 +174,7 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 	isolation := *cmp.Or(h.IsolateTasks, new(IsolateTasks))
 	if h.isolates() {
 		c.Retention = s.duration("isolate_tasks", isolation.Retention, 30*24*time.Hour)
-		c.Patience = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute)
+		c.WaitForIDs = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute)
 		c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Streams { return new(quota.Streams) })
 	} else if isolation != (IsolateTasks{Off: true}) {
 		s.fail("isolate_tasks: it is off, so a retention and `wait_for_ids` have no effect")

@@ -63,7 +63,7 @@ func (g *Gate) Check(call *protocol.Call) *protocol.Error {
 	}
 	for _, uri := range g.requiredExtensions {
 		if !slices.Contains(call.Extensions, uri) && !call.GRPCService {
-			return protocol.Errorf(protocol.ExtensionSupportRequired, "this agent requires the extension %q; list it in the %s header", uri, call.Version.ExtensionsHeader())
+			return protocol.Errorf(protocol.ExtensionSupportRequired, "this agent requires the extension %q; list it in the %s header", uri, call.Version.Traits().ExtensionsHeader)
 		}
 	}
 	return nil

@@ -1,32 +1,19 @@
 package protocol
 
 import (
+	"cmp"
 	"mime"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
-// Limits on a request, all far above real use.
-const (
-	maxDepth      = 128  // levels of nested JSON
-	maxIDLength   = 1024 // bytes in an id, tenant, method name or media type
-	maxURLLength  = 8192 // bytes in a webhook URL or a page token
-	maxReferences = 1000 // referenceTaskIds
-	maxListed     = 64   // extensions, and distinct media types in a message
-
-	// maxKeyBytes limits the JSON keys that lead to a value, taken together. On a
-	// syntax error the decoder makes many copies of them.
-	maxKeyBytes = 64 << 10
-)
-
-// Header names, as net/http spells them.
-const (
-	versionHeader      = "A2a-Version"
-	extensionsHeader   = "A2a-Extensions"
-	extensionsHeader03 = "X-A2a-Extensions"
-)
+// versionHeader is spelled as net/http has it.
+const versionHeader = "A2a-Version"
 
 const (
 	mediaJSON    = "application/json"
@@ -66,10 +53,6 @@ type Call struct {
 	// RequestID, if set, is included in each error that the gateway itself produces.
 	RequestID string
 
-	// PageSize and PageToken belong to ListTasks.
-	PageSize  int
-	PageToken string
-
 	router               *Router
 	requestedVersion     Version // "" when the version asked for is none that we speak
 	requestedVersionText string  // as the client wrote it
@@ -79,8 +62,7 @@ type Call struct {
 	query                url.Values
 	mediaType            string
 	id                   []byte // JSON-RPC: the request's id as it was written
-	// hasPageSize distinguishes an explicit PageSize of 0 from an absent one.
-	hasPageSize bool
+	rpcMethod            string
 	// deferredErr is an error that Match has found. Read returns it, so that only an
 	// authenticated caller sees it.
 	deferredErr *Error
@@ -113,41 +95,44 @@ func (c *Call) CountsAs(streamedSendsApart bool) []Operation {
 // forwarded as it arrives, and Read may be called without it.
 func (c *Call) StreamsRequest() bool { return c.Binding == GRPC && c.Operation == Extension }
 
-// Read classifies the request's body and selects the interface that serves the
-// call. It keeps no reference to body.
-func (c *Call) Read(r *http.Request, body []byte) *Error {
+// Form returns the form of the call's messages.
+func (c *Call) Form() view.Form {
+	form := c.Version.Traits().forms[c.Binding]
+	form.Base64Twice = c.Endpoint.Base64Twice
+	return form
+}
+
+// Response returns a view of one response message to the call. That is a JSON body, the data of
+// one server-sent event, or one gRPC message.
+func (c *Call) Response(data []byte) *view.Message {
+	return view.Response(c.Form(), c.Operation.row().result, data)
+}
+
+// Read classifies the request's body and selects the interface that serves the call. It returns
+// a view of the call's parameters, which are in the query if there is no body. Only that view
+// refers to body.
+func (c *Call) Read(r *http.Request, body []byte) (*view.Message, *Error) {
 	if c.deferredErr != nil {
-		return c.deferredErr
+		return nil, c.deferredErr
 	}
 	if err := c.checkEncoding(r.Header, len(body) > 0); err != nil {
-		return err
+		return nil, err
 	}
-	s := newScan(c)
-	defer s.release()
-	switch c.Binding {
-	case JSONRPC:
-		s.readRPC(body)
-	case REST:
-		s.readREST(r.Method, body)
-	case GRPC:
-		s.readGRPC(body)
+	message, err := c.open(r.Method, body)
+	if err == nil {
+		message, err = c.readParams(message)
 	}
 	// A request in another version is bound to look malformed, so the version error is the
 	// more helpful one. Only a parse error takes precedence over it.
-	if s.err != nil && s.err.Reason == ParseError {
-		return s.err
+	if err != nil && err.Reason == ParseError {
+		return nil, err
 	}
-	if err := c.checkVersion(); err != nil {
-		return err
+	if err := cmp.Or(c.checkVersion(), err, c.ReadHeader(r)); err != nil {
+		return nil, err
 	}
-	s.finish()
-	if s.err != nil {
-		return s.err
-	}
-	if err := c.readExtensions(r.Header); err != nil {
-		return err
-	}
-	return c.selectEndpoint()
+	err = c.selectEndpoint()
+	message.Form.Base64Twice = c.Endpoint.Base64Twice
+	return message, err
 }
 
 // checkEncoding refuses a compressed body, or one in another character set than UTF-8,
@@ -161,7 +146,7 @@ func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
 	}
 	// Without a body, only the header can say whether messages are compressed.
 	if coding := h.Get("Grpc-Encoding"); c.StreamsRequest() && !hasBody && coding != "" && coding != "identity" {
-		return compressedGRPC()
+		return badFrame(wire.ErrCompressed)
 	}
 	if !hasBody && c.Binding != GRPC {
 		return nil
@@ -175,7 +160,8 @@ func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
 		if charset, ok := params["charset"]; ok && !strings.EqualFold(charset, "utf-8") {
 			return Errorf(ContentTypeNotSupported, "charset %s is not accepted; send UTF-8", quote(charset))
 		}
-		if c.mediaType = mediaType; err != nil {
+		c.mediaType = mediaType
+		if err != nil {
 			c.mediaType = ""
 		}
 	}
@@ -189,11 +175,15 @@ func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
 	return nil
 }
 
-func (c *Call) readExtensions(h http.Header) *Error {
-	for _, name := range [...]string{extensionsHeader, extensionsHeader03} {
-		for _, line := range h[name] {
+// ReadHeader fills in Extensions and EarlyData. [Call.Read] does so too.
+func (c *Call) ReadHeader(r *http.Request) *Error {
+	// Any value of the header counts (RFC 8470 §5.1).
+	c.EarlyData = r.TLS != nil && !r.TLS.HandshakeComplete || r.Header["Early-Data"] != nil
+	for i := range versions {
+		for _, line := range r.Header[versions[i].ExtensionsHeader] {
 			for uri := range strings.SplitSeq(line, ",") {
-				if uri = strings.TrimSpace(uri); uri == "" || slices.Contains(c.Extensions, uri) {
+				uri = strings.TrimSpace(uri)
+				if uri == "" || slices.Contains(c.Extensions, uri) {
 					continue
 				}
 				if len(c.Extensions) == maxListed {
@@ -206,40 +196,17 @@ func (c *Call) readExtensions(h http.Header) *Error {
 	return nil
 }
 
-// ExtensionsHeader returns the name of the header that lists extensions in
-// this version.
-func (v Version) ExtensionsHeader() string {
-	if v == V03 {
-		return extensionsHeader03
-	}
-	return extensionsHeader
-}
-
 // Forward rewrites r, after a successful Read, into the single form that was checked: the
 // declared path, one spelling of version, tenant and extensions, and no header that could
 // change the request's meaning upstream. It does not touch the body.
 func (c *Call) Forward(r *http.Request) {
 	h := r.Header
-	for _, name := range [...]string{
-		"Connection", // the proxy would drop whichever headers it names
-		"Upgrade",    // a 101 would be an unchecked tunnel
-		"Trailer", "Expect", "Content-Encoding", "Grpc-Encoding",
-		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
-		extensionsHeader, extensionsHeader03,
-	} {
-		delete(h, name)
-	}
+	c.cleanHeader(h)
 	r.Trailer = nil
-
 	if c.requestedVersionText != "" && (len(h[versionHeader]) != 1 || h[versionHeader][0] != string(c.Version)) {
 		h[versionHeader] = []string{string(c.Version)}
 	}
-	if len(c.Extensions) > 0 {
-		// One line each: not every server splits a comma-joined list.
-		h[c.Version.ExtensionsHeader()] = slices.Clone(c.Extensions)
-	}
-	// Only 1.0 REST servers are sure to know the A2A media type.
-	if c.mediaType == mediaA2AJSON && (c.Binding != REST || c.Version != V1) {
+	if c.mediaType == mediaA2AJSON && (c.Binding != REST || !c.Version.Traits().hasMediaType) {
 		c.mediaType = mediaJSON
 	}
 	if c.mediaType == "" {
@@ -253,6 +220,26 @@ func (c *Call) Forward(r *http.Request) {
 		setPath(r, c.Endpoint.Path)
 	case c.Binding == REST && c.Operation != Extension:
 		setPath(r, c.restPath())
+	}
+}
+
+// cleanHeader removes the fields that could change a request's meaning upstream, and lists the
+// call's extensions as its version does.
+func (c *Call) cleanHeader(h http.Header) {
+	for _, name := range [...]string{
+		"Connection", // the proxy would drop whichever headers it names
+		"Upgrade",    // a 101 would be an unchecked tunnel
+		"Trailer", "Expect", "Content-Encoding", "Grpc-Encoding",
+		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
+	} {
+		delete(h, name)
+	}
+	for i := range versions {
+		delete(h, versions[i].ExtensionsHeader)
+	}
+	if len(c.Extensions) > 0 {
+		// One line each: not every server splits a comma-joined list.
+		h[c.Version.Traits().ExtensionsHeader] = slices.Clone(c.Extensions)
 	}
 }
 

@@ -47,7 +47,7 @@ func request(method, target, body string, headers ...string) *http.Request {
 func classify(r *http.Request, body string) (*Call, *Error) {
 	call, err := router.Match(r)
 	if err == nil {
-		err = call.Read(r, []byte(body))
+		_, err = call.Read(r, []byte(body))
 	}
 	return call, err
 }
@@ -262,33 +262,11 @@ func TestErrorEchoesTheRequestID(t *testing.T) {
 	}
 }
 
-func TestReadAnswer(t *testing.T) {
-	for _, test := range []struct {
-		binding      Binding
-		answer, want string
-	}{
-		{JSONRPC, `{"result":{"task":{"id":"T","context_id":"X","history":[{"taskId":"no"}]}}}`, "{[T] [X]}"},
-		{JSONRPC, `{"result":{"kind":"status-update","taskId":"T","contextId":"X"}}`, "{[T] [X]}"},
-		{JSONRPC, `{"result":{"kind":"message","messageId":"m"}}`, "{[] []}"},
-		{JSONRPC, `{"error":{"code":1},"result":null}`, "{[] []}"},
-		{REST, `{"code":-32001,"message":"gone"}`, "{[] []}"},
-		{REST, `{"message":{"contextId":"X"}}`, "{[] [X]}"},
-		{JSONRPC, `{"result":{"job":{"id":"T"}}}`, ""},
-		{JSONRPC, `{"result":{"task":{"id":"T","ID":"U"}}}`, ""},
-		{JSONRPC, `{"result":{"task":{"id":7}}}`, ""},
-		{REST, `<html>`, ""},
-	} {
-		ids, err := (&Call{Binding: test.binding, Operation: SendMessage}).ReadAnswer([]byte(test.answer))
-		if (err != nil) != (test.want == "") || err == nil && fmt.Sprint(ids.IDs) != test.want {
-			t.Errorf("%s: got %v, %v", test.answer, ids, err)
-		}
-	}
-}
-
 func ExampleRouter() {
 	router, _ := NewRouter([]Endpoint{{Binding: REST, Version: V1, Path: "/"}}, nil)
 	r := httptest.NewRequest(http.MethodPost, "/tasks/42:cancel?A2A-Version=1.0", nil)
-	if call, err := router.Match(r); err == nil && call.Read(r, nil) == nil {
+	call, _ := router.Match(r)
+	if _, err := call.Read(r, nil); err == nil {
 		fmt.Println(call.Operation, call.TaskID)
 	}
 	// Output: CancelTask 42
@@ -303,7 +281,8 @@ func BenchmarkRead(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if call, _ := router.Match(r); call.Read(r, body) != nil {
+				call, _ := router.Match(r)
+				if _, err := call.Read(r, body); err != nil {
 					b.Fatal("refused")
 				}
 			}

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -82,10 +83,11 @@ var codesByReason = map[Reason]errorCodes{
 // error that the agent itself has sent.
 type Error struct {
 	Reason Reason
-	// Message tells the client what is wrong and what to do about it. Advice to retry
-	// comes last and begins with "; try again", so that it can be cut off when a retry is
-	// not safe.
+	// Message tells the client what is wrong, and what to do about it.
 	Message string
+	// RetryAdvice tells the client to try again. It is kept apart from Message, since the
+	// gateway may yet find out that a retry is not safe.
+	RetryAdvice string
 	// Field names the request field at fault, if there is one.
 	Field string
 	// Cause tells the operator more. It never reaches the client.
@@ -135,6 +137,11 @@ func Errorf(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// Unavailablef returns the error for what the gateway cannot do at the moment. It invites a retry.
+func Unavailablef(cause error, format string, args ...any) *Error {
+	return Errorf(Unavailable, format, args...).Because(cause).Retry(time.Second, "try again shortly")
+}
+
 // Because sets the error's Cause and returns it.
 func (e *Error) Because(cause error) *Error {
 	e.Cause = cause
@@ -150,15 +157,32 @@ func (e *Error) WithoutDetails() *Error {
 // AgentCode returns the code of the agent's JSON-RPC error, or 0.
 func (e *Error) AgentCode() int { return e.agentCode }
 
-// Retry sets the error's RetryAfter and returns it.
-func (e *Error) Retry(after time.Duration) *Error {
-	e.RetryAfter = after
+// Retry sets the error's RetryAfter and RetryAdvice, and returns it.
+func (e *Error) Retry(after time.Duration, advice string) *Error {
+	e.RetryAfter, e.RetryAdvice = after, advice
 	return e
 }
 
-func (e *Error) Error() string { return e.Message }
+// Error returns all that the client is told.
+func (e *Error) Error() string {
+	if e.RetryAdvice == "" {
+		return e.Message
+	}
+	return e.Message + "; " + e.RetryAdvice
+}
 
 func (e *Error) Unwrap() error { return e.Cause }
+
+// CausedBy is [errors.Is] for an error that may be nil.
+func (e *Error) CausedBy(cause error) bool { return e != nil && errors.Is(e, cause) }
+
+// AgentReason returns the reason of an error that is the agent's own, and "" for any other or nil.
+func (e *Error) AgentReason() Reason {
+	if e == nil || !e.FromAgent {
+		return ""
+	}
+	return e.Reason
+}
 
 // quote quotes text from a client for an error message, and truncates it if it is long.
 func quote(text string) string {

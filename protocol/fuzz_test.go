@@ -93,79 +93,17 @@ func FuzzListFilter(f *testing.F) {
 		if r == nil {
 			return
 		}
-		call, err := classify(r, body)
+		call, err := router.Match(r)
+		if err != nil {
+			return
+		}
+		message, err := call.Read(r, []byte(body))
 		if err != nil || call.Operation != ListTasks {
 			return
 		}
-		filter, err := call.ReadListFilter([]byte(body))
-		if err == nil && (filter.HistoryLength < -1 || filter.State < 0 || filter.State > 8) || err != nil && err.Reason != InvalidParams {
+		filter, err := message.Body().ListFilter(), Invalid(message.Err())
+		if err == nil && (filter.HistoryLength < -1 || filter.State < 0 || filter.State > 8 || filter.PageSize > 100) || err != nil && err.Reason != InvalidParams {
 			t.Fatalf("got %+v, %v", filter, err)
-		}
-	})
-}
-
-// FuzzAnswer checks that no id which a2a-go's client would see goes unnoticed.
-func FuzzAnswer(f *testing.F) {
-	events := []string{
-		`{"task":{"id":"T","contextId":"X"}}`,
-		`{"statusUpdate":{"taskId":"T","contextId":"X"},"message":null}`,
-		`{"message":{"taskId":"T","contextId":"X","parts":[{"text":""}]}}`,
-	}
-	for _, event := range events {
-		f.Add(event)
-	}
-	f.Add(`{"tasks":[{"id":"T","status":{"timestamp":"2030-01-01T00:00:00Z"}}],"nextPageToken":"n"}`)
-	f.Add("\x0a\x06\x0a\x01T\x12\x01X")
-	f.Fuzz(func(t *testing.T, answer string) {
-		for _, binding := range []Binding{GRPC, REST} {
-			call := &Call{Binding: binding, Version: V1, Operation: SendMessage}
-			if page, err := call.ReadPage([]byte(answer)); err == nil {
-				encoded, _ := call.EncodePage(page)
-				if again, err := call.ReadPage(encoded); err != nil || len(again.Tasks) != len(page.Tasks) {
-					t.Fatalf("a page of %d tasks came back with %d, %v", len(page.Tasks), len(again.Tasks), err)
-				}
-			}
-			ids, err := call.ReadAnswer([]byte(answer))
-			var seen a2a.StreamResponse
-			if err != nil || binding == GRPC || json.Unmarshal([]byte(answer), &seen) != nil || seen.Event == nil {
-				if binding == REST && slices.Contains(events, answer) {
-					t.Fatalf("a seed was not compared: %v", err)
-				}
-				continue
-			}
-			if info := seen.TaskInfo(); !among(ids.Tasks, string(info.TaskID)) || !among(ids.Contexts, info.ContextID) {
-				t.Fatalf("a client sees %+v, the gateway %v", info, ids)
-			}
-		}
-	})
-}
-
-// FuzzListedTask checks that a task which can be read is still that task once it is trimmed.
-func FuzzListedTask(f *testing.F) {
-	seeds := []string{
-		` { "history" : [ 1 , {"a":[2]} ] , "id":"T","artifacts":[{}],"status":{"state":3,"timestamp":"2030-01-01 00:00:00"} } `,
-		"\x0a\x01T\x2a\x00\x22\x00\x2a\x00\x1a\x06\x08\x03\x1a\x02\x08\x01",
-	}
-	for i, seed := range seeds {
-		f.Add(seed, int8(i), i == 0)
-	}
-	f.Fuzz(func(t *testing.T, encoded string, historyLength int8, artifacts bool) {
-		compared := false
-		for _, binding := range []Binding{GRPC, REST} {
-			call := &Call{Binding: binding, Version: V1, Operation: ListTasks}
-			task, err := call.ReadTask([]byte(encoded))
-			if err != nil {
-				continue
-			}
-			call.KeepTask(&task, []byte(encoded), ListFilter{HistoryLength: int(historyLength), IncludeArtifacts: artifacts})
-			result, err := call.EncodePage(Page{Tasks: []ListedTask{task}})
-			page, _ := call.ReadPage(result)
-			if compared = true; err != nil || len(page.Tasks) != 1 || page.Tasks[0].ID != task.ID || page.Tasks[0].State != task.State || !page.Tasks[0].Updated.Equal(task.Updated) {
-				t.Fatalf("%+v came back as %q, %v", task, result, err)
-			}
-		}
-		if !compared && slices.Contains(seeds, encoded) {
-			t.Fatal("a seed was not compared")
 		}
 	})
 }

@@ -5,14 +5,18 @@
 // A [Router] turns a request into a [Call], which says what is asked for, independent of
 // binding and version. Anything that two A2A servers could read differently is refused
 // here, or rewritten by [Call.Forward] into the one form that was checked. So a decision
-// made on a Call also holds for the agent behind the gateway. The Call then reads the
-// agent's responses, and writes results and errors in the form that its client expects.
+// made on a Call also holds for the agent behind the gateway. The Call then gives views of
+// the agent's responses, builds further requests, and writes errors in the form that its
+// client expects.
 //
 // "§" points into the A2A specification v1.0.1.
 package protocol
 
 import (
+	"cmp"
 	"strings"
+
+	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
 // Binding is a protocol binding, spelled as in an Agent Card.
@@ -35,26 +39,6 @@ func ParseBinding(name string) (Binding, bool) {
 		return REST, true
 	case "GRPC":
 		return GRPC, true
-	}
-	return "", false
-}
-
-// Version is a protocol version as major.minor.
-type Version string
-
-// The versions that the gateway speaks.
-const (
-	V1  Version = "1.0"
-	V03 Version = "0.3"
-)
-
-// ParseVersion reads a version, ignoring its patch number (§3.6).
-func ParseVersion(text string) (Version, bool) {
-	for _, v := range [...]Version{V1, V03} {
-		rest, ok := strings.CutPrefix(text, string(v))
-		if ok && (rest == "" || len(rest) > 1 && rest[0] == '.' && strings.Trim(rest[1:], "0123456789") == "") {
-			return v, true
-		}
 	}
 	return "", false
 }
@@ -93,21 +77,18 @@ const (
 // operations is a column here, so that a new operation cannot miss a check.
 type operation struct {
 	name    Operation
-	rpc03   string // JSON-RPC method in 0.3; in 1.0 it is the name
-	grpc03  string // gRPC method in 0.3, where it differs from the name
 	methods string // HTTP methods of the REST route
 	route   string
-	route03 string // below /v1, where it differs from route
 	needs   Capability
 	traits  trait
+	// params and result are the types of the request's and the response's body.
+	params, result *view.Type
 }
 
-// routeIn returns the operation's REST route in a version.
-func (o operation) routeIn(v Version) string {
-	if v == V03 && o.route03 != "" {
-		return o.route03
-	}
-	return o.route
+// namesIn returns the operation's names in a version.
+func (o *operation) namesIn(version *VersionTraits) names {
+	own := version.renamed[o.name]
+	return names{cmp.Or(own.rpc, string(o.name)), cmp.Or(own.grpc, string(o.name)), cmp.Or(own.route, o.route)}
 }
 
 // trait is a bit set of an operation's properties.
@@ -116,7 +97,6 @@ type trait int
 const (
 	sendsMessage trait = 1 << iota // the request carries a message
 	namesTask                      // the request must name a task
-	setsWebhook                    // the request must hold a push notification config
 	readOnly                       // it changes nothing, so repeating it does no harm
 	streams                        // the response is a stream of events
 	yieldsIDs                      // the response is about one task or context, and names it
@@ -129,28 +109,17 @@ const (
 )
 
 var operations = []operation{
-	{name: SendMessage, rpc03: "message/send", methods: "POST", route: "/message:send",
-		traits: sendsMessage | yieldsIDs},
-	{name: SendStreamingMessage, rpc03: "message/stream", methods: "POST", route: "/message:stream",
-		needs: Streaming, traits: sendsMessage | streams | yieldsIDs},
-	{name: GetTask, rpc03: "tasks/get", methods: "GET", route: taskRoute,
-		traits: namesTask | readOnly | yieldsIDs},
-	{name: ListTasks, rpc03: "tasks/list", methods: "GET", route: "/tasks",
-		traits: readOnly},
-	{name: CancelTask, rpc03: "tasks/cancel", methods: "POST", route: taskRoute + ":cancel",
-		traits: namesTask | yieldsIDs},
-	{name: SubscribeToTask, rpc03: "tasks/resubscribe", grpc03: "TaskSubscription", methods: "GET, POST", route: taskRoute + ":subscribe",
-		needs: Streaming, traits: namesTask | readOnly | streams | yieldsIDs},
-	{name: CreatePushConfig, rpc03: "tasks/pushNotificationConfig/set", methods: "POST", route: configsRoute,
-		needs: PushNotifications, traits: namesTask | setsWebhook},
-	{name: GetPushConfig, rpc03: "tasks/pushNotificationConfig/get", methods: "GET", route: configRoute,
-		needs: PushNotifications, traits: namesTask | readOnly},
-	{name: ListPushConfigs, rpc03: "tasks/pushNotificationConfig/list", grpc03: "ListTaskPushNotificationConfig", methods: "GET", route: configsRoute,
-		needs: PushNotifications, traits: namesTask | readOnly},
-	{name: DeletePushConfig, rpc03: "tasks/pushNotificationConfig/delete", methods: "DELETE", route: configRoute,
-		needs: PushNotifications, traits: namesTask},
-	{name: GetExtendedAgentCard, rpc03: "agent/getAuthenticatedExtendedCard", grpc03: "GetAgentCard", methods: "GET", route: "/extendedAgentCard", route03: "/card",
-		needs: ExtendedCard, traits: readOnly},
+	{SendMessage, "POST", "/message:send", "", sendsMessage | yieldsIDs, view.SendParams, view.EventResult},
+	{SendStreamingMessage, "POST", "/message:stream", Streaming, sendsMessage | streams | yieldsIDs, view.SendParams, view.EventResult},
+	{GetTask, "GET", taskRoute, "", namesTask | readOnly | yieldsIDs, view.GetTaskParams, view.TaskResult},
+	{ListTasks, "GET", "/tasks", "", readOnly, view.ListTasksParams, view.TaskPage},
+	{CancelTask, "POST", taskRoute + ":cancel", "", namesTask | yieldsIDs, view.CancelTaskParams, view.TaskResult},
+	{SubscribeToTask, "GET, POST", taskRoute + ":subscribe", Streaming, namesTask | readOnly | streams | yieldsIDs, view.SubscribeParams, view.EventResult},
+	{CreatePushConfig, "POST", configsRoute, PushNotifications, namesTask, view.CreateConfigParams, view.Config},
+	{GetPushConfig, "GET", configRoute, PushNotifications, namesTask | readOnly, view.ConfigParams, view.Config},
+	{ListPushConfigs, "GET", configsRoute, PushNotifications, namesTask | readOnly, view.ListConfigsParams, view.ConfigPage},
+	{DeletePushConfig, "DELETE", configRoute, PushNotifications, namesTask, view.ConfigParams, view.Other},
+	{GetExtendedAgentCard, "GET", "/extendedAgentCard", ExtendedCard, readOnly, view.CardParams, view.Other},
 }
 
 // method is what a JSON-RPC or gRPC method name stands for: an operation in one version.
@@ -159,29 +128,21 @@ type method struct {
 	version Version
 }
 
-const (
-	grpcService   = "/lf.a2a.v1.A2AService/"
-	grpcService03 = "/a2a.v1.A2AService/"
-)
-
 var rpcMethods, grpcMethods = indexOperations()
 
 func indexOperations() (rpc, grpc map[string]method) {
 	rpc, grpc = map[string]method{}, map[string]method{}
-	for _, o := range operations {
-		rpc[string(o.name)] = method{o.name, V1}
-		rpc[o.rpc03] = method{o.name, V03}
-		grpc[grpcService+string(o.name)] = method{o.name, V1}
-		if o.grpc03 == "" {
-			o.grpc03 = string(o.name)
+	for _, version := range versions {
+		for _, o := range operations {
+			names := o.namesIn(&version)
+			rpc[names.rpc], grpc[version.GRPCService+names.grpc] = method{o.name, version.Version}, method{o.name, version.Version}
 		}
-		grpc[grpcService03+o.grpc03] = method{o.name, V03}
 	}
 	return rpc, grpc
 }
 
 // notInTable is the row of an extension method, which has no traits and needs no capability.
-var notInTable operation
+var notInTable = operation{params: view.Other, result: view.Other}
 
 // row returns the operation's row in the table. Each call asks for it about ten times, and
 // searching so short a table is quicker than hashing the name.
@@ -222,5 +183,5 @@ func (o Operation) Streams() bool { return o.has(streams) }
 // Sends reports whether the operation carries a message.
 func (o Operation) Sends() bool { return o.has(sendsMessage) }
 
-// YieldsIDs reports whether [Call.ReadAnswer] applies to the operation's response.
+// YieldsIDs reports whether the operation's response is a task, a message or an update.
 func (o Operation) YieldsIDs() bool { return o.has(yieldsIDs) }

@@ -3,7 +3,6 @@ package protocol
 import (
 	"encoding/base64"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -11,7 +10,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
 // WriteError writes e as the response, in the shape that the call's binding and version
@@ -40,14 +41,23 @@ func (c *Call) WriteError(w http.ResponseWriter, e *Error) {
 	if e.allow != "" {
 		h.Set("Allow", e.allow)
 	}
-	switch mapped, body := e.codes(), c.errorJSON(e); {
-	case c.Binding != JSONRPC || mapped.keepsHTTPStatus:
-		writeBody(w, mapped.http, mediaJSON, "", body, "")
-	case c.Version == V03 && c.Operation.Streams(): // a 0.3 client takes plain JSON for an empty stream
-		writeBody(w, http.StatusOK, mediaSSE, "data: ", body, "\n\n")
-	default:
-		writeBody(w, http.StatusOK, mediaJSON, "", body, "")
+	mapped, body, mediaType, httpStatus := e.codes(), c.errorJSON(e), mediaJSON, http.StatusOK
+	if c.Binding != JSONRPC || mapped.keepsHTTPStatus {
+		httpStatus = mapped.http
+	} else if c.Operation.Streams() && !c.Version.Traits().typedErrors { // a 0.3 client takes plain JSON for an empty stream
+		body, mediaType = fmt.Appendf(nil, "data: %s\n\n", body), mediaSSE
 	}
+	SetBodyHeader(h, mediaType, len(body))
+	w.WriteHeader(httpStatus)
+	_, _ = w.Write(body) // fails only if the client has disconnected
+}
+
+// SetBodyHeader describes a body that the gateway has made.
+func SetBodyHeader(h http.Header, mediaType string, length int) {
+	h.Set("Content-Type", mediaType)
+	h.Set("X-Content-Type-Options", "nosniff")
+	// Without Content-Length, a compressing handler would judge the size by the first write.
+	h.Set("Content-Length", strconv.Itoa(length))
 }
 
 // EndStream ends a stream with e, between two events. If [Call.AbortsFailedStream]
@@ -78,69 +88,26 @@ func (c *Call) EndStream(w http.ResponseWriter, e *Error) {
 // AbortsFailedStream reports whether the client might not understand an error event, so
 // that only a broken connection tells it that a stream has failed. 0.3 defines no error
 // event for HTTP+JSON, and its Python client parses the data of every event as a result.
-// Newer clients that speak 0.3 name the version, and do understand the event.
-func (c *Call) AbortsFailedStream() bool {
-	return c.Binding == REST && c.Version == V03 && c.requestedVersionText == ""
+func (c *Call) AbortsFailedStream() bool { return c.Binding == REST && c.isFromLegacyClient() }
+
+// isFromLegacyClient tells a client of 0.3 from a newer one that speaks 0.3. That names the
+// version in a header, and understands the errors of 1.0.
+func (c *Call) isFromLegacyClient() bool {
+	return !c.Version.Traits().typedErrors && c.requestedVersionText == ""
 }
 
-// WriteResult writes a result as the response. The result is JSON, or for gRPC a protobuf
-// message.
-func (c *Call) WriteResult(w http.ResponseWriter, result []byte) {
-	before, after := c.envelope(result)
-	if c.Binding != GRPC {
-		writeBody(w, http.StatusOK, mediaJSON, before, result, after)
-		return
+// WriteResult writes a response to the call, without its framing, and returns a view of that.
+// write writes the result. An error is that of a [view.Writer].
+func (c *Call) WriteResult(out *buffer.Buffer, write func(*view.Writer)) (*view.Message, error) {
+	w := view.NewWriter(c.Form(), out)
+	if c.Binding == JSONRPC {
+		w.Syntax(`{"jsonrpc":"2.0","id":` + string(c.requestID()) + `,"result":`)
 	}
-	w.Header().Set("Content-Type", mediaGRPC)
-	w.Header().Set("Trailer", "Grpc-Status")
-	_ = writeBetween(w, before, result, after) // fails only if the client has disconnected
-	w.Header().Set("Grpc-Status", "0")
-}
-
-// WriteEvent adds a result to a stream: JSON on one line, or for gRPC a protobuf
-// message.
-func (c *Call) WriteEvent(w io.Writer, result []byte) error {
-	before, after := c.envelope(result)
-	if c.Binding != GRPC {
-		before, after = "data: "+before, after+"\n\n"
+	write(w)
+	if c.Binding == JSONRPC {
+		w.Syntax("}")
 	}
-	return writeBetween(w, before, result, after)
-}
-
-// envelope returns what the binding puts around a result.
-func (c *Call) envelope(result []byte) (before, after string) {
-	switch c.Binding {
-	case GRPC:
-		return string(wire.FramePrefix(len(result))), ""
-	case JSONRPC:
-		return `{"jsonrpc":"2.0","id":` + string(c.requestID()) + `,"result":`, "}"
-	default:
-		return "", ""
-	}
-}
-
-// writeBetween writes in pieces, as the content may be too large to copy.
-func writeBetween(w io.Writer, before string, content []byte, after string) (err error) {
-	if before != "" {
-		_, err = io.WriteString(w, before)
-	}
-	if err == nil {
-		_, err = w.Write(content)
-	}
-	if err == nil && after != "" {
-		_, err = io.WriteString(w, after)
-	}
-	return err
-}
-
-func writeBody(w http.ResponseWriter, httpStatus int, mediaType, before string, content []byte, after string) {
-	w.Header().Set("Content-Type", mediaType)
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	// Without Content-Length, a compressing handler would judge the size by the first
-	// write.
-	w.Header().Set("Content-Length", strconv.Itoa(len(before)+len(content)+len(after)))
-	w.WriteHeader(httpStatus)
-	_ = writeBetween(w, before, content, after) // fails only if the client has disconnected
+	return c.Response(out.Bytes()), w.Close()
 }
 
 func (c *Call) requestID() jsontext.Value {
@@ -153,7 +120,7 @@ func (c *Call) requestID() jsontext.Value {
 func (c *Call) setGRPCStatus(h http.Header, prefix string, e *Error) {
 	st := c.Status(e)
 	h[prefix+"Grpc-Status"] = []string{strconv.Itoa(int(st.Code()))}
-	h[prefix+"Grpc-Message"] = []string{wire.Escape(e.Message, " ")}
+	h[prefix+"Grpc-Message"] = []string{wire.Escape(e.Error(), " ")}
 	if details, err := proto.Marshal(st.Proto()); err == nil {
 		h[prefix+"Grpc-Status-Details-Bin"] = []string{base64.RawStdEncoding.EncodeToString(details)}
 	}

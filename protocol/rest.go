@@ -7,15 +7,9 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-)
 
-// restPrefix is where a REST endpoint's routes start.
-func restPrefix(base string, v Version) string {
-	if v == V03 {
-		return base + "/v1"
-	}
-	return base
-}
+	"github.com/caddya2a/caddy-a2a/internal/view"
+)
 
 // matchREST finds the route for an escaped path. Interfaces may overlap (1.0 at /v1 and
 // 0.3 at /). It prefers one of the requested version, and among those the one with the
@@ -27,7 +21,7 @@ func (c *Call) matchREST(r *http.Request, path string) *Error {
 		if e.Binding != REST {
 			continue
 		}
-		prefix := restPrefix(trimSlash(e.Path), e.Version)
+		prefix := trimSlash(e.Path) + e.Version.Traits().RESTPrefix
 		if !strings.HasPrefix(path, prefix+"/") {
 			continue
 		}
@@ -43,7 +37,7 @@ func (c *Call) matchREST(r *http.Request, path string) *Error {
 		return noRoute()
 	}
 	c.base, c.Version = trimSlash(best.Path), best.Version
-	err := c.matchRoute(r, path[len(restPrefix(c.base, c.Version))+1:])
+	err := c.matchRoute(r, path[len(c.base+c.Version.Traits().RESTPrefix)+1:])
 	if err != nil && err.Reason == MethodNotFound && slices.Contains(c.router.extensions, path) {
 		c.Operation, c.tenant, c.TaskID = Extension, "", ""
 		return nil
@@ -59,7 +53,7 @@ func noRoute() *Error {
 // segments letter for letter, as the strictest server does.
 func (c *Call) matchRoute(r *http.Request, path string) *Error {
 	segments := strings.SplitN(path, "/", 7)
-	if len(segments) > 1 && segments[0] != "tasks" && c.Version == V1 {
+	if len(segments) > 1 && segments[0] != "tasks" && c.Version.Traits().HasTenants {
 		if err := unescapeSegment(segments[0], &c.tenant); err != nil {
 			return err
 		}
@@ -82,7 +76,7 @@ func (c *Call) matchRoute(r *http.Request, path string) *Error {
 
 	var allowed []string
 	for _, o := range operations {
-		if o.routeIn(c.Version) != route {
+		if o.namesIn(c.Version.Traits()).route != route {
 			continue
 		}
 		allowed = append(allowed, o.methods)
@@ -116,8 +110,8 @@ func (c *Call) matchRoute(r *http.Request, path string) *Error {
 
 func unescapeSegment(escaped string, value *string) *Error {
 	text, err := url.PathUnescape(escaped)
-	if err != nil || len(text) > maxIDLength || !isSafePathSegment(text) {
-		return Errorf(InvalidRequest, "path segment %s is empty, longer than %d bytes, or could be read as part of another route", quote(escaped), maxIDLength)
+	if err != nil || len(text) > view.MaxID || !isSafePathSegment(text) {
+		return Errorf(InvalidRequest, "path segment %s is empty, longer than %d bytes, or could be read as part of another route", quote(escaped), view.MaxID)
 	}
 	*value = text
 	return nil
@@ -139,47 +133,9 @@ func isSafePathSegment(text string) bool {
 // restPath returns the path to forward to. It includes the tenant, since the path is the
 // only place from which all servers read it.
 func (c *Call) restPath() string {
-	path := restPrefix(c.base, c.Version)
+	path := c.base + c.Version.Traits().RESTPrefix
 	if c.tenant != "" {
 		path += "/" + url.PathEscape(c.tenant)
 	}
 	return path + c.route
-}
-
-func (s *scan) readREST(method string, body []byte) {
-	c := s.call
-	params := requestShape(c.Operation, c.Version)
-	s.readQuery(params)
-	switch {
-	case len(body) == 0:
-	case method != http.MethodPost && c.Operation != Extension:
-		s.fail(Errorf(InvalidRequest, "a %s request takes no body", method))
-	default:
-		// The members of a JSON-RPC envelope are refused, because a JSON-RPC handler that
-		// is mounted at / would run such a body on any path.
-		s.readJSON(body, func() { s.object(params, rpcMembers) })
-	}
-}
-
-var rpcMembers = shape{text("jsonrpc", 0, refuseRPCMember), text("method", 0, refuseRPCMember)}
-
-func refuseRPCMember(s *scan, _ string) {
-	s.fail(Errorf(InvalidRequest, "a JSON-RPC envelope was sent to an HTTP+JSON route"))
-}
-
-// readQuery checks query parameters by the same rules as body fields (§11.5).
-func (s *scan) readQuery(params shape) {
-	for key, values := range s.call.query {
-		name, _, _ := strings.Cut(key, "[") // Express reads a[]=1 as a
-		i, exact := params.find([]byte(name))
-		if i < 0 || params[i].take == nil {
-			continue
-		}
-		s.path = append(s.path, params[i].name)
-		if !exact || name != key || len(values) > 1 {
-			s.invalid("must be in the query once, spelled just so")
-		}
-		s.take(&params[i], values[0])
-		s.path = s.path[:len(s.path)-1]
-	}
 }

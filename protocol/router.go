@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
 // Endpoint is one interface of an agent, as the gateway matches it.
@@ -38,14 +40,14 @@ func (e Endpoint) Validate() error {
 		return errors.New("the query must be URL-escaped")
 	case e.Binding != GRPC && !cleanPath(e.Path):
 		return fmt.Errorf("path %q must start with a slash, be URL-escaped and hold no empty or dot segment", e.Path)
-	case e.Base64Twice && (e.Binding != REST || e.Version != V03):
+	case e.Base64Twice && e.Version.Traits().forms[e.Binding] != view.JSON03:
 		return errors.New("`base64_twice` is for HTTP+JSON 0.3")
 	case e.Tenant == "":
 		return nil
-	case e.Version == V03:
-		return fmt.Errorf("A2A 0.3 has no tenants, but got %q", e.Tenant)
-	case len(e.Tenant) > maxIDLength:
-		return fmt.Errorf("the tenant is longer than %d bytes", maxIDLength)
+	case !e.Version.Traits().HasTenants:
+		return fmt.Errorf("A2A %s has no tenants, but got %q", e.Version, e.Tenant)
+	case len(e.Tenant) > view.MaxID:
+		return fmt.Errorf("the tenant is longer than %d bytes", view.MaxID)
 	case e.Binding == REST && (!isSafePathSegment(e.Tenant) || strings.EqualFold(e.Tenant, "v1")):
 		return fmt.Errorf("tenant %q cannot stand in an HTTP+JSON path", e.Tenant)
 	}
@@ -87,8 +89,6 @@ func NewRouter(endpoints []Endpoint, extensionMethods []string) (*Router, error)
 // never nil: it gives any error its shape.
 func (rt *Router) Match(r *http.Request) (*Call, *Error) {
 	c := &Call{router: rt, Binding: REST}
-	// Any value of the header counts (RFC 8470 §5.1).
-	c.EarlyData = r.TLS != nil && !r.TLS.HandshakeComplete || r.Header["Early-Data"] != nil
 	c.readVersion(r)
 	path := r.URL.EscapedPath()
 
@@ -119,7 +119,7 @@ func (rt *Router) Match(r *http.Request) (*Call, *Error) {
 // to no version, so a client that names none gets the one that is served.
 func (c *Call) matchGRPCExtension(path string) {
 	c.Operation, c.GRPCService = Extension, strings.HasPrefix(path, "/grpc.")
-	if c.requestedVersionText == "" && !slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return e.Binding == GRPC && e.Version == V03 }) {
+	if c.requestedVersionText == "" && !slices.ContainsFunc(c.router.endpoints, func(e Endpoint) bool { return e.Binding == GRPC && e.Version == defaultVersion }) {
 		c.requestedVersion, c.Version = V1, V1
 	}
 }
@@ -146,7 +146,8 @@ func (c *Call) readVersion(r *http.Request) {
 	values := r.Header[versionHeader]
 	if r.URL.RawQuery != "" {
 		var err error
-		if c.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+		c.query, err = url.ParseQuery(r.URL.RawQuery)
+		if err != nil {
 			c.deferredErr = Errorf(InvalidRequest, "the query string is malformed; percent-encode its values")
 		}
 		for name, given := range c.query {
@@ -155,9 +156,9 @@ func (c *Call) readVersion(r *http.Request) {
 			}
 		}
 	}
-	c.requestedVersion = V03 // §3.6.2
+	c.requestedVersion = defaultVersion
 	for i, text := range values {
-		version := V03
+		version := defaultVersion
 		if text != "" {
 			version, _ = ParseVersion(text)
 			c.requestedVersionText = text
@@ -167,9 +168,7 @@ func (c *Call) readVersion(r *http.Request) {
 		}
 		c.requestedVersion = version
 	}
-	if c.Version = c.requestedVersion; c.Version == "" {
-		c.Version = V1
-	}
+	c.Version = c.requestedVersion.Traits().Version
 }
 
 // reaches reports whether e is on the binding and path that the call matched.

@@ -21,22 +21,24 @@ const (
 	errorInfoType = "type.googleapis.com/google.rpc.ErrorInfo"
 )
 
+// errorOptions have an agent's details pass as it wrote them.
+var errorOptions = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true))
+
 // Status returns the error as a gRPC status with its details (§10.6).
 func (c *Call) Status(e *Error) *status.Status {
 	grpcCode := e.codes().grpc
-	// 0.3 clients expect Unimplemented (12) for an unsupported operation. A 1.x client
-	// that speaks 0.3 names the version in a header, and expects the 1.0 code.
-	if c.Version == V03 && c.requestedVersionText == "" && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
+	// 0.3 clients expect Unimplemented (12) for an unsupported operation.
+	if c.isFromLegacyClient() && (e.Reason == UnsupportedOperation || e.Reason == PushNotSupported) {
 		grpcCode = codes.Unimplemented
 	}
 	info := &errdetails.ErrorInfo{Reason: string(e.Reason), Domain: errorDomain, Metadata: c.errorMetadata(e)}
 	details := []protoadapt.MessageV1{info}
 	if e.Field != "" {
 		details = append(details, &errdetails.BadRequest{
-			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Message}},
+			FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: e.Field, Description: e.Error()}},
 		})
 	}
-	plain := status.New(grpcCode, e.Message)
+	plain := status.New(grpcCode, e.Error())
 	if detailed, err := plain.WithDetails(details...); err == nil {
 		return detailed
 	}
@@ -74,28 +76,28 @@ func (c *Call) errorJSON(e *Error) []byte {
 	mapped := e.codes()
 	var body errorBody
 	if c.Binding == JSONRPC { // §9.5
-		body = errorBody{JSONRPC: "2.0", ID: c.requestID(), Error: errorObject{Code: mapped.rpc, Message: e.Message, Data: c.errorData(e)}}
+		body = errorBody{JSONRPC: "2.0", ID: c.requestID(), Error: errorObject{Code: mapped.rpc, Message: e.Error(), Data: c.errorData(e)}}
 	} else { // §11.6
-		body.Error = errorObject{Code: mapped.http, Status: code.Code(mapped.grpc).String(), Message: e.Message, Details: c.errorDetails(e)} //nolint:gosec // codes are small
+		body.Error = errorObject{Code: mapped.http, Status: code.Code(mapped.grpc).String(), Message: e.Error(), Details: c.errorDetails(e)} //nolint:gosec // codes are small
 		// Some 0.3 clients read the top-level code and message, and others the error
 		// object.
-		if c.Version == V03 {
-			body.Code, body.Message = mapped.rpc, e.Message
+		if !c.Version.Traits().typedErrors {
+			body.Code, body.Message = mapped.rpc, e.Error()
 		}
 	}
 	// Nothing in body can fail to encode with these options.
-	encoded, _ := json.Marshal(body, jsonOptions...)
+	encoded, _ := json.Marshal(body, errorOptions)
 	return encoded
 }
 
 // errorData returns the data of a JSON-RPC error, or nil.
 func (c *Call) errorData(e *Error) jsontext.Value {
 	switch {
-	case c.Version == V1:
-		encoded, _ := json.Marshal(c.errorDetails(e), jsonOptions...) // each is valid JSON
+	case c.Version.Traits().typedErrors:
+		encoded, _ := json.Marshal(c.errorDetails(e), errorOptions) // each is valid JSON
 		return encoded
 	case !e.FromAgent && c.RequestID != "":
-		encoded, _ := json.Marshal(c.errorMetadata(e), jsonOptions...) // cannot fail: these options accept any string
+		encoded, _ := json.Marshal(c.errorMetadata(e), errorOptions) // cannot fail: these options accept any string
 		return encoded
 	case e.agentData == nil || e.agentData.Kind() == '{':
 		return e.agentData
@@ -128,13 +130,13 @@ func typedDetails(data jsontext.Value) (details []jsontext.Value, reason Reason)
 	if data == nil {
 		return nil, ""
 	}
-	typed := json.Unmarshal(data, &details, jsonOptions...) == nil
+	typed := json.Unmarshal(data, &details, errorOptions) == nil
 	for _, detail := range details {
 		var info struct {
 			Type   string `json:"@type"`
 			Reason Reason `json:"reason"`
 		}
-		typed = typed && json.Unmarshal(detail, &info, jsonOptions...) == nil && info.Type != ""
+		typed = typed && json.Unmarshal(detail, &info, errorOptions) == nil && info.Type != ""
 		if info.Type == errorInfoType {
 			reason = info.Reason
 		}

@@ -23,8 +23,9 @@ const bodyTimeout = 2 * time.Minute
 const cheapBody = 32 << 10
 
 // receiveBody reads the request's body whole, unless a rule refuses it unseen.
-func (x *exchange) receiveBody(r *http.Request) (err *protocol.Error) {
-	if err = x.fillBody(r); err != nil && r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
+func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
+	err := x.fillBody(r)
+	if err != nil && r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
 		x.client.Header().Set("Connection", "close")
 	}
 	return err
@@ -57,7 +58,7 @@ func (x *exchange) fillBody(r *http.Request) *protocol.Error {
 	_, limitedByCaddy := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case errors.Is(err, buffer.ErrNoRoom) || errors.Is(err, buffer.ErrOverShare):
-		return upstream.RequestMemoryError(err)
+		return upstream.RequestError(err)
 	case errors.Is(err, buffer.ErrTooLarge):
 		return overMaxBody(limit)
 	case limitedByCaddy:

@@ -34,7 +34,7 @@ func eachWay(t *testing.T, test func(*testing.T, *rig)) {
 
 func TestOnlyASendThatNeverLeftInvitesARetry(t *testing.T) {
 	eachWay(t, func(t *testing.T, g *rig) {
-		g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "WORKING")
+		g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "INPUT_REQUIRED")
 		failing := func(readsBody bool, err error) {
 			g.agent = func(_ http.ResponseWriter, r *http.Request) error {
 				if readsBody {
@@ -165,7 +165,7 @@ func TestAgentsRefusalOfTheExtendedCard(t *testing.T) {
 
 func TestAgentsErrorForAList(t *testing.T) {
 	eachWay(t, func(t *testing.T, g *rig) {
-		g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "WORKING")
+		g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "INPUT_REQUIRED")
 		g.agent = replies(http.StatusOK, "application/json", `{"jsonrpc":"2.0","id":7,"error":{"code":-31007,"message":"out of credit"}}`)
 		if got := g.call("POST /rpc", rpc("ListTasks", "{}")).expect(200, "-31007", "out of credit"); got.Err != nil {
 			t.Errorf("the agent's error counts as the gateway's: %v", got.Err)

@@ -26,8 +26,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/step/credential"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
-	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -57,12 +57,14 @@ type Config struct {
 	MaxBody           int
 	Budget            *buffer.Budget
 	EnforceInputModes bool
+	// BridgeDropsUnknown has the bridge leave out what A2A 1.0.1 does not define.
+	BridgeDropsUnknown bool
 	// Retention turns task isolation on.
 	Retention time.Duration
-	// Patience is how long a send waits for its ids after its client has left, and
+	// WaitForIDs is how long a send waits for its ids after its client has left, and
 	// Abandoned counts such sends.
-	Patience  time.Duration
-	Abandoned *quota.Streams
+	WaitForIDs time.Duration
+	Abandoned  *quota.Streams
 	// Replicated says that a selection policy behind the gateway follows each call's
 	// route. It may be set until Start.
 	Replicated bool
@@ -109,8 +111,11 @@ type Gateway struct {
 
 	ended   <-chan struct{} // closed when the configuration is unloaded
 	started chan struct{}   // closed once the following are set
-	owners  *ownership.Guard
+	owners  *ledger.Book
 	rules   rules.List
+
+	// searches holds the searches for tasks of ownership format 1 that are under way.
+	searches sync.Map
 
 	signing   sync.Mutex
 	published atomic.Pointer[publication]
@@ -127,9 +132,9 @@ func (c *Config) maxMessage() int { return max(4*c.MaxBody, 4<<20) }
 // New checks the configuration against the card, if that can be had without the
 // network. It starts nothing. ctx lasts as long as the configuration.
 func New(ctx context.Context, config Config) (*Gateway, error) {
-	config.ReportsAuth = config.ReportOnly.Covers(rules.Auth)
+	config.KeepsAgentSecurity = !config.enforces(rules.Auth)
 	if config.MCP != nil {
-		config.MCP.OwnLists = config.Retention > 0 && !config.ReportOnly.Covers(rules.Ownership)
+		config.MCP.OwnLists = config.enforces(rules.Ownership)
 	}
 	g := &Gateway{Config: config, ended: ctx.Done(), started: make(chan struct{})}
 	g.credentialHint.Interval = time.Minute
@@ -159,10 +164,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 // ends. Owners may be nil without isolation. Requests wait until it returns.
 func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.Counter) error {
 	if g.Retention > 0 {
-		g.owners = &ownership.Guard{
-			Store: owners, Agent: g.Name, Retention: g.Retention,
-			Patience: g.Patience, Abandoned: g.Abandoned, Replicated: g.Replicated, Started: time.Now(), Logger: g.Logger,
-		}
+		g.owners = &ledger.Book{Store: owners, Agent: g.Name, Retention: g.Retention, Replicated: g.Replicated, Started: time.Now(), Logger: g.Logger}
 	}
 	slots, _ := counter.(store.Slots)
 	g.rules = rules.New(rules.Config{

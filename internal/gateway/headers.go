@@ -10,8 +10,11 @@ import (
 
 // correctHeader runs just before the header of any response to a call is sent.
 // The agent knows nothing of the gateway's authentication, so it cannot be relied
-// on for the fields that depend on it.
+// on for the fields that depend on it. Without a policy, the header stays as it is.
 func correctHeader(h http.Header, status int, policy *authn.Policy, caller *authn.Caller) {
+	if policy == nil {
+		return
+	}
 	if !caller.Anonymous() {
 		markPrivate(h)
 	}

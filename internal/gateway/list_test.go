@@ -138,7 +138,7 @@ func TestListOrdersAndFilters(t *testing.T) {
 
 func TestListRefusesWrongParameters(t *testing.T) {
 	g := newRig(t, native, isolated)
-	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "WORKING")
+	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "INPUT_REQUIRED")
 	g.untouched(func() {
 		for _, wrong := range [][2]string{
 			{"pageSize", "0"}, {"pageSize", "101"}, {"pageSize", "-1"}, {"pageToken", `"x"`}, {"status", `"DONE"`}, {"status", "9"}, {"status", "{}"},

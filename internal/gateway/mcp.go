@@ -2,29 +2,29 @@ package gateway
 
 import (
 	"cmp"
-	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"strings"
 
-	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/front/mcp"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // This file lets a tool call take the way of every call: the same authentication, rules and
-// upstream, on the same exchange.
+// steps, on the same exchange.
 
 // toolExchange is the exchange of an MCP request. It is an [mcp.Gateway].
 type toolExchange struct {
 	*exchange
-	address  *snapshot.MCPAddress
-	response *mcpResponse
+	address *snapshot.MCPAddress
+	// agent is the way to the agent, once the call has been admitted.
+	agent upstream.Upstream
 	// original is the client's request, without its credentials.
 	original *http.Request
 	// failure is the error that the tool call has ended with.
@@ -47,7 +47,8 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, r *http.Request, s *snapshot.S
 
 	switch isPreflight, refusal := g.checkOrigin(w.Header(), r); {
 	case refusal != nil:
-		record.Rule = rules.Protocol // report_only has no say, as no client had this door before
+		// This is enforced even under report_only: the MCP endpoint is new, so no existing client can break.
+		record.Rule = rules.Protocol
 		x.finish(refusal)
 	case isPreflight:
 		x.client.Begin(upstream.Head{Status: http.StatusNoContent})
@@ -75,14 +76,15 @@ func (x *toolExchange) serve(client netip.Addr) *protocol.Error {
 	if err := x.receiveBody(x.original); err != nil {
 		return withStatus(err)
 	}
-	x.response = &mcpResponse{client: &x.client, header: http.Header{}}
+	x.client.staged = http.Header{}
 	served := &mcp.Exchange{Gateway: x, RequestID: record.RequestID, Body: &x.body, Memory: &x.memory, MaxMessage: x.gateway.maxMessage()}
-	err := x.address.Server.Serve(x.response, x.original, served)
-	if record.MCPMethod = served.Method; err != nil {
+	err := x.address.Server.Serve(&x.client, x.original, served)
+	record.MCPMethod = served.Method
+	if err != nil {
 		record.Rule = rules.Protocol
 		return withStatus(err)
 	}
-	if x.response.withheld {
+	if x.client.discards {
 		return x.failure
 	}
 
@@ -90,9 +92,18 @@ func (x *toolExchange) serve(client netip.Addr) *protocol.Error {
 	if !x.client.sent { // the server gives up without a word once the client has left
 		return errClientLeft
 	}
-	record.noteError(cmp.Or(x.failure, served.Refusal, x.response.refusal()))
+	record.noteError(cmp.Or(x.failure, served.Refusal, x.refusalByStatus()))
 	record.Completed = x.failure != errClientLeft
 	return nil
+}
+
+// refusalByStatus returns the error for a request that the server has turned away by its status, or
+// nil. Clients try GET and DELETE as a matter of course, so a 405 is no such error.
+func (x *toolExchange) refusalByStatus() *protocol.Error {
+	if status := x.client.head.Status; status < http.StatusBadRequest || status == http.StatusMethodNotAllowed {
+		return nil
+	}
+	return protocol.Errorf(protocol.InvalidRequest, "%s", strings.TrimSpace(x.client.errorText))
 }
 
 // withStatus gives an error the HTTP status that MCP asks for, where A2A has 200.
@@ -105,83 +116,68 @@ func withStatus(err *protocol.Error) *protocol.Error {
 
 // MayStream implements [mcp.Gateway].
 func (x *toolExchange) MayStream() bool {
-	s, stream := x.subject.Snapshot, protocol.Call{Operation: protocol.SendStreamingMessage, Endpoint: protocol.Endpoint{Tenant: x.address.Tenant}}
+	s, stream := x.snapshot, protocol.Call{Operation: protocol.SendStreamingMessage, Endpoint: protocol.Endpoint{Tenant: x.address.Tenant}}
 	return s.Card.GetCapabilities().GetStreaming() && s.Auth.AuthorizeCall(x.record.Caller, &stream) == nil
 }
 
 // Admit implements [mcp.Gateway].
-func (x *toolExchange) Admit(body *buffer.Buffer) (context.Context, *protocol.Error) {
-	x.subject.OnClose(body.Release)
-	if refusal := x.admit(x.present, x.exchange, body, rules.AfterBody); refusal != nil {
+func (x *toolExchange) Admit(call *protocol.Call, keepAlive bool) (*upstream.Request, *protocol.Error) {
+	r := x.original.Clone(x.clientCtx)
+	maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Mcp-") })
+	identity.SetHeaders(r.Header, &x.record.Caller)
+	call.Binding, call.Version, call.RequestID = protocol.JSONRPC, protocol.V1, x.record.RequestID
+	call.Endpoint = protocol.Endpoint{Tenant: x.address.Tenant, Via: x.address.Agent}
+	x.record.Call, x.record.TaskID, x.checked.Call, x.request.Call, x.request.HTTP = call, call.TaskID, call, call, r
+	if err := call.ReadHeader(r); err != nil {
+		return nil, err
+	}
+	x.openLedger()
+	if refusal := x.applyRules(rules.AfterBody); refusal != nil {
 		return nil, refusal
 	}
-	if x.record.Call.Operation.Sends() { // which lasts as a stream does, whether or not it is one
-		x.request.HTTP = x.watch(x.request.HTTP)
+	if call.Operation.Sends() { // which lasts as a stream does, whether or not it is one
+		x.request.HTTP = x.watch(r)
 	}
-	x.client.expectOwnStream()
-	return x.request.HTTP.Context(), nil
+	if keepAlive {
+		x.client.expectOwnStream()
+	}
+	x.agent = x.wayToAgent()
+	return &x.request, nil
 }
 
-// admit gives an exchange the call in a 1.0 JSON-RPC request, as if the client had sent that,
-// and applies the rules of a stage.
-func (x *toolExchange) admit(ctx context.Context, to *exchange, body *buffer.Buffer, stage rules.Stage) *protocol.Error {
-	r := x.original.Clone(ctx)
-	r.URL = &url.URL{Path: "/", RawQuery: r.URL.RawQuery}
-	for name := range r.Header {
-		if strings.HasPrefix(name, "Mcp-") {
-			delete(r.Header, name)
-		}
+// ContextOf implements [mcp.Gateway].
+func (x *toolExchange) ContextOf(taskID string) string {
+	if x.ledger == nil {
+		return ""
 	}
-	r.Header.Set("A2A-Version", string(protocol.V1))
-	r.Header.Set("Content-Type", "application/json")
-
-	call, _ := x.subject.Snapshot.Router.Match(r) // the request is made for its only interface
-	call.RequestID, call.Endpoint.Tenant = x.record.RequestID, x.address.Tenant
-	to.record.Call, to.subject.Call = call, call
-	to.request = upstream.Request{Call: call, HTTP: r, Body: body, Memory: &x.memory}
-	if err := to.readCall(r, body.Bytes()); err != nil {
-		return err
-	}
-	to.openLedger()
-	return to.applyRules(stage)
+	return x.ledger.ContextOf(taskID)
 }
 
 // Do implements [mcp.Gateway].
-func (x *toolExchange) Do(ctx context.Context, onSend func(), onResult func([]byte) *protocol.Error) *protocol.Error {
-	x.request.HTTP = x.request.HTTP.WithContext(ctx)
-	x.request.OnSend = func() error {
-		onSend()
-		return nil
-	}
-	return x.ask(x.exchange, onResult)
-}
-
-// FollowUp implements [mcp.Gateway].
-func (x *toolExchange) FollowUp(ctx context.Context, body *buffer.Buffer, onResult func([]byte) *protocol.Error) *protocol.Error {
-	// Later handlers see the call that they pass on. The log has the send.
-	defer func(send *protocol.Call) { x.record.Call = send }(x.record.Call)
-	look := x.gateway.newExchange(x.present, nil, x.subject.Snapshot, new(protocol.Call), x.record, x.proxy.Next)
-	defer look.close()
-	look.subject.QuotaKey = x.subject.QuotaKey
-	if refusal := x.admit(ctx, look, body, rules.FollowUp); refusal != nil {
-		return refusal
-	}
-	return x.ask(look, onResult)
-}
-
-// ask has the agent answer the admitted call of an exchange.
-func (x *toolExchange) ask(admitted *exchange, onResult func([]byte) *protocol.Error) *protocol.Error {
+func (x *toolExchange) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	// A later handler may abort the response with a panic, which the server must not answer for.
 	aborted := true
-	defer func() { x.response.withheld = aborted }()
-	err := upstream.Ask(admitted.upstream(), upstream.Question{Request: admitted.request, OnResult: func(result []byte, _ http.Header) *protocol.Error {
-		if ended := x.client.stream.refusal(); ended != nil {
-			return ended.Err
+	defer func() {
+		if aborted {
+			x.client.discard(true)
 		}
-		return onResult(result)
-	}})
+	}()
+	err := x.agent.Do(request, untilEnded{to, x.client.stream})
 	aborted = false
 	return err
+}
+
+// untilEnded takes no more replies once a stream has been ended.
+type untilEnded struct {
+	upstream.Receiver
+	stream *stream
+}
+
+func (u untilEnded) Receive(reply upstream.Reply) *protocol.Error {
+	if ended := u.stream.refusal(); ended != nil {
+		return ended.Err
+	}
+	return u.Receiver.Receive(reply)
 }
 
 // Conclude implements [mcp.Gateway].
@@ -189,8 +185,8 @@ func (x *toolExchange) Conclude(taskID string, err *protocol.Error) *protocol.Er
 	x.noteTask(taskID)
 	x.failure = x.explain(err)
 	// A client repeats the call once it has a new credential, so the agent must not have run it.
-	if asksForCredentials(x.failure) && !x.failure.MayHaveRun && taskID == "" && x.client.takeBack() {
-		x.response.withheld = true
+	if asksForCredentials(x.failure) && !x.failure.MayHaveRun && taskID == "" {
+		x.client.discard(false)
 	}
 	return x.failure
 }

@@ -120,7 +120,7 @@ func TestBadArgumentsNeverReachTheAgent(t *testing.T) {
 		{"send_message", `{"message":"a","data":[1]}`, "data must be a JSON object"},
 		{"send_message", `{"message":"a","task_id":7}`, "task_id must be a string"},
 		{"send_message", `{"message":"a","task_id":"` + strings.Repeat("x", 2000) + `"}`, "is longer than 1024 bytes"},
-		{"send_message", `{"message":"a","context_id":"` + strings.Repeat("x", 20000) + `"}`, "context_id is too long"},
+		{"send_message", `{"message":"a","context_id":"` + strings.Repeat("x", 20000) + `"}`, "context_id is longer than 1024 bytes"},
 		{"send_message", `{"message":"a","files":"a.txt"}`, "files must be an array"},
 		{"send_message", `{"message":"a","files":["a.txt"]}`, "files[0] must be an object"},
 		{"send_message", `{"message":"a","files":[` + strings.Repeat(`{"text":"a"},`, 64) + `{"text":"a"}]}`, "files may hold 64 at most"},
@@ -133,7 +133,7 @@ func TestBadArgumentsNeverReachTheAgent(t *testing.T) {
 		{"cancel_task", `{"task_id":""}`, "task_id is required"},
 		{"list_tasks", `{"state":"done"}`, "state must be one of"},
 		{"list_tasks", `{"page_size":101}`, "page_size must be a whole number from 1 to 100"},
-		{"list_tasks", `{"page_size":"5"}`, "page_size must be a whole number"},
+		{"list_tasks", `{"page_size":"few"}`, "page_size must be a whole number"},
 	} {
 		g.untouched(func() {
 			if got := g.tool(c.tool, c.arguments).toolError("INVALID_PARAMS", c.want); got.Err == nil || got.MCPMethod != c.tool {
@@ -260,7 +260,7 @@ func TestAnAgentWithoutStreamsIsAskedAgain(t *testing.T) {
 }
 
 func TestATaskThatOutlastsTheWait(t *testing.T) {
-	const answer = `{"message":"red","task_id":"T"}`
+	const answer = `{"message":"red","task_id":"T","context_id":"C"}`
 	t.Run("a stream", func(t *testing.T) {
 		g := newRig(t, withMCP, impatient)
 		g.agent = thenHangs(streams(taskEvent("WORKING", ""), artifactEvent("a", `{"text":"so far"}`, false)), func() {})

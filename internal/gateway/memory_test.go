@@ -124,7 +124,7 @@ func TestCallerOverItsRateIsRefusedUnread(t *testing.T) {
 		c.Rates = []quota.Rate{{Count: 2, Window: time.Hour}, {Count: 1, Window: time.Hour, Operations: []protocol.Operation{protocol.SendMessage}}}
 	})
 	unread := func(line string) outcome { return g.do(request(line, iotest.ErrReader(io.ErrNoProgress))) }
-	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "WORKING")
+	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "INPUT_REQUIRED")
 	g.untouched(func() {
 		// The path names the operation, except in JSON-RPC.
 		if got := unread("POST /rpc/message:send").expect(429); got.Rule != "limits" || got.header.Get("Connection") != "close" {
@@ -136,6 +136,6 @@ func TestCallerOverItsRateIsRefusedUnread(t *testing.T) {
 		unread("POST /rpc").expect(200, "did not arrive whole")
 		g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(429, `"id":7`)
 	})
-	g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, "WORKING") // none of those has counted
+	g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, "INPUT_REQUIRED") // none of those has counted
 	g.untouched(func() { unread("POST /rpc").expect(429, "rate limit") })
 }

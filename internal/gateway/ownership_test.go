@@ -79,7 +79,7 @@ func TestAbandonedSendsAreBoundedForEachCaller(t *testing.T) {
 }
 
 func TestAbandonedSendWaitsOnlySoLong(t *testing.T) {
-	g := newRig(t, native, isolated, func(c *Config) { c.Patience = time.Millisecond })
+	g := newRig(t, native, isolated, func(c *Config) { c.WaitForIDs = time.Millisecond })
 	g.agent = slowAgent(nil)
 	if got := <-g.abandon(); got.status != 499 || g.Abandoned.Total() != 0 {
 		t.Errorf("got %v", got)
@@ -180,7 +180,7 @@ func TestRefusedSendLeavesAContextToOneThatIsUnderWay(t *testing.T) {
 
 func TestErrorsCarryNoTaskOfAnother(t *testing.T) {
 	g := newRig(t, native, isolated)
-	g.call("POST /rpc", rpc("SendMessage", send("hello")), "X-API-Key", bobKey).expect(200, "WORKING")
+	g.call("POST /rpc", rpc("SendMessage", send("hello")), "X-API-Key", bobKey).expect(200, "INPUT_REQUIRED")
 	g.agent = replies(200, "application/json", result(`{"task":{"id":"own","contextId":"own"}}`))
 	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "own")
 
@@ -228,7 +228,7 @@ func TestErrorsCarryNoTaskOfAnother(t *testing.T) {
 
 func TestGRPCStatusCarriesNoTaskOfAnother(t *testing.T) {
 	g := newRig(t, native, isolated)
-	g.call("POST /rpc", rpc("SendMessage", send("hello")), "X-API-Key", bobKey).expect(200, "WORKING")
+	g.call("POST /rpc", rpc("SendMessage", send("hello")), "X-API-Key", bobKey).expect(200, "INPUT_REQUIRED")
 	for detail, passes := range map[protoadapt.MessageV1]bool{
 		&a2apb.Task{Id: "T", Status: new(a2apb.TaskStatus)}:               false,
 		&errdetails.ErrorInfo{Metadata: map[string]string{"taskId": "T"}}: false,

@@ -3,7 +3,6 @@ package gateway
 import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
-	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -42,5 +41,5 @@ func (r *Record) noteError(err *protocol.Error) {
 	if err != nil && !err.FromAgent && err != errClientLeft {
 		r.Err = err
 	}
-	r.AgentError = upstream.KindOf(err)
+	r.AgentError = err.AgentReason()
 }

@@ -38,7 +38,7 @@ func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot.Snapshot, re
 	servers, err := s.Auth.AuthorizationServers(ctx)
 	if err != nil {
 		if len(servers) == 0 {
-			return nil, protocol.Errorf(protocol.Unavailable, "the identity provider is not known yet; try again shortly").Because(err).Retry(5 * time.Second)
+			return nil, protocol.Errorf(protocol.Unavailable, "the identity provider is not known yet").Because(err).Retry(5*time.Second, "try again shortly")
 		}
 		maxAge = 0 // the list lacks a provider
 	}

@@ -57,7 +57,7 @@ func native(c *Config) {
 
 func bridged(c *Config) { c.Bridge = true }
 func isolated(c *Config) {
-	c.Retention, c.Patience, c.Abandoned = time.Hour, time.Hour, new(quota.Streams)
+	c.Retention, c.WaitForIDs, c.Abandoned = time.Hour, time.Hour, new(quota.Streams)
 }
 
 func newRig(t *testing.T, options ...func(*Config)) *rig {
@@ -103,7 +103,7 @@ func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig 
 		testkit.Eventually(t, "all memory and streams to be given back", func() bool { return g.Budget.Used() == 0 && g.Streams.Total() == 0 })
 		testkit.Must(t, owners.Close())
 	})
-	return &rig{Gateway: g, t: t, agent: replies(http.StatusOK, "application/json", result(`{"task":`+task+`}`))}
+	return &rig{Gateway: g, t: t, agent: replies(http.StatusOK, "application/json", result(`{"task":`+strings.Replace(task, "WORKING", "INPUT_REQUIRED", 1)+`}`))}
 }
 
 func result(value string) string { return `{"jsonrpc":"2.0","id":"1","result":` + value + `}` }

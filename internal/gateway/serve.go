@@ -6,8 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"net/netip"
-	"strings"
-	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/address"
@@ -15,6 +13,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -23,9 +22,13 @@ import (
 type exchange struct {
 	gateway *Gateway
 	record  *Record
-	// present ends when the client leaves.
-	present context.Context
-	subject rules.Request
+	// snapshot is nil until the first card is in force, and ledger without isolation.
+	snapshot *snapshot.Snapshot
+	ledger   *ledger.Ledger
+	// clientCtx ends when the client leaves.
+	clientCtx context.Context
+	// checked is the call as the rules see it, and request as the steps do.
+	checked rules.Request
 	request upstream.Request
 	memory  buffer.Account
 	body    buffer.Buffer
@@ -33,7 +36,7 @@ type exchange struct {
 	client  writer
 }
 
-var errNoCard = protocol.Errorf(protocol.Unavailable, "the agent's card has not been loaded yet; try again shortly").Retry(time.Second)
+var errNoCard = protocol.Unavailablef(nil, "the agent's card has not been loaded yet")
 
 // Serve answers a request from a client address, or has next answer it. If the
 // response cannot be completed, it panics with [http.ErrAbortHandler].
@@ -62,19 +65,19 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 	case err != nil:
 		x.finish(err)
 	case record.Unchecked:
-		x.passUnchecked(w, r)
+		x.passUnchecked(r)
 	default:
 		x.finish(x.perform())
 	}
 }
 
 // newExchange returns an exchange, which must be closed. The snapshot may be nil.
-func (g *Gateway) newExchange(present context.Context, w http.ResponseWriter, s *snapshot.Snapshot, call *protocol.Call, record *Record, next upstream.Next) *exchange {
-	call.RequestID = record.RequestID
+func (g *Gateway) newExchange(clientCtx context.Context, w http.ResponseWriter, s *snapshot.Snapshot, call *protocol.Call, record *Record, next upstream.Next) *exchange {
+	call.RequestID, record.ReportOnly = record.RequestID, g.ReportOnly
 	x := &exchange{
-		gateway: g, record: record, present: present,
-		subject: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s, ReportOnly: g.ReportOnly, Verdict: &record.Verdict},
-		proxy:   upstream.Proxy{Next: next, MaxMessage: g.maxMessage()},
+		gateway: g, record: record, snapshot: s, clientCtx: clientCtx,
+		checked: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s},
+		proxy:   upstream.Proxy{Next: next},
 		client:  writer{w: w, call: call, caller: &record.Caller, keepalive: g.Keepalive},
 	}
 	if s != nil {
@@ -110,7 +113,7 @@ func match(s *snapshot.Snapshot, r *http.Request) (*protocol.Call, *protocol.Err
 func (x *exchange) close() {
 	x.client.stop()
 	x.body.Release()
-	x.subject.Close()
+	x.checked.Close()
 }
 
 // decode finds out who calls and what for. No body is read before its caller is
@@ -122,17 +125,22 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) *protocol.Error {
 	if err := x.receiveBody(r); err != nil {
 		return err
 	}
-	if err := x.readCall(r, x.body.Bytes()); err != nil {
+	call := x.record.Call
+	message, err := call.Read(r, x.body.Bytes())
+	if err != nil {
 		return x.refuseUnread(r, err)
 	}
+	x.request.Message, x.record.TaskID = message, call.TaskID
+	call.Forward(r)
+	identity.SetHeaders(r.Header, &x.record.Caller)
 	return nil
 }
 
 // authenticate finds out who calls, and opens that caller's account of memory.
 func (x *exchange) authenticate(r *http.Request, client netip.Addr) (err *protocol.Error) {
-	g, record, auth := x.gateway, x.record, x.subject.Snapshot.Auth
+	g, record, auth := x.gateway, x.record, x.snapshot.Auth
 	record.Caller, err = auth.Authenticate(r, client)
-	if x.subject.Refuse(rules.Auth, err) != nil {
+	if record.Refuse(rules.Auth, err) != nil {
 		if errors.Is(err, authn.ErrCertificateExpired) && r.ProtoMajor < 3 { // so that the client's next call brings its new one
 			x.client.Header().Set("Connection", "close")
 		}
@@ -141,21 +149,9 @@ func (x *exchange) authenticate(r *http.Request, client netip.Addr) (err *protoc
 	if !x.forwardsCredentials() {
 		auth.Strip(r)
 	}
-	x.subject.QuotaKey = quotaKey(&record.Caller, client)
-	x.memory = g.Budget.Account(x.subject.QuotaKey)
-	x.request = upstream.Request{Call: record.Call, HTTP: r, Memory: &x.memory}
-	return nil
-}
-
-// readCall fills in the call, and makes the request fit for the agent.
-func (x *exchange) readCall(r *http.Request, body []byte) *protocol.Error {
-	record := x.record
-	if err := record.Call.Read(r, body); err != nil {
-		return err
-	}
-	record.TaskID = record.Call.TaskID
-	record.Call.Forward(r)
-	identity.SetHeaders(r.Header, &record.Caller)
+	x.checked.QuotaKey = quotaKey(&record.Caller, client)
+	x.memory = g.Budget.Account(x.checked.QuotaKey)
+	x.request = upstream.Request{Call: record.Call, HTTP: r, Memory: &x.memory, MaxMessage: g.maxMessage()}
 	return nil
 }
 
@@ -168,7 +164,7 @@ func quotaKey(caller *authn.Caller, client netip.Addr) string {
 }
 
 func (x *exchange) applyRules(stage rules.Stage) *protocol.Error {
-	return x.gateway.rules.Check(x.request.HTTP.Context(), stage, &x.subject)
+	return x.gateway.rules.Check(x.request.HTTP.Context(), stage, &x.checked, &x.record.Verdict)
 }
 
 // errClientLeft takes the place of whatever failed because the client hung up.
@@ -184,23 +180,34 @@ func (x *exchange) perform() *protocol.Error {
 		x.request.HTTP = x.watch(x.request.HTTP)
 	}
 	x.client.awaitAgent()
-	return x.explain(x.upstream().Do(&x.request, &x.client))
+	return x.explain(x.wayToAgent().Do(&x.request, &x.client))
 }
 
 // explain returns the error for a call that the upstream has ended with err, which may be nil.
 func (x *exchange) explain(err *protocol.Error) *protocol.Error {
-	if ended := x.client.stream.refusal(); ended != nil && (err != nil || x.client.head.Status == statusClientLeft) {
+	if ended := x.client.stream.refusal(); ended != nil && (err != nil || x.client.head.Status == upstream.StatusClientLeft) {
 		err, x.record.Rule = ended.Err, ended.Rule
 	}
 	x.hintAtCredential(err)
 	switch op := x.record.Call.Operation; {
 	case err == nil:
-	case errors.Is(x.present.Err(), context.Canceled):
+	case errors.Is(x.clientCtx.Err(), context.Canceled):
 		return errClientLeft
-	case x.proxy.Reached() && (op.Sends() || op == protocol.Extension):
+	case x.proxy.MayHaveActed() && (op.Sends() || op == protocol.Extension):
 		return mayHaveRun(err)
 	}
 	return err
+}
+
+// hintAtCredential tells the operator why an agent that gets no credential refuses every call.
+func (x *exchange) hintAtCredential(err *protocol.Error) {
+	g := x.gateway
+	refused := x.client.head.Status == http.StatusUnauthorized || err.AgentReason() == protocol.Unauthenticated
+	if refused && g.AgentAuth == nil && !x.forwardsCredentials() {
+		g.credentialHint.Do(func() {
+			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on an A2A caller's with `forward_credentials`")
+		})
+	}
 }
 
 // mayHaveRun rewrites a failure to deliver the response to a call that is not safe
@@ -211,9 +218,8 @@ func mayHaveRun(err *protocol.Error) *protocol.Error {
 		return err
 	}
 	failure := *err
-	what, _, _ := strings.Cut(err.Message, "; try again")
-	failure.Message = what + "; the agent may have run this call, so check before sending it again"
-	failure.MayHaveRun, failure.RetryAfter = true, 0
+	failure.Message += "; the agent may have run this call, so check before sending it again"
+	failure.MayHaveRun, failure.RetryAfter, failure.RetryAdvice = true, 0, ""
 	if failure.HTTPStatus == http.StatusServiceUnavailable {
 		failure.HTTPStatus = http.StatusBadGateway
 	}
@@ -222,12 +228,13 @@ func mayHaveRun(err *protocol.Error) *protocol.Error {
 
 // finish ends the response, with an error unless that is nil.
 func (x *exchange) finish(err *protocol.Error) {
-	if x.record.noteError(err); err == nil && x.client.head.Status != statusClientLeft {
-		x.record.AgentError = cmp.Or(x.client.failure, upstream.KindByStatus(x.client.call, x.client.head.Status, x.client.Header()))
+	x.record.noteError(err)
+	if err == nil && x.client.head.Status != upstream.StatusClientLeft {
+		x.record.AgentError = cmp.Or(x.client.failure.AgentReason(), upstream.KindByStatus(x.client.call, x.client.head.Status, x.client.Header()))
 	}
 	if !x.client.end(err) {
 		panic(http.ErrAbortHandler)
 	}
 	// Caddy's proxy tells of a client that has left only by this status.
-	x.record.Completed = err != errClientLeft && x.client.head.Status != statusClientLeft
+	x.record.Completed = err != errClientLeft && x.client.head.Status != upstream.StatusClientLeft
 }

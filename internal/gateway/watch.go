@@ -12,7 +12,6 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
-	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -35,11 +34,10 @@ type stream struct {
 	// call is nil for a request that has passed unchecked.
 	call   *protocol.Call
 	cancel context.CancelCauseFunc
-	// excused holds the refusals that report_only has kept from the call, and that end it
-	// once their rule is enforced.
-	excused []rules.Refusal
-	// ended is the refusal that ends the stream, and spared one that report_only keeps from it.
-	ended, spared atomic.Pointer[rules.Refusal]
+	// reportedRefusals were not enforced when the call began, and end it once they are.
+	reportedRefusals []rules.Refusal
+	// ended is the refusal that ends the stream, and reportedEnd one that would if it were enforced.
+	ended, reportedEnd atomic.Pointer[rules.Refusal]
 }
 
 // refusal returns nil while a stream may go on, and for a call that is none.
@@ -60,22 +58,17 @@ func (s *stream) end(refusal rules.Refusal) bool {
 // to go on with.
 func (x *exchange) watch(r *http.Request) *http.Request {
 	ctx, cancel := context.WithCancelCause(r.Context())
-	s, w := &stream{gateway: x.gateway, caller: &x.record.Caller, cancel: cancel}, x.gateway.Watch
+	s, w := &stream{gateway: x.gateway, caller: &x.record.Caller, cancel: cancel, reportedRefusals: x.accessRefusals()}, x.gateway.Watch
 	if !x.record.Unchecked {
-		s.call = x.subject.Call
-	}
-	for _, refusal := range x.record.WouldRefuse { // those that keep a caller from what is not its own
-		if refusal.Rule == rules.Auth || refusal.Rule == rules.Protocol || errors.Is(refusal.Err, ownership.ErrAnothers) {
-			s.excused = append(s.excused, refusal)
-		}
+		s.call = x.checked.Call
 	}
 	x.client.stream = s
 	w.add(s)
-	x.subject.OnClose(func() {
+	x.checked.OnClose(func() {
 		w.remove(s)
 		cancel(nil)
-		if spared := s.spared.Load(); spared != nil && !x.record.Reported(rules.Auth) {
-			x.record.WouldRefuse = append(x.record.WouldRefuse, *spared)
+		if reportedEnd := s.reportedEnd.Load(); reportedEnd != nil && x.passedAuth() {
+			x.record.WouldRefuse = append(x.record.WouldRefuse, *reportedEnd)
 		}
 	})
 	return r.WithContext(ctx)
@@ -117,20 +110,21 @@ func (w *Watch) End(chosen func(agent string, caller *authn.Caller) bool) (ended
 func (w *Watch) recheck() {
 	inForce := map[*Gateway][]*Gateway{}
 	for _, s := range w.streams() {
-		judges, known := inForce[s.gateway]
+		gateways, known := inForce[s.gateway]
 		if !known {
-			judges = []*Gateway{s.gateway}
+			gateways = []*Gateway{s.gateway}
 			if isClosed(s.gateway.ended) {
-				judges = s.gateway.Successors()
+				gateways = s.gateway.Successors()
 			}
-			inForce[s.gateway] = judges
+			inForce[s.gateway] = gateways
 		}
-		s.recheck(judges)
+		s.recheck(gateways)
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.running = len(w.open) > 0; w.running {
+	w.running = len(w.open) > 0
+	if w.running {
 		time.AfterFunc(recheckInterval, w.recheck)
 	}
 }
@@ -147,7 +141,7 @@ func (s *stream) recheck(inForce []*Gateway) {
 		}
 		return !slices.ContainsFunc(inForce, func(g *Gateway) bool { return !g.enforces(rule) })
 	}
-	for _, refusal := range s.excused {
+	for _, refusal := range s.reportedRefusals {
 		if isEnforced(refusal.Rule) {
 			s.end(refusal)
 			return
@@ -160,12 +154,8 @@ func (s *stream) recheck(inForce []*Gateway) {
 	case isEnforced(rules.Auth):
 		s.end(refusal)
 	case len(inForce) > 0:
-		s.spared.Store(&refusal)
+		s.reportedEnd.Store(&refusal)
 	}
-}
-
-func (g *Gateway) enforces(rule string) bool {
-	return !g.ReportOnly.Covers(rule) && (rule != rules.Ownership || g.Retention > 0)
 }
 
 // withdrawal says why none of the gateways in force lets the stream's caller in. The
@@ -175,7 +165,7 @@ func (s *stream) withdrawal(inForce []*Gateway) rules.Refusal {
 		return rules.Refusal{Err: protocol.Errorf(protocol.AgentUnavailable, "the stream was ended, as this agent is no longer available here").
 			Because(errors.New("the agent has been removed from the config"))}
 	}
-	if s.caller.Anonymous() && len(s.excused) > 0 && s.excused[0].Rule != rules.Ownership { // which already says why
+	if s.caller.Anonymous() && len(s.reportedRefusals) > 0 && s.reportedRefusals[0].Rule != rules.Ownership { // which already says why
 		return rules.Refusal{}
 	}
 	var cause error

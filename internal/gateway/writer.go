@@ -9,20 +9,19 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
-
-// statusClientLeft is what Caddy logs for a client that hung up.
-const statusClientLeft = 499
 
 // keepaliveComment ends with one newline. A blank line after it would reach some
 // clients as an empty event, once the stream has had an id.
 const keepaliveComment = ": keepalive\n"
 
-// writer writes all that a client gets for a call: the agent's messages, the
-// gateway's results, keep-alives and errors. It is an [upstream.Receiver]. It sends
-// the header as late as it can, so that an error can still take its place.
+// writer writes all that a client gets for a call: the agent's messages, the gateway's results,
+// keep-alives and errors. It is an [upstream.Receiver] for the steps, and an [http.ResponseWriter]
+// for the MCP server and for a request that passes unchecked. It sends the header as late as it
+// can, so that an error can still take its place.
 type writer struct {
 	w         http.ResponseWriter
 	call      *protocol.Call
@@ -31,8 +30,12 @@ type writer struct {
 	keepalive time.Duration
 	// stream is nil unless the call can be ended from outside. After that it takes no more messages.
 	stream *stream
-	// failure is the kind of the agent's error, if one has been read on its way here.
-	failure protocol.Reason
+	// failure is the agent's error, if one has been read on its way here.
+	failure *protocol.Error
+	// errorText is the start of a body that Write has been given under the status of an error.
+	errorText string
+	// discards has all that is written dropped, as the gateway is going to answer instead, or to abort.
+	discards bool
 
 	// ownHeader is the header as it was before the agent's fields were added.
 	ownHeader []headerField
@@ -61,15 +64,15 @@ func (c *writer) awaitAgent() {
 	// The header of a translated stream is not the agent's, so the stream can be
 	// kept alive before the agent has answered.
 	if c.call.Endpoint.Via != nil && c.call.Operation.Streams() && c.call.Binding != protocol.GRPC {
+		c.staged = http.Header{}
 		c.expectOwnStream()
 	}
 }
 
-// expectOwnStream lets keep-alives begin an event stream.
+// expectOwnStream lets keep-alives begin an event stream. The header must be staged.
 func (c *writer) expectOwnStream() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.staged = http.Header{}
 	c.postponeKeepalive()
 }
 
@@ -85,7 +88,8 @@ func (c *writer) Header() http.Header {
 func (c *writer) Begin(head upstream.Head) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.head = head; head.Framing != upstream.OneBody {
+	c.head = head
+	if head.Framing != upstream.OneBody {
 		delete(c.w.Header(), "Content-Length") // comments and errors add to it
 	}
 	if head.Framing == upstream.Events {
@@ -93,48 +97,100 @@ func (c *writer) Begin(head upstream.Head) {
 	}
 }
 
-// Relay implements [upstream.Receiver].
-func (c *writer) Relay(m upstream.Message) *protocol.Error {
+// Receive implements [upstream.Receiver].
+func (c *writer) Receive(reply upstream.Reply) *protocol.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if refusal := c.stream.refusal(); refusal != nil {
 		return refusal.Err
 	}
-	c.failure = cmp.Or(c.failure, m.Failure)
+	if reply.IsMade {
+		return c.writeResult(reply.Message.Bytes())
+	}
+	c.failure = cmp.Or(c.failure, reply.Failure)
 	c.sendHeader(c.head.Status)
-	if len(m.Wire) == 0 {
+	if len(reply.Wire) == 0 {
 		return nil
 	}
-	c.midMessage = m.Partial
-	_, err := c.w.Write(m.Wire)
-	return c.wrote(err)
+	c.midMessage = reply.Partial
+	return c.write(reply.Wire)
 }
 
-// Result implements [upstream.Receiver].
-func (c *writer) Result(result []byte) *protocol.Error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if refusal := c.stream.refusal(); refusal != nil {
-		return refusal.Err
-	}
-	if !c.call.Operation.Streams() {
-		c.call.WriteResult(corrected{c}, result)
-		return nil
+// writeResult frames a message that the gateway has made. It writes in pieces, as the message may be
+// too large to copy.
+func (c *writer) writeResult(message []byte) *protocol.Error {
+	isGRPC, streams := c.call.Binding == protocol.GRPC, c.call.Operation.Streams()
+	if !isGRPC && !streams {
+		protocol.SetBodyHeader(c.w.Header(), "application/json", len(message))
+		c.sendHeader(http.StatusOK)
+		return c.write(message)
 	}
 	if !c.sent {
 		maps.Copy(c.w.Header(), c.staged)
 		c.startOwnStream()
 	}
-	err := c.call.WriteEvent(c.w, result)
-	c.flush()
-	return c.wrote(err)
+	if streams {
+		defer c.flush()
+	}
+	if isGRPC {
+		return c.write(wire.FramePrefix(len(message)), message)
+	}
+	wire.JoinLines(message)
+	return c.write([]byte("data: "), message, []byte("\n\n"))
 }
 
-// Flush implements [upstream.Receiver].
+func (c *writer) write(pieces ...[]byte) *protocol.Error {
+	for _, piece := range pieces {
+		if _, err := c.w.Write(piece); err != nil {
+			return errClientLeft
+		}
+	}
+	if c.timer != nil {
+		c.postponeKeepalive()
+	}
+	return nil
+}
+
+// WriteHeader implements [http.ResponseWriter].
+func (c *writer) WriteHeader(status int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.sent || c.discards:
+	case status < http.StatusOK && status != http.StatusSwitchingProtocols:
+		c.w.WriteHeader(status)
+	case c.staged.Get("Content-Type") == "text/event-stream":
+		c.startOwnStream()
+	default:
+		delete(c.staged, "Connection")
+		maps.Copy(c.w.Header(), c.staged)
+		c.head.Status = status
+		c.sendHeader(status)
+	}
+}
+
+// Write implements [http.ResponseWriter]. An event has to be written whole.
+func (c *writer) Write(p []byte) (int, error) {
+	c.WriteHeader(http.StatusOK)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.head.Status >= http.StatusBadRequest && c.errorText == "" {
+		c.errorText = wire.Clip(p, 200)
+	}
+	if !c.discards && c.write(p) != nil {
+		return 0, errClientLeft
+	}
+	return len(p), nil
+}
+
+// Unwrap serves [http.ResponseController], which a WebSocket needs.
+func (c *writer) Unwrap() http.ResponseWriter { return c.w }
+
+// Flush implements [upstream.Receiver] and [http.Flusher].
 func (c *writer) Flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.stopped {
+	if !c.stopped && !c.discards {
 		c.sendHeader(c.head.Status)
 		c.flush()
 	}
@@ -144,23 +200,12 @@ func (c *writer) flush() {
 	_ = http.NewResponseController(c.w).Flush() // a lost client shows in the next write
 }
 
-// wrote follows the write of a message.
-func (c *writer) wrote(err error) *protocol.Error {
-	if err != nil {
-		return errClientLeft
-	}
-	if c.timer != nil {
-		c.postponeKeepalive()
-	}
-	return nil
-}
-
 func (c *writer) sendHeader(status int) {
 	if !c.sent {
 		c.sent = true
 		c.w.Header()[requestIDHeader] = []string{c.call.RequestID}
 		correctHeader(c.w.Header(), status, c.policy, c.caller)
-		c.w.WriteHeader(status)
+		c.w.WriteHeader(cmp.Or(status, http.StatusOK))
 	}
 }
 
@@ -181,6 +226,7 @@ func (c *writer) startOwnStream() {
 
 func (c *writer) postponeKeepalive() {
 	switch {
+	case c.stopped:
 	case c.timer != nil:
 		c.timer.Reset(c.keepalive)
 	case c.keepalive > 0:
@@ -209,18 +255,20 @@ func (c *writer) keepAlive() {
 func (c *writer) stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stopped = true; c.timer != nil {
+	c.stopped = true
+	if c.timer != nil {
 		c.timer.Stop()
 	}
 }
 
-// takeBack reports whether nothing has been sent yet. If so, it ends the keep-alives, which
-// would send the header.
-func (c *writer) takeBack() bool {
+// discard has all further writes dropped, if nothing has been sent yet or evenIfSent says so. It
+// then ends the keep-alives, which would send the header.
+func (c *writer) discard(evenIfSent bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stopped = c.stopped || !c.sent
-	return !c.sent
+	if !c.sent || evenIfSent {
+		c.stopped, c.discards = true, true
+	}
 }
 
 // end completes the response, with an error unless that is nil. It returns false
@@ -237,9 +285,10 @@ func (c *writer) end(err *protocol.Error) bool {
 	case !c.sent:
 		c.dropAgentHeader()
 		if err == errClientLeft {
-			c.sendHeader(statusClientLeft)
+			c.sendHeader(upstream.StatusClientLeft)
 		} else {
-			c.call.WriteError(corrected{c}, err)
+			c.staged, c.discards = nil, false
+			c.call.WriteError(c, err)
 		}
 		return true
 	case err == errClientLeft || c.midMessage || c.head.Framing == upstream.OneBody:
@@ -262,15 +311,4 @@ func (c *writer) dropAgentHeader() {
 	for _, field := range c.ownHeader {
 		h[field.name] = field.values
 	}
-}
-
-// corrected lets the protocol package write a whole response through the writer.
-type corrected struct{ client *writer }
-
-func (c corrected) Header() http.Header    { return c.client.w.Header() }
-func (c corrected) WriteHeader(status int) { c.client.sendHeader(status) }
-
-func (c corrected) Write(p []byte) (int, error) {
-	c.client.sendHeader(http.StatusOK)
-	return c.client.w.Write(p)
 }

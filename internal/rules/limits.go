@@ -29,11 +29,6 @@ func (l countStream) Check(ctx context.Context, r *Request) *protocol.Error {
 		return nil
 	}
 	release, refusal := l.limits.Open(ctx, r.QuotaKey, r.Caller)
-	if refusal == nil {
-		r.OnClose(release)
-	} else if r.ReportOnly.Covers(Limits) { // the stream opens regardless
-		_ = l.limits.Local.Open(r.QuotaKey, 0) // without a limit it cannot fail
-		r.OnClose(func() { l.limits.Local.Close(r.QuotaKey) })
-	}
+	r.OnClose(release)
 	return refusal
 }

@@ -33,6 +33,7 @@ func (r *ReportOnly) Covered() []string {
 
 // Verdict is what the rules have made of a request.
 type Verdict struct {
+	ReportOnly *ReportOnly
 	// Rule names the rule that refused it, if one did.
 	Rule string
 	// WouldRefuse holds the first refusal of each rule that only reports.
@@ -50,15 +51,16 @@ func (v *Verdict) Reported(rule string) bool {
 	return slices.ContainsFunc(v.WouldRefuse, func(r Refusal) bool { return r.Rule == rule })
 }
 
-// Refuse notes a rule's refusal, and returns it if it is enforced. It returns nil for nil.
-func (r *Request) Refuse(rule string, refusal *protocol.Error) *protocol.Error {
+// Refuse is the one place that refuses. It notes a rule's refusal, and returns it if it is enforced.
+// It returns nil for nil.
+func (v *Verdict) Refuse(rule string, refusal *protocol.Error) *protocol.Error {
 	switch {
 	case refusal == nil:
-	case !r.ReportOnly.Covers(rule):
-		r.Verdict.Rule = rule
+	case !v.ReportOnly.Covers(rule):
+		v.Rule = rule
 		return refusal
-	case !r.Verdict.Reported(rule):
-		r.Verdict.WouldRefuse = append(r.Verdict.WouldRefuse, Refusal{rule, refusal})
+	case !v.Reported(rule):
+		v.WouldRefuse = append(v.WouldRefuse, Refusal{rule, refusal})
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
-	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -56,11 +56,10 @@ func New(c Config) List {
 		{Webhooks, AfterBody, allowedWebhooks{c.Webhooks}},
 		{Ownership, AfterBody, ownsTasks{}},
 		{Limits, AfterBody, countStream{c.Streams}},
-		{Ownership, FollowUp, ownsTasks{}},
 	}
 }
 
-// Rule says yes or no to a call.
+// Rule says yes or no to a call. It changes nothing, except that a limit counts the call.
 type Rule interface {
 	// Check returns nil to let the call go on, or the error that the client gets.
 	// A rule that cannot decide refuses.
@@ -76,11 +75,7 @@ type Request struct {
 	QuotaKey string
 	// Ledger is the caller's view of task ownership. It is nil without isolation,
 	// and at BeforeBody, where the tenant is not known yet.
-	Ledger *ownership.Ledger
-
-	ReportOnly *ReportOnly
-	// Verdict is where refusals are noted.
-	Verdict *Verdict
+	Ledger *ledger.Ledger
 
 	cleanups []func()
 }
@@ -93,6 +88,7 @@ func (r *Request) Close() {
 	for _, cleanup := range r.cleanups {
 		cleanup()
 	}
+	r.cleanups = nil
 }
 
 // Stage is the moment at which a rule applies.
@@ -105,9 +101,6 @@ const (
 	BeforeBody Stage = iota
 	// AfterBody sees the whole call.
 	AfterBody
-	// FollowUp sees a GetTask with which the gateway itself waits for the task of an admitted
-	// send. That is a part of the send, so it needs no further scope and counts towards no limit.
-	FollowUp
 )
 
 // List holds rules, each under the name that the log gives it. Rules for one
@@ -119,12 +112,13 @@ type List []struct {
 }
 
 // Check applies the rules of a stage, and returns the first refusal that is enforced.
-func (l List) Check(ctx context.Context, stage Stage, request *Request) *protocol.Error {
+func (l List) Check(ctx context.Context, stage Stage, request *Request, verdict *Verdict) *protocol.Error {
 	for _, entry := range l {
 		if entry.stage != stage {
 			continue
 		}
-		if refusal := request.Refuse(entry.name, entry.rule.Check(ctx, request)); refusal != nil {
+		if refusal := verdict.Refuse(entry.name, entry.rule.Check(ctx, request)); refusal != nil {
+			request.Close() // a refused call holds nothing while its client reads the error
 			return refusal
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,29 +15,25 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
-
-// maxErrorMessage limits what is kept of an agent's own message.
-const maxErrorMessage = 2 << 10
 
 // agentCoreRetryCode comes with HTTP 409 from Bedrock AgentCore, which has then not passed
 // the call on, because the session is still being started or stopped.
 const agentCoreRetryCode = -32054
 
-// AgentError gives a type to a response in which the agent has no result. The header
+// agentError gives a type to a response in which the agent has no result. The header
 // includes the trailers.
-func AgentError(call *protocol.Call, status int, header http.Header, body []byte) *protocol.Error {
+func agentError(call *protocol.Call, status int, header http.Header, body *view.Message) *protocol.Error {
 	var described *protocol.Error
-	switch call.Binding {
-	case protocol.JSONRPC: // agents send its errors with any status
-		if result, err := call.Result(body); err == nil && result == nil {
-			described = protocol.ReadRPCError(body)
-		}
-	case protocol.REST:
-		described = readRESTError(call, status, body)
-	case protocol.GRPC:
-		described = readGRPCError(header)
+	switch {
+	case call.Binding == protocol.GRPC:
+		described = GRPCError(header)
+	case call.Binding == protocol.REST:
+		described = readRESTError(call, status, body.Bytes())
+	case body.ErrorObject().Given() && !body.Body().Given() && body.Err() == nil: // agents send it with any status
+		described = protocol.ReadRPCError(body.ErrorObject())
 	}
 
 	reason, refused := statusReasons[status]
@@ -50,7 +45,7 @@ func AgentError(call *protocol.Call, status int, header http.Header, body []byte
 		described.Reason = reason
 		return withHints(described, header)
 	case refused:
-		return withHints(fromAgent(reason, "the agent refused the call: "+http.StatusText(status)), header)
+		return withHints(protocol.AgentError(reason, "the agent refused the call: "+http.StatusText(status)), header)
 	case described != nil:
 		return described
 	case status == http.StatusBadGateway || status == http.StatusGatewayTimeout:
@@ -59,30 +54,15 @@ func AgentError(call *protocol.Call, status int, header http.Header, body []byte
 	return protocol.Unreadable(fmt.Errorf("HTTP status %d without a %s error", status, call.Binding))
 }
 
-// KindOf returns the reason of an error that is the agent's own, and otherwise "".
-func KindOf(err *protocol.Error) protocol.Reason {
-	if err == nil || !err.FromAgent {
-		return ""
-	}
-	return err.Reason
-}
-
 // KindByStatus names the failure that a response's status shows, such as UNAUTHENTICATED or
 // HTTP_404, or returns "". The header includes the trailers.
 func KindByStatus(call *protocol.Call, status int, header http.Header) protocol.Reason {
 	if status >= http.StatusBadRequest {
 		return cmp.Or(statusReasons[status], protocol.Reason("HTTP_"+strconv.Itoa(status)))
 	} else if call.Binding == protocol.GRPC {
-		return KindOf(readGRPCError(header))
+		return GRPCError(header).AgentReason()
 	}
 	return ""
-}
-
-func fromAgent(reason protocol.Reason, message string) *protocol.Error {
-	message = strings.ToValidUTF8(message[:min(len(message), maxErrorMessage)], "")
-	e := protocol.Errorf(reason, "%s", cmp.Or(message, "the agent reported an error without a message"))
-	e.FromAgent = true
-	return e
 }
 
 // readRESTError reads the body of §11.6, or a JSON-RPC error object as 0.3 agents send
@@ -102,28 +82,28 @@ func readRESTError(call *protocol.Call, status int, body []byte) *protocol.Error
 	message := cmp.Or(response.Error.Message, response.Message)
 	for _, detail := range response.Error.Details {
 		if detail.Reason != "" {
-			return fromAgent(detail.Reason, message)
+			return protocol.AgentError(detail.Reason, message)
 		}
 	}
 	switch {
 	case response.Code < 0:
-		return protocol.ReadRPCError(slices.Concat([]byte(`{"error":`), body, []byte("}")))
+		return protocol.ReadRPCError(view.Response(view.JSON, view.RPCError, body).Body())
 	case status == http.StatusNotFound && call.TaskID == "", status == http.StatusMethodNotAllowed, status == http.StatusNotImplemented:
-		return fromAgent(protocol.MethodNotFound, message)
+		return protocol.AgentError(protocol.MethodNotFound, message)
 	case message == "":
 		return nil
 	case status == http.StatusNotFound && strings.Contains(strings.ToLower(message), "task"):
-		return fromAgent(protocol.TaskNotFound, message) // the Python SDK's 0.3 agents say no more
+		return protocol.AgentError(protocol.TaskNotFound, message) // the Python SDK's 0.3 agents say no more
 	case status == http.StatusNotFound:
 		return nil
 	case status == http.StatusConflict && call.Operation == protocol.CancelTask:
-		return fromAgent(protocol.TaskNotCancelable, message)
+		return protocol.AgentError(protocol.TaskNotCancelable, message)
 	case status == http.StatusUnsupportedMediaType:
-		return fromAgent(protocol.ContentTypeNotSupported, message)
+		return protocol.AgentError(protocol.ContentTypeNotSupported, message)
 	case status == http.StatusBadRequest || status == http.StatusUnprocessableEntity:
-		return fromAgent(protocol.InvalidParams, message)
+		return protocol.AgentError(protocol.InvalidParams, message)
 	}
-	return fromAgent(protocol.Internal, message)
+	return protocol.AgentError(protocol.Internal, message)
 }
 
 // grpcReasons is for a status without an ErrorInfo, as 0.3 agents send it.
@@ -138,8 +118,8 @@ var grpcReasons = map[codes.Code]protocol.Reason{
 	codes.Unauthenticated:    protocol.Unauthenticated,
 }
 
-// readGRPCError returns nil if the header has no status, or that of a success.
-func readGRPCError(header http.Header) *protocol.Error {
+// GRPCError returns the error in a gRPC status. That is nil if the header has no status, or that of a success.
+func GRPCError(header http.Header) *protocol.Error {
 	code, err := strconv.ParseUint(GRPCField(header, "Grpc-Status"), 10, 32)
 	if err != nil || code == 0 {
 		return nil
@@ -152,7 +132,7 @@ func readGRPCError(header http.Header) *protocol.Error {
 		}
 	}
 	message, _ := url.PathUnescape(GRPCField(header, "Grpc-Message"))
-	return fromAgent(reason, message)
+	return protocol.AgentError(reason, message)
 }
 
 // GRPCField returns a part of a gRPC status, which may have come as a header or as a

@@ -19,7 +19,7 @@ func TestOnlyTheAgentSaysThatATaskIsGone(t *testing.T) {
 		`{"message":"no Route matched"}`:                                                  protocol.InvalidAgentResponse,
 		`404 page not found`:                                                              protocol.InvalidAgentResponse,
 	} {
-		if got := AgentError(call, http.StatusNotFound, http.Header{}, []byte(body)); got.Reason != want {
+		if got := ReadReply(call, Head{Status: http.StatusNotFound}, http.Header{}, []byte(body)).Failure; got.Reason != want {
 			t.Errorf("%s: got %s", body, got.Reason)
 		}
 	}

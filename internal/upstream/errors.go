@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -51,39 +52,44 @@ func withHints(e *protocol.Error, header http.Header) *protocol.Error {
 	} else if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
 		wait = time.Until(date)
 	}
-	return e.Retry(max(wait, time.Second))
+	return e.Retry(max(wait, time.Second), "")
 }
 
-// RequestMemoryError returns the error for a request that a buffer or a
-// reservation has refused. It returns nil for nil.
-func RequestMemoryError(err error) *protocol.Error {
+// RequestError returns the error for a request that could not be held, read or written. It
+// returns nil for nil.
+func RequestError(err error) *protocol.Error {
+	refusal, isRefusal := errors.AsType[*protocol.Error](err)
 	switch {
-	case err == nil:
-		return nil
+	case err == nil || isRefusal:
+		return refusal
+	case protocol.Invalid(err) != nil:
+		return protocol.Invalid(err)
 	case errors.Is(err, buffer.ErrNoRoom):
 		return busy(err)
+	case errors.Is(err, view.ErrTooManyValues):
+		return protocol.Errorf(protocol.TooLarge, "the request %v; use another interface, or send the data as a file", err)
 	}
 	return protocol.Errorf(protocol.TooLarge, "the request needs more memory than a caller may use; send large files by URL").Because(err)
 }
 
-// ResponseMemoryError returns the error for a response that could not be held, or
-// not be read. It returns nil for nil.
-func ResponseMemoryError(err error) *protocol.Error {
-	switch {
-	case err == nil:
-		return nil
+// ResponseError is RequestError for a response.
+func ResponseError(err error) *protocol.Error {
+	switch failure, isTyped := errors.AsType[*protocol.Error](err); {
+	case err == nil || isTyped:
+		return failure
 	case errors.Is(err, buffer.ErrNoRoom):
 		return busy(err)
 	case errors.Is(err, buffer.ErrTooLarge):
 		return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer is too large for the gateway").Because(err)
+	case errors.Is(err, view.ErrTooManyValues):
+		return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer %v; use another interface", err).Because(err)
 	}
 	return protocol.Unreadable(err)
 }
 
 func busy(cause error) *protocol.Error {
-	message := "the gateway is busy with large messages; try again shortly"
 	if errors.Is(cause, buffer.ErrShareTaken) {
-		message = "the gateway is busy with this caller's other large messages; try again when they are done"
+		return protocol.Errorf(protocol.Unavailable, "the gateway is busy with this caller's other large messages").Because(cause).Retry(time.Second, "try again when they are done")
 	}
-	return protocol.Errorf(protocol.Unavailable, "%s", message).Because(cause).Retry(time.Second)
+	return protocol.Unavailablef(cause, "the gateway is busy with large messages")
 }

@@ -21,7 +21,8 @@ func FuzzAgentError(f *testing.F) {
 	f.Fuzz(func(t *testing.T, status uint16, body, grpcStatus, grpcDetails string) {
 		header := http.Header{"Grpc-Status": {grpcStatus}, "Grpc-Message": {body}, "Grpc-Status-Details-Bin": {grpcDetails}}
 		for _, from := range bindings {
-			err := AgentError(&protocol.Call{Binding: from, Version: protocol.V1, Operation: protocol.GetTask}, int(status%600), header, []byte(body))
+			call := &protocol.Call{Binding: from, Version: protocol.V1, Operation: protocol.GetTask}
+			err := agentError(call, int(status%600), header, call.Response([]byte(body)))
 			for _, to := range bindings {
 				for _, version := range []protocol.Version{protocol.V1, protocol.V03} {
 					w := httptest.NewRecorder()

@@ -30,6 +30,9 @@ var ErrTurnedAway = errors.New("the agent refused the gateway's credential")
 // takes it for a client that has left, and so does not hold it against the agent.
 var ErrEnded = fmt.Errorf("the gateway has ended the stream: %w", context.Canceled)
 
+// StatusClientLeft is the status by which Caddy's proxy tells of a request that was cancelled.
+const StatusClientLeft = 499
+
 // errNoHandler takes the place of the empty 200 that Caddy sends if no handler answers.
 var errNoHandler = errors.New("no handler after `a2a` answered the call; it needs a `reverse_proxy` whose matcher takes this path and binding")
 
@@ -38,14 +41,12 @@ var errBrokeOff = errors.New("the response broke off")
 // Proxy is the Upstream that all others end in. It serves one client request.
 type Proxy struct {
 	Next Next
-	// MaxMessage limits each message that is read.
-	MaxMessage int
 
-	reached bool
+	mayHaveActed bool
 }
 
-// Reached reports whether the agent may have got a request.
-func (p *Proxy) Reached() bool { return p.reached }
+// MayHaveActed reports whether the agent may have got a request that changes something.
+func (p *Proxy) MayHaveActed() bool { return p.mayHaveActed }
 
 // outlinedSizes is how many times MaxMessage is read at most, for the sake of an outline.
 const outlinedSizes = 8
@@ -60,6 +61,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	if own := request.Call.Endpoint.Query; own != "" {
 		r.URL.RawQuery = withOwnQuery(own, r.URL.RawQuery)
 	}
+	request.Message.Release()
 	var body *buffer.Reader
 	if request.Body != nil {
 		r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, int64(request.Body.Len()), nil
@@ -71,11 +73,9 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 		}
 	}
 
-	w := &response{call: request.Call, to: to, header: to.Header(), reads: request.ReadsResponse}
-	w.onOutline, w.outlineLimit = request.OnOutline, outlinedSizes*p.MaxMessage
-	w.onUnreadable = request.OnUnreadable
-	w.pending = request.Memory.Buffer(buffer.Response, p.MaxMessage)
-	w.joined = request.Memory.Buffer(buffer.Response, p.MaxMessage)
+	w := &response{Request: request, to: to, header: to.Header(), reads: request.ReadsResponse}
+	w.pending = request.Memory.Buffer(buffer.Response, request.MaxMessage)
+	w.joined = request.Memory.Buffer(buffer.Response, request.MaxMessage)
 	defer w.release()
 	err := p.callNext(w, r, request.Route)
 	for errors.Is(err, ErrNotSent) && (body == nil || !body.Started()) && request.Route.Retry() {
@@ -84,9 +84,8 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	if err == nil && w.head.Status == 0 {
 		err = errNoHandler
 	}
-	if w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started()) {
-		p.reached = true
-	}
+	reached := w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started())
+	p.mayHaveActed = p.mayHaveActed || reached && !request.Call.Operation.ReadOnly()
 
 	refusal, refused := errors.AsType[*protocol.Error](err)
 	switch {

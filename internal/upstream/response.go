@@ -4,19 +4,24 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // response is the [http.ResponseWriter] that the next handler writes to. It
 // divides what is written into messages for a receiver.
 type response struct {
-	call   *protocol.Call
+	*Request
 	to     Receiver
 	header http.Header // the receiver's
 	reads  bool        // the receiver needs whole messages
+
+	// awaitsBody is read by Flush, perhaps on another goroutine.
+	awaitsBody atomic.Bool
 
 	head    Head
 	events  wire.Events
@@ -25,10 +30,9 @@ type response struct {
 	joined  buffer.Buffer   // the data of an event that has several lines of it
 	err     *protocol.Error // why no more is accepted
 
-	onUnreadable func(*protocol.Error)
-	onOutline    func([]byte)
-	outlineLimit int
-	oversized    *oversized // the current message, if it is not being kept
+	// compressed stands for each piece of a stream that cannot be divided into messages.
+	compressed *view.Message
+	oversized  *oversized // the current message, if it is not being kept
 }
 
 // oversized is a message of which only an outline is kept.
@@ -64,9 +68,9 @@ func (r *response) WriteHeader(status int) {
 	case h["Content-Encoding"] == nil || h.Get("Content-Encoding") == "identity":
 		r.head.Framing = Events
 	case r.reads:
-		r.err = r.unreadable(protocol.Unreadable(errors.New("the stream is compressed, although the agent was asked not to")))
-		r.reads = r.err != nil
+		r.compressed = view.Unreadable(errors.New("the stream is compressed, although the agent was asked not to"))
 	}
+	r.awaitsBody.Store(r.reads && r.head.Framing == OneBody)
 	r.to.Begin(r.head)
 }
 
@@ -74,10 +78,11 @@ func (r *response) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
 	switch {
 	case r.err != nil || len(p) == 0:
-	case r.reads:
+	case r.reads && r.compressed == nil:
 		r.err = r.collect(p)
 	default:
 		r.err = r.pass(p)
+		r.awaitsBody.Store(r.err != nil && r.awaitsBody.Load())
 	}
 	if r.err != nil {
 		return 0, r.err
@@ -89,7 +94,7 @@ func (r *response) Write(p []byte) (int, error) {
 // header may go out, as an error may yet take its place.
 func (r *response) Flush() {
 	r.WriteHeader(http.StatusOK)
-	if !r.reads || r.head.Framing != OneBody {
+	if !r.awaitsBody.Load() {
 		r.to.Flush()
 	}
 }
@@ -114,7 +119,7 @@ func (r *response) pass(p []byte) *protocol.Error {
 		n, ended = r.next(rest)
 		rest = rest[n:]
 	}
-	return r.to.Relay(Message{Wire: p, Partial: !ended})
+	return r.to.Receive(Reply{Wire: p, Partial: !ended, Message: r.compressed})
 }
 
 // collect relays each message that p completes, and keeps the rest.
@@ -125,9 +130,10 @@ func (r *response) collect(p []byte) *protocol.Error {
 		if r.oversized != nil {
 			return r.addToOutline(message, ended)
 		}
-		if p = p[n:]; !ended || r.pending.Len() > 0 {
+		p = p[n:]
+		if !ended || r.pending.Len() > 0 {
 			if _, err := r.pending.Write(message); err != nil {
-				return r.startOutline(ResponseMemoryError(err), message, ended)
+				return r.startOutline(ResponseError(err), message, ended)
 			} else if !ended {
 				return nil
 			}
@@ -142,7 +148,7 @@ func (r *response) collect(p []byte) *protocol.Error {
 
 // startOutline gives up keeping the current message, of which a piece has not fitted.
 func (r *response) startOutline(cause *protocol.Error, piece []byte, ended bool) *protocol.Error {
-	if r.onOutline == nil || !r.head.Succeeded() {
+	if r.OnOutline == nil || !r.head.Succeeded() {
 		return cause
 	}
 	r.oversized = &oversized{err: cause, outline: new(wire.JSONOutline)}
@@ -158,11 +164,12 @@ func (r *response) startOutline(cause *protocol.Error, piece []byte, ended bool)
 func (r *response) addToOutline(piece []byte, ended bool) *protocol.Error {
 	o := r.oversized
 	o.outline.Add(piece)
-	if o.size += len(piece); !ended && o.size < r.outlineLimit {
+	o.size += len(piece)
+	if !ended && o.size < outlinedSizes*r.MaxMessage {
 		return nil
 	}
 	if data, err := r.unframe(o.outline.Bytes()); err == nil {
-		r.onOutline(data)
+		r.OnOutline(r.Call.Response(data))
 	}
 	return o.err
 }
@@ -170,31 +177,23 @@ func (r *response) addToOutline(piece []byte, ended bool) *protocol.Error {
 // relay hands over one whole message, and frees its memory.
 func (r *response) relay(framed []byte) *protocol.Error {
 	defer r.release()
-	data, err := r.unframe(framed)
-	if refusal := r.unreadable(ResponseMemoryError(err)); refusal != nil {
-		return refusal
+	var reply Reply
+	if data, err := r.unframe(framed); err != nil {
+		reply.Message = view.Unreadable(err)
+	} else if len(data) > 0 || r.head.Framing != Events {
+		reply = ReadReply(r.Call, r.head, r.header, data)
 	}
-	if r.mayAskForRetry() {
-		if failure := AgentError(r.call, r.head.Status, r.header, data); failure.Reason == protocol.Unavailable {
-			return failure.WithoutDetails()
-		}
+	if r.mayAskForRetry() && reply.Failure.Reason == protocol.Unavailable {
+		return reply.Failure.WithoutDetails()
 	}
-	return r.to.Relay(Message{Wire: framed, Data: data})
+	reply.Wire = framed
+	return r.to.Receive(reply)
 }
 
 // mayAskForRetry reports whether the response may be one that means "try again" in a way
 // that no client knows. That has to be read, even if nothing else is.
 func (r *response) mayAskForRetry() bool {
-	return r.head.Status == http.StatusConflict && r.call.Binding == protocol.JSONRPC
-}
-
-// unreadable returns an error in reading, or nil if the response is to pass regardless.
-func (r *response) unreadable(err *protocol.Error) *protocol.Error {
-	if err == nil || r.onUnreadable == nil {
-		return err
-	}
-	r.onUnreadable(err)
-	return nil
+	return r.head.Status == http.StatusConflict && r.Call.Binding == protocol.JSONRPC
 }
 
 func (r *response) unframe(framed []byte) ([]byte, error) {
@@ -212,15 +211,16 @@ func (r *response) unframe(framed []byte) ([]byte, error) {
 func (r *response) eventData(event []byte) (data []byte, _ error) {
 	lines := 0
 	for line, err := range wire.DataLines(event) {
-		if lines++; err == nil && lines == 2 {
-			if err = r.joined.Grow(len(event)); err == nil {
-				_, err = r.joined.Write(data)
-			}
+		lines++
+		if err == nil && lines == 2 {
+			err = r.joined.Grow(len(event))
+			_, _ = r.joined.Write(data) // after an error it is not used
 		}
 		if err != nil {
 			return nil, err
 		}
-		if data = line; lines > 1 {
+		data = line
+		if lines > 1 {
 			_, _ = r.joined.WriteString("\n") // there is room for the whole event
 			_, _ = r.joined.Write(line)
 			data = r.joined.Bytes()
@@ -236,7 +236,7 @@ func (r *response) end() *protocol.Error {
 		return r.addToOutline(nil, true)
 	}
 	// Some agents leave the last event open, and some clients accept that.
-	if r.err == nil && r.reads && (r.head.Framing == OneBody || r.pending.Len() > 0) {
+	if r.err == nil && r.reads && r.compressed == nil && (r.head.Framing == OneBody || r.pending.Len() > 0) {
 		return r.relay(r.pending.Bytes())
 	}
 	return r.err

@@ -3,18 +3,21 @@
 // An [Upstream] performs a call, and hands the response to a [Receiver] one
 // message at a time. [Proxy] does that through the next HTTP handler. Whatever
 // else has to happen on the way, such as translating a call or recording who owns
-// a task, is an Upstream that wraps another. One that wants the agent's results
-// and not its bytes calls [Ask].
+// a task, is a step: an Upstream that wraps another. All steps share one view of
+// each message. A step that changes messages is an [Editor], and one that makes
+// requests of its own calls [Request.Derive] and [Ask].
 //
 // A call runs on the goroutine of the client's request, so a slow client slows
 // the agent, and nothing piles up in between.
 package upstream
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -34,8 +37,14 @@ type Request struct {
 	// Body is emptied as it is sent. If it is nil, the body of HTTP is passed on as
 	// it arrives.
 	Body *buffer.Buffer
-	// Memory is charged for whatever grows with a message.
-	Memory *buffer.Account
+	// Message is a view of the call's parameters. It is empty once Body has been sent.
+	Message *view.Message
+	// Memory is charged for whatever grows with a message, and MaxMessage limits each message
+	// that is read or made.
+	Memory     *buffer.Account
+	MaxMessage int
+	// IsFollowUp marks a GetTask with which the gateway follows the task of a send.
+	IsFollowUp bool
 	// ReadsResponse asks for whole, uncompressed messages. Without it, the agent's
 	// bytes are passed on as they arrive.
 	ReadsResponse bool
@@ -46,26 +55,19 @@ type Request struct {
 	OnSend func() error
 	// OnOutline, unless it is nil, is given the outline of a successful message that there
 	// is no memory for, before the call fails. That has a task's ids and status.
-	OnOutline func(data []byte)
-	// OnUnreadable, unless it is nil, is told of a response that cannot be divided into
-	// messages. That then does not fail the call, and is passed on as it arrives.
-	OnUnreadable func(*protocol.Error)
+	OnOutline func(*view.Message)
 }
 
 // Receiver takes one response. It gets either Begin and then the agent's
-// messages, or results that the gateway has made. The bytes that it is given are
-// valid only until it returns.
+// messages, or results that the gateway has made.
 type Receiver interface {
 	// Header is where the response's header goes, and later its trailers.
 	Header() http.Header
 	// Begin says that the agent's header is complete.
 	Begin(Head)
-	// Relay takes a message as the agent wrote it.
-	Relay(Message) *protocol.Error
-	// Result takes a result, or one event of a stream, without its envelope. It is
-	// JSON on one line if the call streams, and for gRPC a protobuf message.
-	Result(result []byte) *protocol.Error
-	// Flush asks that what has been relayed be sent now. Unlike the other methods,
+	// Receive takes a reply, which is valid only until it returns.
+	Receive(Reply) *protocol.Error
+	// Flush asks that what has been received be sent now. Unlike the other methods,
 	// it may be called from another goroutine.
 	Flush()
 }
@@ -89,16 +91,29 @@ const (
 	GRPCFrames                // length-prefixed protobuf messages
 )
 
-// Message is one message of the agent's response. Unless the request reads the
-// response, it is any run of bytes instead.
-type Message struct {
+// Reply is one message of a response. Unless the request reads the response, it is
+// any run of bytes instead.
+type Reply struct {
 	// Wire is the message with its framing.
 	Wire []byte
-	// Data is the message without its framing, if the request reads the response.
-	// It is empty for an event that has no data, such as a comment.
-	Data []byte
 	// Partial says that Wire ends inside a message, so nothing else may follow it.
 	Partial bool
-	// Failure is the kind of the agent's error, if the message is one, and has been read.
-	Failure protocol.Reason
+	// Message is nil for bytes that are not read, and for an event without data, such as a comment.
+	Message *view.Message
+	// Failure is the agent's error, if the message is one and has been read.
+	Failure *protocol.Error
+	// IsMade says that the gateway has made the message. It then has no Wire yet.
+	IsMade bool
+}
+
+// ReadReply returns the reply for the data of one message in the response to a call.
+func ReadReply(call *protocol.Call, head Head, header http.Header, data []byte) Reply {
+	reply := Reply{Message: call.Response(data)}
+	if call.Binding == protocol.GRPC && head.Framing != GRPCFrames && head.Succeeded() {
+		reply.Message = view.Unreadable(errors.New("the response is not gRPC"))
+	}
+	if !head.Succeeded() || reply.Message.ErrorObject().Given() {
+		reply.Failure = agentError(call, head.Status, header, reply.Message)
+	}
+	return reply
 }

@@ -36,6 +36,9 @@ func (a *Account) Buffer(side Side, limit int) Buffer {
 	return Buffer{reserved: a.Reservation(side), limit: limit}
 }
 
+// Reservation returns an empty reservation that is charged as the buffer is.
+func (b *Buffer) Reservation() Reservation { return b.reserved.account.Reservation(b.reserved.side) }
+
 // Bytes returns the content, which is valid until the next write or Release.
 func (b *Buffer) Bytes() []byte { return b.data }
 
@@ -126,19 +129,17 @@ func (b *Buffer) WriteString(text string) (int, error) {
 
 // Append lets an append-style function add to the content in place. Room for
 // the expected number of bytes is made first.
-func (b *Buffer) Append(expected int, appendTo func([]byte) ([]byte, error)) error {
+func (b *Buffer) Append(expected int, appendTo func([]byte) []byte) error {
 	if err := b.Grow(expected); err != nil {
 		return err
 	}
 	room := b.data[len(b.data):]
-	added, err := appendTo(room)
-	switch {
-	case err != nil || len(added) == 0:
-	case cap(room) > 0 && &added[0] == &room[:1][0]:
+	added := appendTo(room)
+	if len(added) > 0 && cap(room) > 0 && &added[0] == &room[:1][0] {
 		b.data = b.data[:len(b.data)+len(added)]
-	default: // it needed more, and has allocated that itself
-		_, err = b.Write(added)
+		return nil
 	}
+	_, err := b.Write(added) // it needed more, and has allocated that itself
 	return err
 }
 

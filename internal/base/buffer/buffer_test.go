@@ -107,7 +107,7 @@ func TestAppendChargesMoreThanWasExpected(t *testing.T) {
 	account := budget.Account("alice")
 	b := account.Buffer(Response, mib)
 	for _, size := range []int{10, 100_000} {
-		testkit.Must(t, b.Append(20, func(out []byte) ([]byte, error) { return append(out, bytes.Repeat([]byte("x"), size)...), nil }))
+		testkit.Must(t, b.Append(20, func(out []byte) []byte { return append(out, bytes.Repeat([]byte("x"), size)...) }))
 	}
 	if !bytes.Equal(b.Bytes(), bytes.Repeat([]byte("x"), 100_010)) || budget.Used() < 100_010 {
 		t.Errorf("it has %d bytes, and holds %d", b.Len(), budget.Used())

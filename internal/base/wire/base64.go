@@ -1,6 +1,9 @@
 package wire
 
-import "bytes"
+import (
+	"bytes"
+	"encoding/base64"
+)
 
 // base64Digits maps a character of either alphabet to that of the standard one.
 var base64Digits = func() (digits [256]byte) {
@@ -23,4 +26,11 @@ func StandardBase64(text []byte) (digits int, ok bool) {
 		}
 	}
 	return digits, digits%4 != 1
+}
+
+// DecodeBase64 decodes any form of base64. It overwrites text.
+func DecodeBase64(text []byte) (content []byte, ok bool) {
+	digits, ok := StandardBase64(text)
+	content, _ = base64.RawStdEncoding.AppendDecode([]byte{}, text[:digits]) // they have been checked
+	return content, ok
 }

@@ -34,28 +34,6 @@ func FuzzOutline(f *testing.F) {
 	})
 }
 
-// FuzzWalk compares the elements of an array with those that encoding/json finds.
-func FuzzWalk(f *testing.F) {
-	f.Add([]byte(` [1, "a\"" ,{"b":[null]},[]] `))
-	f.Add([]byte(`{"a":1,"a":{`))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		var got, want []json.RawMessage
-		err := Walk(text, func(_, element []byte) bool { got = append(got, element); return true })
-		values := CountValues(text, len(text))
-		if json.Unmarshal(text, &want) != nil || want == nil {
-			return
-		}
-		if err != nil || len(got) != len(want) || values <= len(want) {
-			t.Fatalf("got %q, %v and %d values, want %q", got, err, values, want)
-		}
-		for i := range want {
-			if !bytes.Equal(got[i], want[i]) {
-				t.Fatalf("got %q, want %q", got, want)
-			}
-		}
-	})
-}
-
 // FuzzBase64 checks that accepted text decodes, and to the bytes that its own alphabet gives.
 func FuzzBase64(f *testing.F) {
 	f.Add("+/8=\r\n")

@@ -1,5 +1,5 @@
-// Package wire holds the small formats below A2A: gRPC messages, server-sent
-// events, header values, task states and timestamps.
+// Package wire holds the small formats below A2A: gRPC frames, server-sent
+// events, base64 and header values.
 package wire
 
 import (

@@ -79,3 +79,13 @@ func DataLines(event []byte) iter.Seq2[[]byte, error] {
 		}
 	}
 }
+
+// JoinLines puts JSON on one line in place, as the data of an event needs it. In valid JSON a
+// line break can only be white space.
+func JoinLines(json []byte) {
+	for _, lineBreak := range []byte("\n\r") {
+		for _, rest, found := bytes.Cut(json, []byte{lineBreak}); found; _, rest, found = bytes.Cut(rest, []byte{lineBreak}) {
+			json[len(json)-len(rest)-1] = ' '
+		}
+	}
+}

@@ -42,8 +42,9 @@ type MCPAddress struct {
 	// Resource is what an OAuth client is told to get a token for.
 	Resource string
 	Server   *mcp.Server
-	// Snapshot enforces the calls that tools make. Its only interface is JSON-RPC 1.0 at "/",
-	// which leads to the agent through the bridge, and its challenges are for this address.
+	// Agent is the agent's interface that tools call.
+	Agent *protocol.Endpoint
+	// Snapshot enforces those calls. Its challenges are for this address.
 	Snapshot *Snapshot
 }
 
@@ -93,16 +94,14 @@ func (c *Config) mcpAddress(s *Snapshot, via *protocol.Endpoint, segment string)
 		path, escaped = path+"/"+segment, path+"/"+url.PathEscape(segment)
 	}
 	public := c.PublicURL.String()
-	address := &MCPAddress{Path: path, URL: public + escaped, Tenant: via.Tenant, IsShortcut: segment != via.Tenant, Snapshot: new(*s)}
+	address := &MCPAddress{Path: path, URL: public + escaped, Tenant: via.Tenant, IsShortcut: segment != via.Tenant, Agent: via, Snapshot: new(*s)}
 
 	// A provider makes the resource the token's audience, so it has to be one that is accepted.
 	resources := []string{address.URL, public + c.MCP.Path, public, public + "/"}
 	address.Resource = resources[max(0, slices.IndexFunc(resources, s.Auth.HasAudience))]
 
-	own := protocol.Endpoint{Binding: protocol.JSONRPC, Version: protocol.V1, Path: "/", Tenant: via.Tenant, Via: via}
-	address.Snapshot.Router, _ = protocol.NewRouter([]protocol.Endpoint{own}, nil) // only extension methods can be wrong
 	address.Snapshot.Auth = s.Auth.AsResource(public+ResourceMetadataPath+escaped, protocol.SendMessage, protocol.GetTask)
-	address.Server = mcp.NewServer(mcp.Config{Card: s.Card, Tenant: via.Tenant, Lists: c.MCP.OwnLists || via.Version == protocol.V1, Wait: c.MCP.Wait})
+	address.Server = mcp.NewServer(mcp.Config{Card: s.Card, Tenant: via.Tenant, Lists: c.MCP.OwnLists || via.Version.Traits().HasListTasks, Wait: c.MCP.Wait})
 	return address
 }
 

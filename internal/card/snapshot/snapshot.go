@@ -40,9 +40,9 @@ type Config struct {
 	MCP *MCP
 	// GRPCReachable says whether a gRPC client can get through to the gateway.
 	GRPCReachable bool
-	// ReportsAuth says that callers get through with the agent's own credentials too.
-	ReportsAuth bool
-	Logger      *zap.Logger
+	// KeepsAgentSecurity publishes the agent's own schemes too, as callers get through with those.
+	KeepsAgentSecurity bool
+	Logger             *zap.Logger
 }
 
 // Snapshot is one version of the card with all that enforces it. A request uses
@@ -110,7 +110,7 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 		}
 	}
 	c.overrideCapabilities(s.Card.GetCapabilities(), notes)
-	if c.ReportsAuth {
+	if c.KeepsAgentSecurity {
 		s.agentSecurity = &a2apb.AgentCard{SecuritySchemes: card.GetSecuritySchemes(), SecurityRequirements: card.GetSecurityRequirements()}
 	}
 	s.rewrite(s.Card, notes)

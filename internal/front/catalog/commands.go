@@ -36,7 +36,7 @@ func curlCommand(card *a2apb.AgentCard, w way) string {
 	}
 	headers := []header{{"Content-Type", "application/json"}, {"A2A-Version", string(version)}}
 	if uris := requiredExtensions(card); uris != "" {
-		headers = append(headers, header{map[protocol.Version]string{protocol.V1: "A2A-Extensions", protocol.V03: "X-A2A-Extensions"}[version], uris})
+		headers = append(headers, header{strings.Replace(version.Traits().ExtensionsHeader, "A2a", "A2A", 1), uris})
 	}
 	for _, c := range w {
 		if lines = append(lines, c.curl...); c.curl == nil && c.header != nil {

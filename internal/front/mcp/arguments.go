@@ -1,9 +1,15 @@
 package mcp
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -12,36 +18,55 @@ import (
 type arguments struct {
 	// prefix leads to the object, such as "files[0].". It is empty for a tool's own arguments.
 	prefix string
-	values map[string]value
-	fault  **protocol.Error
+	values map[string]view.Value
+	*reading
 }
 
-// maxShortText limits an id, a file's name and a media type, as they are written in JSON.
-// The limits of A2A calls apply to them too.
-const maxShortText = 16 << 10
+// reading is what the arguments of one call share.
+type reading struct {
+	fault *protocol.Error
+	// copies covers the strings that have been decoded, whose length is copied.
+	copies buffer.Reservation
+	copied int
+}
 
-// readArguments takes an object that may have only the named members.
-func readArguments(object value, names []string) arguments {
-	return arguments{fault: new(*protocol.Error)}.nested("", object, names)
+// readArguments takes an object that may have only the named members. Its copies must be released.
+func readArguments(object view.Value, names []string, memory *buffer.Account) arguments {
+	a := arguments{reading: &reading{copies: memory.Reservation(buffer.Request)}}
+	return a.nested("", object, names)
+}
+
+// decode returns the content of a string, or nil if there is no memory for that.
+func (r *reading) decode(text view.Value) []byte {
+	r.copied += len(text.Raw())
+	if err := r.copies.Resize(r.copied); err != nil {
+		r.fault = cmp.Or(r.fault, upstream.RequestError(err))
+		return nil
+	}
+	return text.AppendText(make([]byte, 0, len(text.Raw())))
 }
 
 // nested reads an object within the arguments.
-func (a arguments) nested(field string, object value, names []string) arguments {
-	inner := arguments{values: map[string]value{}, fault: a.fault}
+func (a arguments) nested(field string, object view.Value, names []string) arguments {
+	inner := arguments{values: map[string]view.Value{}, reading: a.reading}
+	object = a.unquoted(object)
 	if field != "" {
 		inner.prefix = field + "."
 	} else {
 		field = "the arguments"
 	}
-	if object.given() && object.kind() != '{' {
-		a.fail(field, "must be an object")
+	if !object.IsObject() {
+		if !object.Empty() {
+			a.fail(field, "must be an object")
+		}
+		return inner
 	}
-	for key, member := range object.members {
-		switch name := key.text(); {
+	for name, member := range object.Members() {
+		switch _, isRepeated := inner.values[name]; {
 		case !slices.Contains(names, name):
 			inner.fail(clipped(name, maxName), "is not known; use only "+strings.Join(names, ", "))
 			return inner
-		case inner.values[name] != nil:
+		case isRepeated:
 			inner.fail(name, "is given more than once")
 		default:
 			inner.values[name] = member
@@ -51,36 +76,58 @@ func (a arguments) nested(field string, object value, names []string) arguments 
 }
 
 func (a arguments) fail(name, why string) {
-	if *a.fault == nil {
-		*a.fault = protocol.Errorf(protocol.InvalidParams, "%s%s %s", a.prefix, name, why)
+	if a.fault == nil {
+		a.fault = protocol.Errorf(protocol.InvalidParams, "%s%s %s", a.prefix, name, why)
 	}
 }
 
-// text returns a member that is a string, or nil if it is not given.
-func (a arguments) text(name string) value {
-	v := a.values[name]
-	if v.given() && v.kind() != '"' {
-		a.fail(name, "must be a string")
-	} else if v.given() {
+// get returns a member. A model that has to write every argument gives null, "", {} or [] for one
+// that it does not mean, so such a member is absent.
+func (a arguments) get(name string) view.Value {
+	if v := a.values[name]; !v.Empty() {
 		return v
 	}
-	return nil
+	return view.Value{}
 }
 
-// shortText is text for a name or an id.
-func (a arguments) shortText(name string) value {
-	v := a.text(name)
-	if len(v) > maxShortText {
-		a.fail(name, "is too long")
-		return nil
+// unquoted returns the JSON inside a string, as some clients send an object or an array. It
+// returns any other value as it is.
+func (r *reading) unquoted(v view.Value) view.Value {
+	if !v.IsText() {
+		return v
+	}
+	json := bytes.TrimSpace(r.decode(v))
+	if inner := view.Request(view.JSON, nil, json); len(json) == 0 || inner.Err() == nil {
+		return inner.Root()
 	}
 	return v
 }
 
+// text returns a member that is a string.
+func (a arguments) text(name string) view.Value {
+	v := a.get(name)
+	if v.Given() && !v.IsText() {
+		a.fail(name, "must be a string")
+		return view.Value{}
+	}
+	return v
+}
+
+// shortText returns the content of a string of up to a number of bytes, such as an id.
+func (a arguments) shortText(name string, limit int) string {
+	// An escape takes six bytes at most, so a string that is cut off is still too long.
+	text := a.text(name).TextUpTo(6*limit + 16)
+	if len(text) > limit {
+		a.fail(name, "is longer than "+strconv.Itoa(limit)+" bytes")
+		return ""
+	}
+	return text
+}
+
 // taskID returns the argument task_id, which has to be there.
-func (a arguments) taskID() value {
-	id := a.shortText("task_id")
-	if id == nil {
+func (a arguments) taskID() string {
+	id := a.shortText("task_id", view.MaxID)
+	if id == "" {
 		a.fail("task_id", "is required")
 	}
 	return id

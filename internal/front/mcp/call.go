@@ -5,13 +5,19 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/front/answer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // toolCall is an exchange that calls a tool.
 type toolCall struct {
 	*Exchange
-	task task
+	task *answer.Task
+	// copies covers what has been decoded of the arguments.
+	copies *buffer.Reservation
 	// notify sends a progress notification. It is nil if the client wants none.
 	notify func(*sdk.ProgressNotificationParams)
 	// hasResourceLinks says that the client's revision of MCP has that kind of content.
@@ -23,8 +29,8 @@ const resourceLinksSince = "2025-06-18"
 
 func (x *Exchange) callTool(ctx context.Context, request *sdk.CallToolRequest, t *tool) *sdk.CallToolResult {
 	x.Method = t.Name
-	c := &toolCall{Exchange: x, task: task{held: &x.held, limit: x.MaxMessage}, hasResourceLinks: request.ProtocolVersion() >= resourceLinksSince}
-	if token := request.Params.GetProgressToken(); token != nil {
+	c := &toolCall{Exchange: x, task: answer.NewTask(&x.held, x.MaxMessage), hasResourceLinks: request.ProtocolVersion() >= resourceLinksSince}
+	if token := request.Params.GetProgressToken(); token != nil && x.streams {
 		sent := 0.0
 		c.notify = func(progress *sdk.ProgressNotificationParams) {
 			sent++
@@ -32,46 +38,52 @@ func (x *Exchange) callTool(ctx context.Context, request *sdk.CallToolRequest, t
 			_ = request.Session.NotifyProgress(ctx, progress) // a client that has left ends the call through its context
 		}
 	}
-	return t.run(c, readArguments(x.arguments, t.arguments))
+	a := readArguments(x.arguments, t.arguments, x.Memory)
+	c.copies = &a.copies
+	defer c.copies.Release()
+	return t.run(c, a)
 }
 
-// admit ends a request that has been written from arguments, and has the rules decide on it.
-func (c *toolCall) admit(r *request, a arguments) (context.Context, *protocol.Error) {
-	err := r.end()
-	c.arguments = nil
+// admit has the rules decide on a call, unless its arguments have a fault.
+func (c *toolCall) admit(a arguments, call *protocol.Call) (*upstream.Request, *protocol.Error) {
+	if a.fault != nil {
+		return nil, a.fault
+	}
+	return c.Gateway.Admit(call, c.streams)
+}
+
+// ask performs a request that has been derived from an admitted call. It frees the arguments first.
+func (c *toolCall) ask(request *upstream.Request, onResult func(*view.Message) *protocol.Error) *protocol.Error {
 	c.Body.Release()
-	if *a.fault != nil {
-		err = *a.fault
-	}
-	if err != nil {
-		r.body.Release()
-		return nil, err
-	}
-	return c.Gateway.Admit(&r.body)
+	c.copies.Release()
+	return upstream.Ask(c.Gateway, upstream.Question{Request: request, OnResult: onResult})
 }
 
-// ask performs a request that has one result.
-func (c *toolCall) ask(r *request, a arguments, onResult func([]byte) *protocol.Error) *protocol.Error {
-	ctx, err := c.admit(r, a)
-	if err != nil {
-		return err
+// takeTask takes the result of GetTask or CancelTask.
+func (c *toolCall) takeTask(response *view.Message) *protocol.Error {
+	if response.Event().Kind != view.TaskEvent {
+		response.Body().Fail("must be a task")
 	}
-	return c.Gateway.Do(ctx, func() {}, onResult)
+	_, err := c.task.Apply(response.Event())
+	return upstream.ResponseError(err)
 }
 
-func (c *toolCall) newGetTask(id value) *request {
-	r := c.newRequest(protocol.GetTask)
-	r.member("id", id)
-	r.write(","+lastMessageOnly, nil)
-	return r
-}
+// historyLength leaves room for an answer that the agent gives nowhere but in its last messages.
+const historyLength = 100
 
-func (c *toolCall) getTask(a arguments) *sdk.CallToolResult {
-	return c.taskResult(c.ask(c.newGetTask(a.taskID()), a, c.task.replace))
-}
+func (c *toolCall) getTask(a arguments) *sdk.CallToolResult { return c.onTask(a, protocol.GetTask) }
 
 func (c *toolCall) cancelTask(a arguments) *sdk.CallToolResult {
-	r := c.newRequest(protocol.CancelTask)
-	r.member("id", a.taskID())
-	return c.taskResult(c.ask(r, a, c.task.replace))
+	return c.onTask(a, protocol.CancelTask)
+}
+
+func (c *toolCall) onTask(a arguments, op protocol.Operation) *sdk.CallToolResult {
+	request, err := c.admit(a, &protocol.Call{Operation: op, TaskID: a.taskID()})
+	if err == nil {
+		request, err = request.Derive(protocol.Outgoing{Operation: op, Params: func(w *view.Writer) { w.Int("historyLength", historyLength) }})
+	}
+	if err == nil {
+		err = c.ask(request, c.takeTask)
+	}
+	return c.taskResult(err)
 }

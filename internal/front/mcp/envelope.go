@@ -1,8 +1,7 @@
 package mcp
 
 import (
-	"bytes"
-
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -19,47 +18,27 @@ const (
 
 func decodedSize(envelope []byte) int { return max(0, len(envelope)-usualEnvelope) * decodingFactor }
 
+var withArguments = view.ObjectWith("arguments")
+
 // splitRequest returns a JSON-RPC request without its params.arguments, and those.
-func splitRequest(body []byte) (envelope []byte, arguments value, refusal *protocol.Error) {
-	if refusal = protocol.CheckJSON(body); refusal != nil {
-		return nil, nil, refusal
+func splitRequest(body []byte) (envelope []byte, arguments view.Value, _ *protocol.Error) {
+	message := view.Request(view.JSON, nil, body)
+	request := message.Root()
+	if err := protocol.Invalid(message.Err()); err != nil {
+		return nil, arguments, err
 	}
-	request := value(bytes.TrimSpace(body))
-	if request.kind() != '{' {
-		return nil, nil, protocol.Errorf(protocol.InvalidRequest, "send one JSON-RPC message, and no batch")
+	if !request.IsObject() {
+		return nil, arguments, protocol.Errorf(protocol.InvalidRequest, "send one JSON-RPC message, and no batch")
 	}
-	params, repeatedParams := request.only("params")
-	arguments, repeatedArguments := params.only("arguments")
+	if params := request.Exact("params"); params.IsObject() {
+		arguments = params.As(withArguments).Exact("arguments")
+	}
 	switch {
-	case repeatedParams || repeatedArguments:
-		return nil, nil, protocol.Errorf(protocol.InvalidRequest, "params or their arguments are given more than once")
-	case len(request)-len(arguments) > maxEnvelope:
-		return nil, nil, protocol.Errorf(protocol.InvalidRequest, "apart from a tool's arguments, the request is larger than %d bytes", maxEnvelope)
-	case arguments == nil:
-		return request, nil, nil
+	case message.Err() != nil:
+		return nil, arguments, protocol.Errorf(protocol.InvalidRequest, "%v", message.Err())
+	case len(request.Raw())-len(arguments.Raw()) > maxEnvelope:
+		return nil, arguments, protocol.Errorf(protocol.InvalidRequest, "apart from a tool's arguments, the request is larger than %d bytes", maxEnvelope)
 	}
-	return request.with("params", params.with("arguments", value("{}"))), arguments, nil
-}
-
-// only returns the member of an object that has a name, and whether there are several.
-func (v value) only(name string) (found value, repeated bool) {
-	for key, member := range v.members {
-		if key.text() == name {
-			found, repeated = member, found != nil
-		}
-	}
-	return found, repeated
-}
-
-// with returns a copy of an object, in which one member has another value.
-func (v value) with(name string, replacement value) (object value) {
-	separator := byte('{')
-	for key, member := range v.members {
-		if key.text() == name {
-			member = replacement
-		}
-		object = append(append(append(append(object, separator), key...), ':'), member...)
-		separator = ','
-	}
-	return append(object, '}')
+	arguments.Replace([]byte("{}"))
+	return request.Edited(), arguments, nil
 }

@@ -7,11 +7,11 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/internal/front/answer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
-
-const maxPageSize = 100 // as A2A has it
 
 // pageOutput is the structured content that pageSchema describes.
 type pageOutput struct {
@@ -20,14 +20,27 @@ type pageOutput struct {
 }
 
 func (c *toolCall) listTasks(a arguments) *sdk.CallToolResult {
-	r := c.newRequest(protocol.ListTasks)
-	r.listFilters(a)
-	page := pageOutput{Tasks: []summary{}}
-	err := c.ask(r, a, func(result []byte) *protocol.Error { return c.readPage(&page, result) })
+	filter, page, size := a.listFilter(), pageOutput{Tasks: []summary{}}, 0
+	request, err := c.admit(a, &protocol.Call{Operation: protocol.ListTasks, ContextID: filter.ContextID})
 	if err == nil {
-		err = c.reserveEncoding(2 * c.task.size) // each task is in the text too
+		request, err = request.Derive(protocol.Outgoing{Operation: protocol.ListTasks, Params: func(w *view.Writer) { w.ListFilter(filter) }})
 	}
-	if err = c.Gateway.Conclude("", err); err != nil {
+	if err == nil {
+		err = c.ask(request, func(response *view.Message) *protocol.Error {
+			page.NextPageToken = response.Body().Get("nextPageToken").ShortText(view.MaxURL)
+			for listed := range response.Body().Get("tasks").Elements() {
+				task := view.Event{Kind: view.TaskEvent, Value: listed}
+				entry := newSummary(task.TaskID(), task.ContextID(), task.Status())
+				page.Tasks, size = append(page.Tasks, entry), size+answer.EntrySize+len(entry.TaskID)+len(entry.ContextID)
+				if err := c.held.Resize(size); err != nil {
+					return upstream.ResponseError(err)
+				}
+			}
+			return c.reserveEncoding(2 * size) // each task is in the text too
+		})
+	}
+	err = c.Gateway.Conclude("", err)
+	if err != nil {
 		return c.errorResult(err)
 	}
 
@@ -44,40 +57,21 @@ func (c *toolCall) listTasks(a arguments) *sdk.CallToolResult {
 	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text.String()}}, StructuredContent: page}
 }
 
-func (r *request) listFilters(a arguments) {
-	r.write(`,"historyLength":0`, nil)
-	r.member("contextId", a.shortText("context_id"))
-	r.member("pageToken", a.shortText("page_token"))
-	if name := a.shortText("state"); name != nil {
-		state, _ := wire.ParseState(name.text())
-		if state == 0 {
+func (a arguments) listFilter() view.ListFilter {
+	filter := view.ListFilter{ContextID: a.shortText("context_id", view.MaxID), PageToken: a.shortText("page_token", view.MaxURL)}
+	if state := a.text("state"); state.Given() {
+		filter.State = view.JSONValue(state.Raw()).State()
+		if filter.State == 0 {
 			a.fail("state", "must be one of "+stateNames)
 		}
-		r.member("status", quoted(state.String()))
 	}
-	if size := a.values["page_size"]; size.given() {
-		n, err := strconv.ParseFloat(string(size[:min(len(size), maxName)]), 64) // some clients write every number with a fraction
-		if err != nil || n < 1 || n > maxPageSize || n != float64(int(n)) {
-			a.fail("page_size", fmt.Sprintf("must be a whole number from 1 to %d", maxPageSize))
+	// Some clients write a number with a fraction, or as a string. 0 is the empty number.
+	if size := a.get("page_size"); size.Given() {
+		number, err := strconv.ParseFloat(size.Scalar(), 64)
+		filter.PageSize = int(number)
+		if err != nil || number < 0 || number > view.MaxPageSize || number != float64(filter.PageSize) {
+			a.fail("page_size", fmt.Sprintf("must be a whole number from 1 to %d", view.MaxPageSize))
 		}
-		r.member("pageSize", value(strconv.Itoa(int(n))))
 	}
-}
-
-// readPage charges what it keeps to the call's task, which a list leaves empty otherwise.
-func (c *toolCall) readPage(page *pageOutput, result value) *protocol.Error {
-	fields := result.fields()
-	if c.task.grow(len(fields["nextPageToken"])) {
-		page.NextPageToken = fields["nextPageToken"].text()
-	}
-	for listed := range fields["tasks"].elements {
-		own := listed.fields()
-		if !c.task.grow(entrySize + len(own["id"]) + len(own["contextId"])) {
-			break
-		}
-		status := own["status"].fields()
-		state, _ := wire.ParseState(status["state"].text())
-		page.Tasks = append(page.Tasks, summary{own["id"].text(), own["contextId"].text(), stateName(state), status["timestamp"].text()})
-	}
-	return c.task.failure()
+	return filter
 }

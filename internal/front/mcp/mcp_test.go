@@ -1,7 +1,6 @@
 package mcp_test
 
 import (
-	"context"
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/front/mcp"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -24,27 +24,26 @@ const maxMessage = 64 << 20
 type oneResult struct {
 	tb     testing.TB
 	result []byte
+	memory *buffer.Account
 }
 
-func (oneResult) MayStream() bool { return false }
+func (oneResult) MayStream() bool         { return false }
+func (oneResult) ContextOf(string) string { return "C" }
 
-func (g oneResult) Admit(request *buffer.Buffer) (context.Context, *protocol.Error) {
-	defer request.Release()
-	var call struct{ Method string }
-	if err := json.Unmarshal(request.Bytes(), &call); err != nil {
-		g.tb.Errorf("the arguments have made a request that is no JSON: %s", request.Bytes())
-	} else if _, known := protocol.ParseOperation(call.Method); !known {
-		g.tb.Errorf("the arguments have changed the method: %s", request.Bytes())
+func (g oneResult) Admit(call *protocol.Call, _ bool) (*upstream.Request, *protocol.Error) {
+	call.Endpoint = protocol.Endpoint{Binding: protocol.JSONRPC, Version: protocol.V1, Path: "/"}
+	return &upstream.Request{Call: call, HTTP: httptest.NewRequest(http.MethodPost, "/mcp", nil), Memory: g.memory, MaxMessage: maxMessage}, nil
+}
+
+func (g oneResult) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	var call struct{ Method protocol.Operation }
+	if err := json.Unmarshal(request.Body.Bytes(), &call); err != nil || call.Method != request.Call.Operation {
+		g.tb.Errorf("the arguments have made a request that is no JSON, or have changed the method: %s", request.Body.Bytes())
 	}
-	return context.Background(), nil
-}
-
-func (g oneResult) Do(_ context.Context, _ func(), onResult func([]byte) *protocol.Error) *protocol.Error {
-	return onResult(g.result)
-}
-
-func (oneResult) FollowUp(context.Context, *buffer.Buffer, func([]byte) *protocol.Error) *protocol.Error {
-	return protocol.Errorf(protocol.TaskNotFound, "task not found")
+	if request.IsFollowUp {
+		return protocol.Errorf(protocol.TaskNotFound, "task not found")
+	}
+	return to.Receive(upstream.Reply{Message: request.Call.Response(g.result)})
 }
 
 func (oneResult) Conclude(_ string, err *protocol.Error) *protocol.Error { return err }
@@ -57,10 +56,14 @@ func serve(tb testing.TB, w http.ResponseWriter, budget *buffer.Budget, request 
 	_, _ = body.WriteString(request)
 	r := httptest.NewRequest(http.MethodPost, "/mcp", nil)
 	r.Header = http.Header{"Accept": {"application/json, text/event-stream"}, "Content-Type": {"application/json"}}
-	_ = server.Serve(w, r, &mcp.Exchange{Gateway: oneResult{tb, result}, RequestID: "r1", Body: &body, Memory: &memory, MaxMessage: maxMessage})
+	_ = server.Serve(w, r, &mcp.Exchange{Gateway: oneResult{tb, result, &memory}, RequestID: "r1", Body: &body, Memory: &memory, MaxMessage: maxMessage})
 	if body.Release(); budget.Used() != 0 {
 		tb.Errorf("%d bytes are still held", budget.Used())
 	}
+}
+
+func enveloped(result string) []byte {
+	return []byte(`{"jsonrpc":"2.0","id":"1","result":` + result + `}`)
 }
 
 func toolCall(name, arguments string) string {
@@ -71,7 +74,7 @@ func reply(part string) string {
 	return `{"message":{"messageId":"m","role":"ROLE_AGENT","parts":[` + part + `]}}`
 }
 
-// FuzzToolCall checks that any request, with any JSON for a result, gets well-formed events.
+// FuzzToolCall checks that any request, with any text for a result, gets well-formed events.
 func FuzzToolCall(f *testing.F) {
 	const task = `{"id":"T","status":{"state":"TASK_STATE_COMPLETED"},"history":[{"role":"ROLE_AGENT","parts":[{"text":"a"}]}],"artifacts":[{"artifactId":"a","parts":[{"raw":"AAAA","mediaType":"image/png"},{"url":"https://a.example/b"}]}]}`
 	f.Add(toolCall("send_message", `{"message":"a","data":{"b":1},"files":[{"text":"a","name":"b"},{"base64":"AA=="},{"url":"a:b"}],"task_id":"T"}`), reply(`{"data":{"a":[1]}}`))
@@ -81,11 +84,8 @@ func FuzzToolCall(f *testing.F) {
 	f.Add(toolCall("list_tasks", `{"state":"working","page_size":2}`), `{"tasks":[`+task+`],"nextPageToken":"n"}`)
 	f.Add(`{"jsonrpc":"2.0","id":"a","method":"initialize","params":{"protocolVersion":"2025-11-25"}}`, `{}`)
 	f.Fuzz(func(t *testing.T, request, result string) {
-		if !json.Valid([]byte(result)) { // the bridge has read it
-			return
-		}
 		w := httptest.NewRecorder()
-		serve(t, w, buffer.NewBudget(4*maxMessage, maxMessage), request, []byte(strings.TrimSpace(result)))
+		serve(t, w, buffer.NewBudget(4*maxMessage, maxMessage), request, enveloped(result))
 		for line := range strings.Lines(w.Body.String()) {
 			if data, isData := strings.CutPrefix(line, "data: "); isData && !json.Valid([]byte(data)) {
 				t.Errorf("an event is no JSON: %s", data)
@@ -126,7 +126,7 @@ func BenchmarkResultMemory(b *testing.B) {
 		"parts":  strings.Repeat(`{"url":"a:b"},`, size/100) + `{"text":"a"}`,
 	} {
 		b.Run(name, func(b *testing.B) {
-			w, result := &heapAtWrite{ResponseRecorder: httptest.NewRecorder(), budget: buffer.NewBudget(16*maxMessage, maxMessage)}, []byte(reply(part))
+			w, result := &heapAtWrite{ResponseRecorder: httptest.NewRecorder(), budget: buffer.NewBudget(16*maxMessage, maxMessage)}, enveloped(reply(part))
 			liveHeap() // which empties the pools, together with the next
 			before := liveHeap()
 			for b.Loop() {

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -8,12 +9,14 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"time"
 	"unicode/utf8"
 
-	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/caddya2a/caddy-a2a/internal/front/answer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -54,125 +57,125 @@ type errorOutput struct {
 
 // taskResult ends a call whose answer is the task, unless err says why there is none.
 func (c *toolCall) taskResult(err *protocol.Error) *sdk.CallToolResult {
-	t, answer := &c.task, c.task.answer()
+	t, parts := c.task, c.task.Answer()
 	if err == nil {
-		err = c.reserveEncoding(encodedSize(answer))
+		err = c.reserveEncoding(encodedSize(parts))
 	}
-	if err = c.Gateway.Conclude(t.id, err); err != nil {
+	err = c.Gateway.Conclude(t.ID, err)
+	if err != nil {
 		return c.errorResult(err)
 	}
 
-	output := taskOutput{summary: t.summary(), Note: t.note()}
+	output := taskOutput{summary: newSummary(t.ID, t.ContextID, t.Status), Note: note(t)}
+	if t.Replied {
+		output.State = view.StateName(view.Completed)
+	}
 	result := &sdk.CallToolResult{StructuredContent: &output}
 	var texts []string
-	for i, p := range answer {
-		switch p.kind {
-		case textPart:
-			if text := string(p.content); text != "" {
+	for i, p := range parts {
+		switch p.Kind {
+		case view.TextPart:
+			if text := string(p.Content); text != "" {
 				texts, result.Content = append(texts, text), append(result.Content, &sdk.TextContent{Text: text})
 			}
-			if p.filename != "" {
-				output.Files = append(output.Files, fileOutput{Name: p.filename, MediaType: p.mediaType, Size: len(p.content)})
+			if p.Filename != "" {
+				output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, Size: len(p.Content)})
 			}
-		case dataPart:
-			output.Data, result.Content = append(output.Data, p.content), append(result.Content, &sdk.TextContent{Text: string(p.content)})
-		case rawPart:
-			output.Files = append(output.Files, fileOutput{Name: p.filename, MediaType: p.mediaType, Size: len(p.content)})
-			result.Content = append(result.Content, fileContent(p, fmt.Sprintf("a2a://%s/%d/", c.RequestID, i)))
-		case urlPart:
-			output.Files = append(output.Files, fileOutput{Name: p.filename, MediaType: p.mediaType, URL: string(p.content)})
+		case view.DataPart:
+			output.Data, result.Content = append(output.Data, p.Content), append(result.Content, &sdk.TextContent{Text: string(p.Content)})
+		case view.RawPart:
+			output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, Size: len(p.Content)})
+			result.Content = append(result.Content, fileContent(p, fmt.Sprintf("a2a://files/%s/%d/", url.PathEscape(c.RequestID), i)))
+		case view.URLPart:
+			output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, URL: string(p.Content)})
 			result.Content = append(result.Content, c.linkContent(p))
 		}
 	}
 	output.Text, result.Content = strings.Join(texts, "\n\n"), append(result.Content, &sdk.TextContent{Text: output.Note})
-	switch t.state {
-	case a2apb.TaskState_TASK_STATE_FAILED, a2apb.TaskState_TASK_STATE_REJECTED, a2apb.TaskState_TASK_STATE_AUTH_REQUIRED:
-		result.IsError = true
-	default:
-	}
+	result.IsError = t.State == view.Failed || t.State == view.Rejected || t.State == view.AuthRequired
 	return result
 }
 
-func (t *task) summary() summary {
-	s := summary{TaskID: t.id, ContextID: t.contextID, State: stateName(t.state), UpdatedAt: t.updatedAt}
-	if t.replied {
-		s.State = stateName(a2apb.TaskState_TASK_STATE_COMPLETED)
+func newSummary(taskID, contextID string, status view.Status) summary {
+	s := summary{TaskID: taskID, ContextID: contextID, State: view.StateName(status.State)}
+	if !status.Updated.IsZero() {
+		s.UpdatedAt = status.Updated.Format(time.RFC3339Nano)
 	}
 	return s
 }
 
 // note says where the task stands, and how to go on.
-func (t *task) note() string {
-	ids := fmt.Sprintf("task_id %q", t.id)
+func note(t *answer.Task) string {
+	ids := fmt.Sprintf("task_id %q", t.ID)
 	conversation := ""
-	if t.contextID != "" {
-		ids += fmt.Sprintf(" and context_id %q", t.contextID)
-		conversation = fmt.Sprintf(" To go on with the conversation, call send_message with context_id %q.", t.contextID)
+	if t.ContextID != "" {
+		ids += fmt.Sprintf(" and context_id %q", t.ContextID)
+		conversation = fmt.Sprintf(" To go on with the conversation, call send_message with context_id %q.", t.ContextID)
 	}
-	if t.replied {
+	if t.Replied {
 		return "The agent has answered." + conversation
 	}
-	switch t.state {
-	case a2apb.TaskState_TASK_STATE_INPUT_REQUIRED:
+	switch t.State {
+	case view.InputRequired:
 		return "The agent needs input. To answer it, call send_message with " + ids + "."
-	case a2apb.TaskState_TASK_STATE_AUTH_REQUIRED:
+	case view.AuthRequired:
 		return "The agent needs an authorization before it can go on. Once the user has given it, call send_message with " + ids + "."
-	case a2apb.TaskState_TASK_STATE_COMPLETED, a2apb.TaskState_TASK_STATE_CANCELED:
-		return fmt.Sprintf("Task %q is %s.%s", t.id, stateName(t.state), conversation)
-	case a2apb.TaskState_TASK_STATE_FAILED:
-		return fmt.Sprintf("Task %q has failed.%s", t.id, conversation)
-	case a2apb.TaskState_TASK_STATE_REJECTED:
-		return fmt.Sprintf("The agent has rejected task %q.%s", t.id, conversation)
+	case view.Completed, view.Canceled:
+		return fmt.Sprintf("Task %q is %s.%s", t.ID, view.StateName(t.State), conversation)
+	case view.Failed:
+		return fmt.Sprintf("Task %q has failed.%s", t.ID, conversation)
+	case view.Rejected:
+		return fmt.Sprintf("The agent has rejected task %q.%s", t.ID, conversation)
 	default:
-		return fmt.Sprintf("The task has not ended; its state is %s. Call get_task with task_id %q later, or cancel_task to stop it.", stateName(t.state), t.id)
+		return fmt.Sprintf("The task has not ended; its state is %s. Call get_task with task_id %q later, or cancel_task to stop it.", view.StateName(t.State), t.ID)
 	}
 }
 
 // fileContent returns a file as the kind of content that clients can show. MCP wants a URI
 // for any file but an image or audio, although nothing can be fetched from this one.
-func fileContent(p part, folder string) sdk.Content {
-	mediaType, _, _ := strings.Cut(strings.ToLower(p.mediaType), ";")
+func fileContent(p answer.Part, folder string) sdk.Content {
+	mediaType, _, _ := strings.Cut(strings.ToLower(p.MediaType), ";")
 	major, minor, _ := strings.Cut(strings.TrimSpace(mediaType), "/")
 	isText := major == "text" || minor == "json" || minor == "xml" || strings.HasSuffix(minor, "+json") || strings.HasSuffix(minor, "+xml")
-	resource := &sdk.ResourceContents{URI: folder + url.PathEscape(cmp.Or(p.filename, "file")), MIMEType: cmp.Or(p.mediaType, "application/octet-stream")}
+	resource := &sdk.ResourceContents{URI: folder + url.PathEscape(cmp.Or(p.Filename, "file")), MIMEType: cmp.Or(p.MediaType, "application/octet-stream")}
 	switch {
-	case len(p.content) == 0:
+	case len(p.Content) == 0:
 		resource.Blob = []byte{}
-	case isText && utf8.Valid(p.content): // SVG too, which models do not take as an image
-		resource.Text = string(p.content)
+	case isText && utf8.Valid(p.Content): // SVG too, which models do not take as an image
+		resource.Text = string(p.Content)
 	case major == "image":
-		return &sdk.ImageContent{Data: p.content, MIMEType: major + "/" + minor}
+		return &sdk.ImageContent{Data: p.Content, MIMEType: major + "/" + minor}
 	case major == "audio":
-		return &sdk.AudioContent{Data: p.content, MIMEType: major + "/" + minor}
+		return &sdk.AudioContent{Data: p.Content, MIMEType: major + "/" + minor}
 	default:
-		resource.Blob = p.content
+		resource.Blob = p.Content
 	}
 	return &sdk.EmbeddedResource{Resource: resource}
 }
 
 // linkContent returns a URL part. A client would refuse the whole result for a link that
 // it does not know, or that is no URL.
-func (c *toolCall) linkContent(p part) sdk.Content {
-	location := string(p.content)
+func (c *toolCall) linkContent(p answer.Part) sdk.Content {
+	location := string(p.Content)
 	u, err := url.Parse(location)
 	if err != nil || !u.IsAbs() || !c.hasResourceLinks {
-		return &sdk.TextContent{Text: strings.TrimSpace("The agent refers to the file "+p.filename) + " at " + location}
+		return &sdk.TextContent{Text: strings.TrimSpace("The agent refers to the file "+p.Filename) + " at " + location}
 	}
-	return &sdk.ResourceLink{URI: location, Name: cmp.Or(p.filename, strings.Trim(path.Base(u.Path), "./"), "file"), MIMEType: p.mediaType}
+	return &sdk.ResourceLink{URI: location, Name: cmp.Or(p.Filename, strings.Trim(path.Base(u.Path), "./"), "file"), MIMEType: p.MediaType}
 }
 
 // errorResult says why a call has failed, and names its task if it has made one.
 func (c *toolCall) errorResult(err *protocol.Error) *sdk.CallToolResult {
 	output := taskOutput{
-		summary: summary{TaskID: c.task.id, ContextID: c.task.contextID},
-		Error:   &errorOutput{err.Reason, err.Message, c.RequestID, int(math.Ceil(err.RetryAfter.Seconds()))},
+		summary: summary{TaskID: c.task.ID, ContextID: c.task.ContextID},
+		Error:   &errorOutput{err.Reason, err.Error(), c.RequestID, int(math.Ceil(err.RetryAfter.Seconds()))},
 	}
-	text := fmt.Sprintf("The call failed with %s: %s (request id %s)", err.Reason, err.Message, c.RequestID)
+	text := fmt.Sprintf("The call failed with %s: %s (request id %s)", err.Reason, err.Error(), c.RequestID)
 	if err.FromAgent {
-		text = fmt.Sprintf("The agent answered with the error %s: %s", err.Reason, err.Message)
+		text = fmt.Sprintf("The agent answered with the error %s: %s", err.Reason, err.Error())
 	}
-	if c.task.id != "" {
-		output.Note = fmt.Sprintf("The agent has the task, with task_id %q.", c.task.id)
+	if c.task.ID != "" {
+		output.Note = fmt.Sprintf("The agent has the task, with task_id %q.", c.task.ID)
 		text += "\n" + output.Note
 	}
 	return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: text}}, StructuredContent: output}
@@ -187,20 +190,20 @@ func (c *toolCall) reserveEncoding(size int) *protocol.Error {
 	if size <= usualResult {
 		return nil
 	}
-	return upstream.ResponseMemoryError(c.held.Resize(c.task.size + sdkCopies*size))
+	return upstream.ResponseError(c.held.Resize(c.task.Size() + sdkCopies*size))
 }
 
 // encodedSize returns the most that parts can take in a result.
-func encodedSize(answer []part) (size int) {
-	for _, p := range answer {
-		size += entrySize + 2*escapedSize([]byte(p.filename+p.mediaType))
+func encodedSize(parts []answer.Part) (size int) {
+	for _, p := range parts {
+		size += answer.EntrySize + 2*escapedSize([]byte(p.Filename+p.MediaType))
 		switch {
-		case p.kind != rawPart: // it is in the structured content too
-			size += 2 * escapedSize(p.content)
-		case utf8.Valid(p.content):
-			size += max(escapedSize(p.content), len(p.content)/3*4)
+		case p.Kind != view.RawPart: // it is in the structured content too
+			size += 2 * escapedSize(p.Content)
+		case utf8.Valid(p.Content):
+			size += max(escapedSize(p.Content), len(p.Content)/3*4)
 		default:
-			size += len(p.content) / 3 * 4
+			size += len(p.Content) / 3 * 4
 		}
 	}
 	return size
@@ -208,14 +211,6 @@ func encodedSize(answer []part) (size int) {
 
 // escapedSize returns about the length of text in a string of encoding/json.
 func escapedSize(text []byte) int {
-	size := len(text)
-	for _, c := range text {
-		switch {
-		case c == '"', c == '\\', c == '\n', c == '\r', c == '\t':
-			size++
-		case c < ' ', c == '<', c == '>', c == '&':
-			size += len(`\u003c`) - 1
-		}
-	}
-	return size
+	const htmlEscape = len(`\u003c`) - 1
+	return view.QuotedLength(text) + htmlEscape*(bytes.Count(text, []byte("<"))+bytes.Count(text, []byte(">"))+bytes.Count(text, []byte("&")))
 }

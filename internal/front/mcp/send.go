@@ -1,14 +1,19 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"github.com/google/uuid"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -18,13 +23,8 @@ const (
 	// streamGrace is how long a stream that has said all may take to close. Cutting it off
 	// would cost the connection to the agent.
 	streamGrace = 250 * time.Millisecond
-	// The pause before each look at a task grows from firstPause to longestPause.
-	firstPause   = 25 * time.Millisecond
-	longestPause = 2 * time.Second
-	// lastLook is how long after the end of the wait the agent may take to answer such a look.
-	lastLook = 2 * time.Second
-	// maxFailedLooks is how many looks in a row have to fail before the call does.
-	maxFailedLooks = 3
+	// lastFetch is how long after the end of the wait the agent may take to return the task.
+	lastFetch = 2 * time.Second
 
 	maxProgressText = 1000
 )
@@ -32,46 +32,113 @@ const (
 // send is a send_message call.
 type send struct {
 	*toolCall
+	// admitted is the call that the rules have let in, with the client's context.
+	admitted *upstream.Request
 	deadline time.Time
-	// continues says that the message is for a task that exists.
-	continues bool
 	// heard says that the agent has answered.
 	heard bool
 	// mayBeStale says that the task, which waits for input, may be as it was before the message.
 	mayBeStale bool
-	// told is the last progress that a status has given.
-	told string
+	// lastProgress is the last progress that a status has given.
+	lastProgress string
 }
 
 func (c *toolCall) sendMessage(a arguments) *sdk.CallToolResult {
-	taskID := a.shortText("task_id").text()
-	s := &send{toolCall: c, continues: taskID != "", deadline: time.Now().Add(c.config.Wait)}
-	op := protocol.SendMessage
+	s := &send{toolCall: c, deadline: time.Now().Add(c.config.Wait)}
+	call, parts := &protocol.Call{Operation: protocol.SendMessage, TaskID: a.shortText("task_id", view.MaxID), ContextID: a.shortText("context_id", view.MaxID)}, a.parts()
 	if c.Gateway.MayStream() {
-		op = protocol.SendStreamingMessage
+		call.Operation = protocol.SendStreamingMessage
 	}
-	// A send that blocks would not name a new task before that has ended. One that returns
-	// at once might show an existing task with the very question that the message answers.
-	r := c.newRequest(op)
-	r.message(a, !op.Streams() && !s.continues)
-	ctx, err := c.admit(r, a)
-	if err == nil {
-		err = s.deliver(ctx, taskID, op.Streams())
+	for _, part := range parts {
+		if mediaType := cmp.Or(part.MediaType.Text(), part.Kind.DefaultMediaType()); !slices.Contains(call.MediaTypes, mediaType) {
+			call.MediaTypes = append(call.MediaTypes, mediaType)
+		}
 	}
+	var err *protocol.Error
+	s.admitted, err = c.admit(a, call)
 	if err == nil {
-		err = s.poll(ctx)
+		err = s.deliver(parts)
+	}
+	if err == nil && !s.settled() && (!s.heard || time.Now().Before(s.deadline)) {
+		err = s.poll()
 	}
 	if s.mayBeStale {
-		s.task.setStatus(a2apb.TaskState_TASK_STATE_WORKING, parts{})
+		s.task.Resume()
 	}
 	return c.taskResult(err)
 }
 
-func (s *send) settled() bool { return s.task.settled() && !s.mayBeStale }
+func (s *send) settled() bool { return s.task.Settled() && !s.mayBeStale }
 
-// deliver reads the agent's answer, or its stream. Once the task has an id to fetch it by,
-// it stops doing so at the deadline.
-func (s *send) deliver(ctx context.Context, taskID string, streams bool) *protocol.Error {
+// withinWait returns the context for fetching the task. It is cancelled and has no deadline, which
+// a proxy would hold against the agent.
+func (s *send) withinWait() (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(s.admitted.HTTP.Context())
+	timer := time.AfterFunc(max(time.Until(s.deadline), 0)+lastFetch, cancel)
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+// contextID returns the context to send the message in. That of a task has to be named, or Python
+// agents make up a new one.
+func (s *send) contextID() (id string, _ *protocol.Error) {
+	call := s.admitted.Call
+	id = cmp.Or(call.ContextID, s.Gateway.ContextOf(call.TaskID))
+	if id != "" || call.TaskID == "" {
+		return id, nil
+	}
+	fetching, stop := s.withinWait()
+	defer stop()
+	followUp := upstream.FollowUp{Agent: s.Gateway, Send: s.admitted, TaskID: call.TaskID}
+	err := followUp.Fetch(fetching, func(task *view.Message) *protocol.Error {
+		id = task.Event().ContextID()
+		return nil
+	})
+	// If a retry would not help either, the agent has to do without.
+	if err != nil && (err.RetryAfter > 0 || err.RetryAdvice != "") {
+		return "", err
+	}
+	return id, nil
+}
+
+// request returns the send for the agent.
+func (s *send) request(parts []view.Part) (*upstream.Request, *protocol.Error) {
+	call := s.admitted.Call
+	contextID, err := s.contextID()
+	if err != nil {
+		return nil, err
+	}
+	return s.admitted.Derive(protocol.Outgoing{Operation: call.Operation, Params: func(w *view.Writer) {
+		w.Expect(len(s.arguments.Raw()) + 256)
+		w.Object("message", func() {
+			w.Text("messageId", uuid.NewString())
+			w.Text("contextId", contextID)
+			w.Text("taskId", call.TaskID)
+			w.Enum("role", int32(a2apb.Role_ROLE_USER))
+			w.List("parts", func() {
+				for _, part := range parts {
+					w.Part(part)
+				}
+			})
+		})
+		// A send that blocks would not name a new task before that has ended. One that returns
+		// at once might show an existing task with the very question that the message answers.
+		w.Object("configuration", func() {
+			w.SendOptions(view.SendOptions{Blocks: call.Operation.Streams() || call.TaskID != "", HistoryLength: historyLength})
+		})
+	}})
+}
+
+// deliver sends the message, and reads the agent's response or its stream. Once the task has an id
+// to fetch it by, it stops reading at the deadline.
+func (s *send) deliver(parts []view.Part) *protocol.Error {
+	request, err := s.request(parts)
+	if err != nil {
+		return err
+	}
+	ctx, call := request.HTTP.Context(), request.Call
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
 	timer := time.AfterFunc(time.Until(s.deadline), stop)
@@ -79,110 +146,98 @@ func (s *send) deliver(ctx context.Context, taskID string, streams bool) *protoc
 	timer.Stop()
 	// The id of a task that goes on is known from the start. Even so, the wait must not end
 	// before the agent has the message, or that would be lost without an error.
-	onSend := func() {
-		if s.continues {
-			timer.Reset(max(time.Until(s.deadline), min(lastLook, s.config.Wait)))
+	request.HTTP, request.OnSend = request.HTTP.WithContext(reading), func() error {
+		if call.TaskID != "" {
+			timer.Reset(max(time.Until(s.deadline), min(lastFetch, s.config.Wait)))
 		}
+		return nil
 	}
 
 	var unusable *protocol.Error
-	err := s.Gateway.Do(reading, onSend, func(event []byte) *protocol.Error {
-		kind, fresh, err := s.task.apply(event)
-		if unusable = err; err != nil {
-			return err
-		}
-		s.mayBeStale = kind == wire.ArtifactEvent && s.mayBeStale || kind == wire.TaskEvent && streams && s.continues && !s.heard && wire.Interrupted(s.task.state)
-		s.heard = true
+	err = s.ask(request, func(response *view.Message) *protocol.Error {
+		unusable = s.takeEvent(response)
 		if s.settled() {
 			timer.Reset(streamGrace)
-			return nil
-		}
-		if s.task.id != "" {
+		} else if s.task.ID != "" {
 			timer.Reset(time.Until(s.deadline))
 		}
-		s.reportProgress(kind, fresh)
-		return nil
+		return unusable
 	})
 	switch {
 	case unusable != nil, ctx.Err() != nil:
 		return err
 	case reading.Err() == nil && err == nil: // the agent has said all
 		s.mayBeStale = false
+		s.task.End()
 	case reading.Err() == nil && !s.settled():
 		return err
 	}
-	if s.task.id == "" && !s.task.replied {
-		s.task.id = taskID
+	if !s.task.Replied {
+		s.task.ID = cmp.Or(s.task.ID, call.TaskID)
+	}
+	if !s.task.Replied && s.task.ID == "" {
+		return protocol.Unreadable(errors.New("the response names no task"))
 	}
 	return nil
 }
 
-// poll looks at the task again and again, if the agent has not streamed it to its end.
-func (s *send) poll(ctx context.Context) *protocol.Error {
-	looking, stop := context.WithCancel(ctx)
+// takeEvent takes the result of the send, or an event of its stream.
+func (s *send) takeEvent(response *view.Message) *protocol.Error {
+	event, call := response.Event(), s.admitted.Call
+	if event.Kind == view.NoEvent || event.Kind == view.UnknownEvent && !call.Operation.Streams() {
+		response.Body().Fail("must be a task, a message or an update")
+	}
+	fresh, err := s.task.Apply(event)
+	if failure := upstream.ResponseError(cmp.Or(response.Err(), err)); failure != nil || event.Kind == view.UnknownEvent {
+		return failure
+	}
+	beginsWithOldTask := event.Kind == view.TaskEvent && call.Operation.Streams() && call.TaskID != "" && !s.heard
+	s.mayBeStale = event.Kind == view.ArtifactEvent && s.mayBeStale || beginsWithOldTask && view.Interrupted(s.task.State)
+	s.heard = true
+	s.reportProgress(event.Kind, fresh)
+	return nil
+}
+
+// poll fetches the task again and again, as the agent has not streamed it to its end.
+func (s *send) poll() *protocol.Error {
+	fetching, stop := s.withinWait()
 	defer stop()
-	defer time.AfterFunc(max(time.Until(s.deadline), 0)+lastLook, stop).Stop()
-
-	failures := 0
-	for pause := firstPause; !s.settled() && (!s.heard || time.Now().Before(s.deadline)); pause = min(pause*3/2, longestPause) {
-		select {
-		case <-ctx.Done():
-			return protocol.Unreachable(ctx.Err())
-		case <-time.After(min(pause, time.Until(s.deadline))):
+	followUp := upstream.FollowUp{Agent: s.Gateway, Send: s.admitted, TaskID: s.task.ID, HistoryLength: historyLength}
+	err := followUp.Poll(fetching, s.deadline, func(task *view.Message) (done bool, _ *protocol.Error) {
+		if err := cmp.Or(s.takeTask(task), upstream.ResponseError(task.Err())); err != nil {
+			return true, err
 		}
-		r := s.newGetTask(quoted(s.task.id))
-		err := r.end()
-		if err == nil {
-			err = s.Gateway.FollowUp(looking, &r.body, s.task.replace)
-		}
-		r.body.Release()
-		switch {
-		case err == nil:
-		case ctx.Err() != nil:
-			return err
-		case looking.Err() != nil && s.heard:
-			return nil
-		case looking.Err() != nil:
-			return lostTrack(protocol.Unreachable(errors.New("the agent has not answered within the wait")))
-		default:
-			if failures++; failures == maxFailedLooks || s.task.err != nil {
-				return lostTrack(err)
-			}
-			continue
-		}
-		failures = 0
-		s.mayBeStale, s.heard = !s.heard && wire.Interrupted(s.task.state), true
-		if !s.settled() {
-			s.reportProgress(wire.TaskEvent, nil)
-		}
+		s.mayBeStale, s.heard = !s.heard && view.Interrupted(s.task.State), true
+		s.reportProgress(view.TaskEvent, nil)
+		return s.settled(), nil
+	})
+	switch {
+	case err == nil || s.admitted.HTTP.Context().Err() != nil:
+		return err
+	case s.heard && fetching.Err() != nil:
+		return nil
+	case fetching.Err() != nil:
+		err = protocol.Unreachable(errors.New("the agent has not answered within the wait"))
 	}
-	return nil
+	// Nobody may take this for a failure of the send, and repeat that.
+	lost := *err
+	lost.Message = "the message has been sent, so do not send it again, but call get_task later. Fetching the task failed: " + err.Message
+	return lost.Retry(0, "")
 }
 
-// lostTrack rewrites the failure to fetch a task, so that nobody takes it for a failure of the
-// send and repeats that.
-func lostTrack(err *protocol.Error) *protocol.Error {
-	failure := *err
-	failure.Message = "the message has been sent, so do not send it again, but call get_task later. Fetching the task failed: " + err.Message
-	failure.RetryAfter = 0
-	return &failure
-}
-
-// reportProgress tells the client of an event. fresh is the text that it has added to an artifact.
-func (s *send) reportProgress(kind wire.EventKind, fresh []byte) {
-	if s.notify == nil || s.mayBeStale {
+// reportProgress tells the client of an event that has not settled the task. fresh is the text that
+// it has added to an artifact.
+func (s *send) reportProgress(kind view.EventKind, fresh []byte) {
+	if s.notify == nil || s.mayBeStale || s.settled() {
 		return
 	}
-	text := wire.Clip(fresh, maxProgressText)
-	if kind != wire.ArtifactEvent {
-		// A look at a task that has not moved is no progress.
-		if text = s.task.statusLine(maxProgressText); text == s.told && kind == wire.TaskEvent {
+	text, state := wire.Clip(fresh, maxProgressText), view.StateName(s.task.State)
+	if kind != view.ArtifactEvent {
+		text = cmp.Or(wire.Clip(s.task.StatusText(), maxProgressText), "The task is "+state+".")
+		if text == s.lastProgress && kind == view.TaskEvent { // a task that has not moved is no progress
 			return
 		}
-		s.told = text
+		s.lastProgress = text
 	}
-	s.notify(&sdk.ProgressNotificationParams{
-		Message: text,
-		Meta:    sdk.Meta{"task_id": s.task.id, "context_id": s.task.contextID, "state": stateName(s.task.state)},
-	})
+	s.notify(&sdk.ProgressNotificationParams{Message: text, Meta: sdk.Meta{"task_id": s.task.ID, "context_id": s.task.ContextID, "state": state}})
 }

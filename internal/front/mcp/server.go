@@ -1,41 +1,44 @@
 // Package mcp serves an agent as an MCP server over Streamable HTTP, without sessions.
 //
-// The official SDK speaks the protocol. Each tool call is written as an A2A 1.0 request
-// and handed to a [Gateway], which treats it like any client's. This package therefore
-// knows nothing of callers, limits or the agent's own version.
+// The official SDK speaks the protocol. Each tool call becomes a [protocol.Call], which a [Gateway]
+// treats like any client's. This package therefore knows nothing of callers or limits, and package
+// view spares it the agent's binding and version.
 package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/munnerz/goautoneg"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// Gateway makes the A2A call for one tool call. Requests are 1.0 JSON-RPC, and results
-// are 1.0 JSON as the bridge writes it, valid only until onResult returns.
+// Gateway makes the A2A calls for one tool call.
 type Gateway interface {
+	// Upstream is the way to the agent for requests that are derived from the admitted call.
+	upstream.Upstream
 	// MayStream reports whether the card declares streams, and the caller may open one.
 	MayStream() bool
-	// Admit applies the rules to a request. The context ends when the client leaves, or
-	// the gateway ends the call. The request's memory is the gateway's to release.
-	Admit(request *buffer.Buffer) (context.Context, *protocol.Error)
-	// Do has the agent answer the admitted request. It calls onSend, perhaps from another
-	// goroutine, when the request starts on its way to the agent.
-	Do(ctx context.Context, onSend func(), onResult func([]byte) *protocol.Error) *protocol.Error
-	// FollowUp has the agent answer a GetTask for the task of the admitted send.
-	FollowUp(ctx context.Context, request *buffer.Buffer, onResult func([]byte) *protocol.Error) *protocol.Error
+	// Admit completes a call, and applies the rules to it. The context of the request that it
+	// returns ends when the client leaves, or the gateway ends the call. With keepAlive, the
+	// response may begin as an event stream before there is a result.
+	Admit(call *protocol.Call, keepAlive bool) (*upstream.Request, *protocol.Error)
+	// ContextOf returns the context of the admitted call's task, or "" if the gateway does not know it.
+	ContextOf(taskID string) string
 	// Conclude is told how a tool call has ended, and of its task if it has one. It
 	// returns the error to show in place of err.
 	Conclude(taskID string, err *protocol.Error) *protocol.Error
@@ -54,8 +57,9 @@ type Config struct {
 
 // Server is the MCP server for one version of a card, and one tenant.
 type Server struct {
-	config  Config
-	handler http.Handler
+	config Config
+	// inEvents answers with an event stream, and inJSON with one JSON body.
+	inEvents, inJSON http.Handler
 }
 
 // NewServer returns a server whose instructions and tools describe the card.
@@ -72,12 +76,13 @@ func NewServer(config Config) *Server {
 		})
 	}
 	server.AddReceivingMiddleware(joinExchange)
-	return &Server{config, sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
-		Stateless: true,
-		// This would refuse all that comes through a proxy or tunnel on loopback. The
-		// gateway's check of Origin stops DNS rebinding instead.
-		DisableLocalhostProtection: true,
-	})}
+	// The protection would refuse all that comes through a proxy or tunnel on loopback. The
+	// gateway's check of Origin stops DNS rebinding instead.
+	handler := func(inJSON bool) http.Handler {
+		options := &sdk.StreamableHTTPOptions{Stateless: true, JSONResponse: inJSON, DisableLocalhostProtection: true}
+		return sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, options)
+	}
+	return &Server{config, handler(false), handler(true)}
 }
 
 // Exchange is one HTTP request to a server.
@@ -95,8 +100,10 @@ type Exchange struct {
 	// Refusal is set to the error with which the SDK has answered.
 	Refusal *protocol.Error
 
-	config    *Config
-	arguments value
+	config *Config
+	// streams says that the client takes an event stream.
+	streams   bool
+	arguments view.Value
 	// held covers the agent's answers, and then the SDK's copies of the result.
 	held buffer.Reservation
 
@@ -125,16 +132,27 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, x *Exchange) *pro
 		}
 		decoded := x.Memory.Reservation(buffer.Request)
 		if err := decoded.Resize(decodedSize(envelope)); err != nil {
-			return upstream.RequestMemoryError(err)
+			return upstream.RequestError(err)
 		}
 		defer decoded.Release()
 		x.arguments, r.Body = arguments, io.NopCloser(bytes.NewReader(envelope))
 	}
-	s.handler.ServeHTTP(w, r)
+	// MCP has a client accept both kinds of response, but many name only the one that they want.
+	accept := strings.ToLower(cmp.Or(strings.Join(r.Header["Accept"], ","), "*/*"))
+	x.streams = goautoneg.Negotiate(accept, []string{"text/event-stream"}) != ""
+	if r.Method == http.MethodPost && (x.streams || goautoneg.Negotiate(accept, []string{"application/json"}) != "") {
+		r.Header["Accept"] = []string{"application/json, text/event-stream"}
+	}
+	if x.streams {
+		s.inEvents.ServeHTTP(w, r)
+	} else {
+		s.inJSON.ServeHTTP(w, r)
+	}
 
 	x.handling.Lock()
 	defer x.handling.Unlock()
-	switch x.closed = true; x.panicked {
+	x.closed = true
+	switch x.panicked {
 	case nil:
 		return nil
 	case http.ErrAbortHandler:
@@ -154,12 +172,14 @@ func joinExchange(next sdk.MethodHandler) sdk.MethodHandler {
 			return nil, context.Canceled
 		}
 		defer func() {
-			if x.panicked = recover(); x.panicked != nil {
+			x.panicked = recover()
+			if x.panicked != nil {
 				x.stack, err = debug.Stack(), http.ErrAbortHandler
 			}
 		}()
 		x.Method = method
-		if result, err = next(ctx, method, request); err != nil {
+		result, err = next(ctx, method, request)
+		if err != nil {
 			x.Refusal = protocol.Errorf(protocol.InvalidRequest, "%.200s", err)
 		}
 		return result, err

@@ -99,12 +99,12 @@ func TestStreamsAtOnce(t *testing.T) {
 	var all sync.WaitGroup
 	for range 1000 {
 		all.Go(func() {
-			if streams.Open("alice", 10) == nil {
+			if streams.Open("alice", 10) {
 				opened.Add(1)
 			}
 		})
 	}
-	if all.Wait(); opened.Load() != 10 || streams.Open("bob", 10) != nil || streams.Open("alice", 0) != nil || streams.Total() != 12 {
+	if all.Wait(); opened.Load() != 10 || !streams.Open("bob", 10) || !streams.Open("alice", 11) || streams.Total() != 12 {
 		t.Fatalf("%d of alice's streams opened, and %d are open", opened.Load(), streams.Total())
 	}
 	for range 11 {

@@ -120,9 +120,9 @@ func (r *Rates) consult(ctx context.Context, windows []store.Window, ask func(st
 	wait, err := ask(r.counter, ctx, windows)
 	switch {
 	case err != nil:
-		return protocol.Errorf(protocol.Unavailable, "the rate limit cannot be checked right now; try again shortly").Because(err).Retry(time.Second)
+		return protocol.Unavailablef(err, "the rate limit cannot be checked right now")
 	case wait > 0:
-		return protocol.Errorf(protocol.RateLimited, "the rate limit is reached; try again in %v", (wait + time.Second - 1).Truncate(time.Second)).Retry(wait)
+		return protocol.Errorf(protocol.RateLimited, "the rate limit is reached").Retry(wait, "try again in "+(wait+time.Second-1).Truncate(time.Second).String())
 	}
 	return nil
 }

@@ -20,20 +20,25 @@ type Streams struct {
 	total int
 }
 
-// Open counts a stream, unless the caller already has limit of them. A limit of
-// 0 is none. Each success needs a Close.
-func (s *Streams) Open(caller string, limit int) *protocol.Error {
+// Open counts a stream, unless the caller already has limit of them. Each success needs a Close.
+func (s *Streams) Open(caller string, limit int) (opened bool) {
+	if s.add(caller) > limit {
+		s.Close(caller)
+		return false
+	}
+	return true
+}
+
+// add counts a stream, and returns how many the caller has then.
+func (s *Streams) add(caller string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if limit > 0 && s.open[caller] >= limit {
-		return tooManyStreams(limit)
-	}
 	if s.open == nil {
 		s.open = map[string]int{}
 	}
 	s.open[caller]++
 	s.total++
-	return nil
+	return s.open[caller]
 }
 
 // Close ends one of the caller's streams.
@@ -41,7 +46,8 @@ func (s *Streams) Close(caller string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.total--
-	if s.open[caller]--; s.open[caller] == 0 {
+	s.open[caller]--
+	if s.open[caller] == 0 {
 		delete(s.open, caller)
 	}
 }
@@ -54,7 +60,7 @@ func (s *Streams) Total() int {
 }
 
 func tooManyStreams(limit int) *protocol.Error {
-	return protocol.Errorf(protocol.RateLimited, "a caller may have %d streams open; close one first", limit).Retry(time.Second)
+	return protocol.Errorf(protocol.RateLimited, "a caller may have %d streams open; close one first", limit).Retry(time.Second, "")
 }
 
 // StreamPlan allows the callers of a plan a number of open streams.
@@ -82,24 +88,24 @@ type StreamLimits struct {
 // slotLifetime is how long the streams of a gateway that has died go on counting.
 const slotLifetime = 30 * time.Second
 
-// Open counts a stream under a key until release is called, or refuses it.
+// Open counts a stream under a key until release is called, and says whether it is over the limit.
 func (l *StreamLimits) Open(ctx context.Context, key string, caller *authn.Caller) (release func(), _ *protocol.Error) {
 	limit := l.Plain
 	if i := slices.IndexFunc(l.Plans, func(p StreamPlan) bool { return p.matches(caller) }); i >= 0 {
 		limit = l.Plans[i].Count
 	}
-	if refusal := l.Local.Open(key, limit); refusal != nil {
-		return nil, refusal
-	}
-	if l.Shared == nil || len(l.Plans) == 0 || limit == 0 {
-		return func() { l.Local.Close(key) }, nil
+	release = func() { l.Local.Close(key) }
+	switch open := l.Local.add(key); {
+	case limit > 0 && open > limit:
+		return release, tooManyStreams(limit)
+	case l.Shared == nil || len(l.Plans) == 0 || limit == 0:
+		return release, nil
 	}
 
 	// A client that leaves must not cut off the answer that says whether it has a slot.
 	s := &slot{store: l.Shared, ctx: context.WithoutCancel(ctx), key: store.Hash("streams", l.Agent, key), holder: rand.Text()}
 	if refusal := s.take(limit); refusal != nil {
-		l.Local.Close(key)
-		return nil, refusal
+		return release, refusal
 	}
 	return func() {
 		s.release()
@@ -121,7 +127,7 @@ type slot struct {
 func (s *slot) take(limit int) *protocol.Error {
 	switch held, err := s.store.Hold(s.ctx, s.key, s.holder, limit, slotLifetime); {
 	case err != nil:
-		return protocol.Errorf(protocol.Unavailable, "the limit on streams cannot be checked right now; try again shortly").Because(err).Retry(time.Second)
+		return protocol.Unavailablef(err, "the limit on streams cannot be checked right now")
 	case !held:
 		return tooManyStreams(limit)
 	}

@@ -1,10 +1,8 @@
-// Package bridge serves calls in a binding or version that the agent does not
-// speak, by way of its JSON-RPC interface, or else its HTTP+JSON one.
+// Package bridge serves calls in a binding or version that the agent does not speak, by way of
+// its JSON-RPC interface, or else its HTTP+JSON one.
 //
-// A translator rewrites JSON from one version into the other. It takes apart only
-// the protocol's own objects. Text, file bytes, data and metadata are copied as
-// they were written, so they stay exact and cost no more memory than their size.
-// A gRPC message is converted to or from JSON first, and has to be decoded for that.
+// Package view copies messages from one form into another. This package makes up for what the
+// versions, and real agents, do differently.
 //
 // "§" points into the A2A specification v1.0.1.
 package bridge
@@ -13,148 +11,130 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// Upstream performs a call whose endpoint has a Via.
-type Upstream struct {
-	Agent upstream.Upstream
-	// MaxMessage limits each message that a translation makes.
-	MaxMessage int
+// Step performs a call whose endpoint has a Via.
+type Step struct {
+	Next upstream.Upstream
+	// DropsUnknown leaves out the members and events that A2A 1.0.1 does not define.
+	DropsUnknown bool
 }
 
 // operations says how each operation is performed, given the client's parameters.
 // The extended card is missing, as it is not translated but read.
-var operations = map[protocol.Operation]struct {
-	perform func(x *exchange, params value) *protocol.Error
-	// query names the parameters that HTTP+JSON has in the query (§11.5).
-	query []string
-}{
-	protocol.SendMessage:          {perform: (*exchange).sendMessage},
-	protocol.SendStreamingMessage: {perform: (*exchange).streamMessage},
-	protocol.GetTask:              {perform: (*exchange).getTask, query: []string{"historyLength"}},
-	protocol.ListTasks:            {perform: (*exchange).listTasks, query: listParams},
-	protocol.CancelTask:           {perform: (*exchange).cancelTask},
-	protocol.SubscribeToTask:      {perform: (*exchange).subscribe},
-	protocol.CreatePushConfig:     {perform: (*exchange).createPushConfig},
-	protocol.GetPushConfig:        {perform: (*exchange).getPushConfig},
-	protocol.ListPushConfigs:      {perform: (*exchange).listPushConfigs, query: []string{"pageSize", "pageToken"}},
-	protocol.DeletePushConfig:     {perform: (*exchange).deletePushConfig},
+var operations = map[protocol.Operation]func(t *translation, params view.Value) *protocol.Error{
+	protocol.SendMessage:          (*translation).sendMessage,
+	protocol.SendStreamingMessage: (*translation).streamMessage,
+	protocol.GetTask:              (*translation).getTask,
+	protocol.ListTasks:            (*translation).listTasks,
+	protocol.CancelTask:           (*translation).cancelTask,
+	protocol.SubscribeToTask:      (*translation).subscribe,
+	protocol.CreatePushConfig:     (*translation).createPushConfig,
+	protocol.GetPushConfig:        (*translation).getPushConfig,
+	protocol.ListPushConfigs:      (*translation).listPushConfigs,
+	protocol.DeletePushConfig:     (*translation).deletePushConfig,
 }
 
 // Do implements [upstream.Upstream].
-func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	call := request.Call
-	operation, ok := operations[call.Operation]
+	perform, ok := operations[call.Operation]
 	if !ok {
 		return protocol.Errorf(protocol.UnsupportedOperation, "%s is not translated", call.Operation)
 	}
-	x := &exchange{Upstream: u, request: request, call: call, client: to, agentVersion: call.Endpoint.Via.Version, historyLength: unlimited}
-	params, err := x.readParams(operation.query)
-	if err == nil {
-		err = operation.perform(x, params)
+	t := &translation{
+		Step: s, request: request, call: call, to: to, client: call.Version.Traits(), agent: call.Endpoint.Via.Version.Traits(),
+		agentHeader: http.Header{}, historyLength: -1,
 	}
-	if err != nil && err.FromAgent && err.Reason == protocol.MethodNotFound {
-		err = protocol.Errorf(protocol.UnsupportedOperation, "this agent, which speaks A2A %s, does not have %s", x.agentVersion, call.Operation)
-		err.FromAgent = true
+	if err := perform(t, request.Message.Body()); err != nil || t.replied {
+		return err
 	}
-	return err
+	return protocol.Unreadable(errors.New("the stream holds no event that the client's version and binding can carry"))
 }
 
-const unlimited = -1
+// translation is one call of a client. It may take several calls to the agent.
+type translation struct {
+	*Step
+	request       *upstream.Request
+	call          *protocol.Call
+	to            upstream.Receiver
+	client, agent *protocol.VersionTraits
+	// agentHeader is the header of the agent's latest response.
+	agentHeader http.Header
 
-// exchange is one call of a client. It may take several calls to the agent.
-type exchange struct {
-	*Upstream
-	request      *upstream.Request
-	call         *protocol.Call
-	client       upstream.Receiver
-	agentVersion protocol.Version
-
-	// query holds the query parameters that are not the protocol's. The agent gets
-	// them as it would without the bridge.
-	query string
-	// historyLength is the most messages that the client wants in a task.
+	// historyLength, unless it is negative, is the most messages that the client wants in a task.
 	historyLength int
 	// replied says that the client has had a result.
 	replied bool
+	// streamed is the task as the client's stream has told of it so far.
+	streamed streamedTask
 }
 
-// forAgent returns a translator from the client's version to the agent's.
-func (x *exchange) forAgent() *translator {
-	return &translator{
-		call: x.call, from: x.call.Version, to: x.agentVersion, historyLength: unlimited,
-		out: x.request.Memory.Buffer(buffer.Request, x.MaxMessage),
+// ask makes one call to the agent, and gives each result to onResult. The client's parameters are
+// freed before the agent is called, so only the first call can use them.
+func (t *translation) ask(outgoing protocol.Outgoing, onResult func(*view.Message) *protocol.Error) *protocol.Error {
+	params, writeParams := t.request.Message.Body(), outgoing.Params
+	outgoing.Params = func(w *view.Writer) {
+		// A member that is unknown in the client's version could mean something in another.
+		w.KeepsUnknown = t.client == t.agent && !t.DropsUnknown
+		if writeParams != nil {
+			writeParams(w)
+		}
+		if op := t.call.Operation; op.Sends() || op == protocol.CancelTask || t.client.MetadataOnEveryCall && op != protocol.ListTasks && op != protocol.CreatePushConfig {
+			w.CopyOrRefuse("metadata", params.Get("metadata"))
+		}
+		// A config's have been copied with it. In a URL they would pass for other query parameters.
+		if op := outgoing.Operation; op != protocol.CreatePushConfig && (t.call.Endpoint.Via.Binding != protocol.REST || op.Sends()) {
+			w.CopyUnknown(params)
+		}
 	}
-}
-
-// forClient returns a translator from the agent's version to the client's.
-func (x *exchange) forClient() *translator {
-	return &translator{
-		call: x.call, from: x.agentVersion, to: x.call.Version, isResponse: true, historyLength: x.historyLength,
-		out: x.request.Memory.Buffer(buffer.Response, x.MaxMessage),
-	}
-}
-
-// framingRoom is about what a translation adds to a message of ordinary shape.
-const framingRoom = 256
-
-// ask makes one call to the agent. writeParams writes the members of its
-// parameters, and onResult takes each result. The client's parameters are freed
-// before the agent is called, so only the first call can use them.
-func (x *exchange) ask(op protocol.Operation, writeParams func(*translator), onResult func(value) *protocol.Error) *protocol.Error {
-	t := x.forAgent()
-	defer t.out.Release()
-	r, native, err := x.agentRequest(op, t, writeParams)
+	request, err := t.request.Derive(outgoing)
 	if err != nil {
 		return err
 	}
-	x.request.Body.Release()
+	t.request.Release()
+	clear(t.agentHeader)
+	return upstream.Ask(t.Next, upstream.Question{Request: request, Header: t.agentHeader, OnResult: onResult})
+}
 
-	return upstream.Ask(x.Agent, upstream.Question{
-		Request: upstream.Request{Call: native, HTTP: r, Body: &t.out, Memory: x.request.Memory, OnSend: x.request.OnSend},
-		OnResult: func(result []byte, header http.Header) *protocol.Error {
-			if activated := header[x.agentVersion.ExtensionsHeader()]; activated != nil && !x.replied {
-				x.client.Header()[x.call.Version.ExtensionsHeader()] = activated
-			}
-			return onResult(result)
-		},
+// relay performs an operation that is one call to the agent, with a result of a type.
+func (t *translation) relay(writeParams func(*view.Writer), result *view.Type) *protocol.Error {
+	return t.ask(protocol.Outgoing{Operation: t.call.Operation, Params: writeParams}, func(response *view.Message) *protocol.Error {
+		source := response.Body()
+		if result == view.Task {
+			source = response.Event().Or(source)
+		}
+		return t.reply(response, func(w *view.Writer) { w.Body(result, func() { w.CopyMembers(source) }) })
 	})
 }
 
-// relay performs an operation that is one call to the agent.
-func (x *exchange) relay(writeParams func(*translator), writeResult func(*translator, value)) *protocol.Error {
-	return x.ask(x.call.Operation, writeParams, func(result value) *protocol.Error { return x.reply(result, writeResult) })
-}
-
-// reply gives the client the translation of one result.
-func (x *exchange) reply(result value, writeResult func(*translator, value)) *protocol.Error {
-	t := x.forClient()
-	defer t.out.Release()
-	t.expect(len(result) + framingRoom)
-	writeResult(t, result)
-	return x.deliver(t)
-}
-
-// deliver gives the client what a translator has written.
-func (x *exchange) deliver(t *translator) *protocol.Error {
-	if err := t.failure(); err != nil {
-		return err
-	}
-	switch {
-	case x.call.Binding == protocol.GRPC:
-		if err := jsonToProto(&t.out, x.call.Operation, x.request.Memory); errors.Is(err, errTooManyValues) {
-			return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer %v; use another interface", err).Because(err)
-		} else if err != nil {
-			return upstream.ResponseMemoryError(err)
+// reply gives the client a result that write makes of the agent's response, which may be nil.
+func (t *translation) reply(response *view.Message, write func(*view.Writer)) *protocol.Error {
+	err := t.request.Answer(t.to, response, func(w *view.Writer) {
+		w.HistoryLength, w.KeepsUnknown = t.historyLength, !t.DropsUnknown
+		write(w)
+		if activated := t.agentHeader[t.agent.ExtensionsHeader]; activated != nil && !t.replied {
+			t.to.Header()[t.client.ExtensionsHeader] = activated
 		}
-	case x.call.Operation.Streams():
-		joinLines(t.out.Bytes())
-	case x.call.Operation == protocol.ListTasks: // as without the bridge, when the list is the caller's own
-		x.client.Header().Set("Cache-Control", "private, no-store")
-	}
-	x.replied = true
-	return x.client.Result(t.out.Bytes())
+	})
+	t.replied = true
+	return err
+}
+
+func (t *translation) getTask(params view.Value) *protocol.Error {
+	t.historyLength = params.Get("historyLength").HistoryLength()
+	return t.relay(func(w *view.Writer) { w.Copy("historyLength", params.Get("historyLength")) }, view.Task)
+}
+
+func (t *translation) cancelTask(view.Value) *protocol.Error { return t.relay(nil, view.Task) }
+
+func (t *translation) listTasks(params view.Value) *protocol.Error {
+	filter := params.ListFilter()
+	t.historyLength = filter.HistoryLength
+	// The list is the caller's own, as it is without the bridge.
+	t.to.Header().Set("Cache-Control", "private, no-store")
+	return t.relay(func(w *view.Writer) { w.ListFilter(filter) }, view.TaskPage)
 }

@@ -59,7 +59,7 @@ func TestGRPCLimitsValues(t *testing.T) {
 
 	a := agent1()
 	a.grpcSend(t, nulls(100_001)).expectError(t, p.TooLarge, "more than 100000 values")
-	a.grpcSend(t, slices.Repeat([]*a2apb.Part{{}}, 100_001)...).expectError(t, p.TooLarge, "more than 100000 values")
+	a.grpcSend(t, slices.Repeat([]*a2apb.Part{nulls(0)}, 100_001)...).expectError(t, p.TooLarge, "more than 100000 values")
 	a.grpcSend(t, dataPart(structpb.NewNumberValue(math.Inf(1)))).expectError(t, p.InvalidParams, "not finite")
 	// Each of these bytes takes six in JSON.
 	a.grpcSend(t, &a2apb.Part{Content: &a2apb.Part_Text{Text: strings.Repeat("\x01", 15*mib)}}).expectError(t, p.TooLarge, "more memory")

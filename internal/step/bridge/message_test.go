@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	p "github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -39,7 +40,7 @@ func TestContentIsCarriedExactly(t *testing.T) {
 		one, old := message1(parts[0]), message03(parts[1])
 
 		a := agent03(result(old))
-		if a.call(t, "POST /message:send", `{"message":`+one+`}`).expect(t, `{"message":`+one+`}`); a.params(t, 0) != `{"message":`+old+`,"configuration":{"blocking":true}}` {
+		if a.call(t, "POST /message:send", `{"message":`+one+`}`).expect(t, `{"message":`+one+`}`); a.params(t, 0) != `{"message":`+old+`,"configuration":{"acceptedOutputModes":[],"blocking":true}}` {
 			t.Errorf("a 0.3 agent got %s", a.params(t, 0))
 		}
 		a = agent1(result(`{"message":`+one+`}`), result(`{"message":`+one+`}`))
@@ -180,15 +181,16 @@ func FuzzResults(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value string) {
 		reply := result(value)
 		c := agent03(reply).call(t, "POST /message:stream", send(""))
-		seen, unreadable := (&p.Call{Binding: p.JSONRPC, Version: p.V03, Operation: p.SendStreamingMessage}).ReadAnswer([]byte(reply))
-		if (c.err == nil) == (c.results == nil) || slices.Contains(seeds, value) && (c.err != nil || unreadable != nil) {
+		own := view.Response(view.JSONRPC03, view.EventResult, []byte(reply))
+		seen, unreadable := own.IDs(), own.Err()
+		if c.err == nil && c.results == nil && own.Event().Kind != view.UnknownEvent || slices.Contains(seeds, value) && (c.err != nil || unreadable != nil) {
 			t.Fatalf("got %q and %v; ownership: %v", c.results, c.err, unreadable)
 		}
 		for _, event := range c.results {
-			if !jsontext.Value(event).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) || strings.ContainsAny(event, "\r\n") {
+			if !jsontext.Value(event).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
 				t.Fatalf("the client got %q", event)
 			}
-			shown, _ := c.call.ReadAnswer([]byte(event))
+			shown := c.call.Response([]byte(event)).IDs()
 			if unreadable == nil && (slices.ContainsFunc(shown.Tasks, func(id string) bool { return !slices.Contains(seen.Tasks, id) }) ||
 				slices.ContainsFunc(shown.Contexts, func(id string) bool { return !slices.Contains(seen.Contexts, id) })) {
 				t.Fatalf("ownership saw %v, and the client %v", seen, shown)

@@ -85,11 +85,6 @@ func TestStreamBeginsWithTheTask(t *testing.T) {
 	agent03("data:\n\n").call(t, "POST /message:stream", send("")).expectError(t, p.InvalidAgentResponse, "not valid A2A")
 }
 
-func TestEventOfSeveralLinesComesOutAsOne(t *testing.T) {
-	agent03("data: "+result(message03("{\"data\":{\"a\":\r\ndata: 1}}"))+"\r\n\r\n").call(t, "POST /message:stream", send("")).
-		expect(t, `{"message":`+message1(`{"data":{"a": 1}}`)+`}`)
-}
-
 func TestSubscribingAtAnOldAgent(t *testing.T) {
 	const line = "POST /tasks/T:subscribe"
 	notFound := stream(rpcError(`{"code":-32001,"message":"Task not found"}`))

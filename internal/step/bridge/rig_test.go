@@ -26,6 +26,8 @@ type agent struct {
 	replies []string
 	got     []string // the bodies of its requests
 	query   string   // of the last one
+	// dropsUnknown is the option of the bridge before it.
+	dropsUnknown bool
 }
 
 func agent1(replies ...string) *agent  { return agentOn(p.JSONRPC, p.V1, replies...) }
@@ -81,6 +83,7 @@ type client struct {
 	call              *p.Call
 	header            http.Header
 	results           []string
+	last              string // with its envelope
 	err               *p.Error
 	budget            *buffer.Budget
 	held              int64 // the most that was charged while it took a result
@@ -88,19 +91,22 @@ type client struct {
 
 func (c *client) Header() http.Header { return c.header }
 
-func (c *client) Result(result []byte) *p.Error {
-	c.results, c.held = append(c.results, string(result)), max(c.held, c.budget.Used())
+func (c *client) Receive(reply upstream.Reply) *p.Error {
+	c.last = string(reply.Message.Bytes())
+	c.results, c.held = append(c.results, string(reply.Message.Body().Raw())), max(c.held, c.budget.Used())
+	if !reply.Message.Body().Given() {
+		c.results[len(c.results)-1] = "null"
+	}
 	return nil
 }
 
 // wire returns the client's error or its last result, as its binding has it.
 func (c *client) wire() string {
-	w := httptest.NewRecorder()
-	if c.err != nil {
-		c.call.WriteError(w, c.err)
-	} else {
-		c.call.WriteResult(w, []byte(c.results[len(c.results)-1]))
+	if c.err == nil {
+		return c.last
 	}
+	w := httptest.NewRecorder()
+	c.call.WriteError(w, c.err)
 	return w.Body.String()
 }
 
@@ -135,7 +141,7 @@ func request(method, target, body string) *http.Request {
 func decode(router *p.Router, r *http.Request, body string) (*p.Call, *p.Error) {
 	call, err := router.Match(r)
 	if err == nil {
-		err = call.Read(r, []byte(body))
+		_, err = call.Read(r, []byte(body))
 	}
 	return call, err
 }
@@ -146,16 +152,20 @@ func (a *agent) call(t *testing.T, line, body string) *client {
 	method, target, _ := strings.Cut(line, " ")
 	r := request(method, target, body)
 	c := &client{header: http.Header{}, budget: buffer.NewBudget(256*mib, 16*mib)}
-	if c.call, c.err = decode(a.router(), r, body); c.err != nil {
-		return c
-	}
-	c.call.Forward(r)
 	memory := c.budget.Account("alice")
 	content := memory.Buffer(buffer.Request, 16*mib)
 	_, err := content.WriteString(body)
 	testkit.Must(t, err)
-	translating := &bridge.Upstream{Agent: &upstream.Proxy{Next: a.serve, MaxMessage: 64 * mib}, MaxMessage: 64 * mib}
-	c.err = translating.Do(&upstream.Request{Call: c.call, HTTP: r, Body: &content, Memory: &memory}, c)
+	request := &upstream.Request{HTTP: r, Body: &content, Memory: &memory, MaxMessage: 64 * mib}
+	c.call, c.err = a.router().Match(r)
+	if c.err == nil {
+		request.Call = c.call
+		request.Message, c.err = c.call.Read(r, content.Bytes())
+	}
+	if c.err == nil {
+		c.call.Forward(r)
+		c.err = (&bridge.Step{Next: &upstream.Proxy{Next: a.serve}, DropsUnknown: a.dropsUnknown}).Do(request, c)
+	}
 	if content.Release(); c.budget.Used() != 0 {
 		t.Errorf("%d bytes were not given back", c.budget.Used())
 	}

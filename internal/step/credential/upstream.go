@@ -15,11 +15,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// Upstream performs calls with the gateway's credential, and never without. If the agent
+// Step performs calls with the gateway's credential, and never without. If the agent
 // refuses that, it renews the credential. It then tries once more, provided that the
 // credential has changed, and that the agent cannot have run the call.
-type Upstream struct {
-	Agent  upstream.Upstream
+type Step struct {
+	Next   upstream.Upstream
 	Keeper *Keeper
 	// Caller must have a token if the keeper acts as the caller.
 	Caller *authn.Caller
@@ -28,7 +28,7 @@ type Upstream struct {
 }
 
 // Do implements [upstream.Upstream].
-func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+func (u *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	holder := u.Keeper.own()
 	if u.Keeper.ActsAsCaller() {
 		holder = u.Keeper.forCaller(u.Caller.Token())
@@ -38,7 +38,7 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	if err != nil {
 		return u.unavailable(fmt.Errorf("%w: %w", upstream.ErrNotSent, err))
 	}
-	call := &call{Request: request, agent: u.Agent, to: to, release: func() {}}
+	call := &call{Request: request, agent: u.Next, to: to, release: func() {}}
 	if request.Body != nil {
 		call.body = request.Body.Keep()
 		call.release = sync.OnceFunc(call.body.Release)
@@ -70,15 +70,15 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 	return refused(second, ", also after renewing it")
 }
 
-func (u *Upstream) unavailable(cause error) *protocol.Error {
+func (u *Step) unavailable(cause error) *protocol.Error {
 	if login, ok := errors.AsType[*loginRequiredError](cause); ok {
 		return u.Policy.LoginRequired(login.claims, login.authorizationURL).Because(fmt.Errorf("agent_auth: %w", cause))
 	}
-	message := "the gateway has no credential for the agent; try again shortly"
+	message, advice := "the gateway has no credential for the agent", "try again shortly"
 	if u.Keeper.ActsAsCaller() {
-		message = "the provider has not exchanged your token for one that the agent takes, perhaps because it does not allow that; try again shortly, or with a new token"
+		message, advice = "the provider has not exchanged your token for one that the agent takes, perhaps because it does not allow that", "try again shortly, or with a new token"
 	}
-	return protocol.Errorf(protocol.Unavailable, "%s", message).Because(fmt.Errorf("agent_auth: %w", cause)).Retry(failurePause)
+	return protocol.Errorf(protocol.Unavailable, "%s", message).Because(fmt.Errorf("agent_auth: %w", cause)).Retry(failurePause, advice)
 }
 
 func refused(response *watcher, sequel string) *protocol.Error {

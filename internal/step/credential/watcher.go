@@ -86,11 +86,12 @@ func (w *watcher) checkGRPCStatus() bool {
 	return w.refusal != ""
 }
 
-func (w *watcher) Relay(m upstream.Message) *protocol.Error {
+func (w *watcher) Receive(m upstream.Reply) *protocol.Error {
 	switch {
 	case w.refusal != "":
 		// Reading a refusal to its end keeps the connection for the next attempt.
-		if w.discarded += len(m.Wire); w.discarded > maxRefusalSize {
+		w.discarded += len(m.Wire)
+		if w.discarded > maxRefusalSize {
 			return protocol.Unreadable(errors.New("the refusal does not end"))
 		}
 		return nil
@@ -104,21 +105,24 @@ func (w *watcher) Relay(m upstream.Message) *protocol.Error {
 }
 
 // pass relays a message, after any bytes that were held back.
-func (w *watcher) pass(m upstream.Message) *protocol.Error {
+func (w *watcher) pass(m upstream.Reply) *protocol.Error {
 	w.begin()
 	if held := w.held; held != nil {
 		w.held = nil
-		if err := w.Receiver.Relay(upstream.Message{Wire: held, Partial: true}); err != nil {
+		if err := w.Receiver.Receive(upstream.Reply{Wire: held, Partial: true}); err != nil {
 			return err
 		}
 	}
-	return w.Receiver.Relay(m)
+	return w.Receiver.Receive(m)
 }
 
 // inspect holds back the pieces of a JSON-RPC response until they make its first message.
 // That may be the error for a wrong credential, which a2a-go sends with HTTP status 200.
-func (w *watcher) inspect(m upstream.Message) *protocol.Error {
-	seen := slices.Concat(w.held, m.Wire)
+func (w *watcher) inspect(m upstream.Reply) *protocol.Error {
+	seen := m.Wire
+	if w.held != nil || m.Partial {
+		seen = slices.Concat(w.held, m.Wire)
+	}
 	data, found := seen, !m.Partial
 	if w.head.Framing == upstream.Events {
 		data, found = firstData(seen)
@@ -129,7 +133,10 @@ func (w *watcher) inspect(m upstream.Message) *protocol.Error {
 		return nil
 	case !found: // a comment, or another event without data
 	default:
-		if m.Failure = rpcFailure(w.call, data); m.Failure == protocol.Unauthenticated {
+		if m.Message == nil && bytes.Contains(data, []byte(`"error"`)) { // nothing else is going to read it
+			m.Failure = upstream.ReadReply(w.call, upstream.Head{Status: http.StatusOK}, nil, data).Failure
+		}
+		if m.Failure.AgentReason() == protocol.Unauthenticated {
 			w.refusal = "JSON-RPC error -31401"
 			return nil
 		}
@@ -147,18 +154,11 @@ func firstData(stream []byte) (data []byte, found bool) {
 	return nil, false
 }
 
-// rpcFailure returns the kind of a JSON-RPC error, or "" for any other message.
-func rpcFailure(call *protocol.Call, data []byte) protocol.Reason {
-	if !bytes.Contains(data, []byte(`"error"`)) {
-		return ""
-	}
-	return upstream.KindOf(upstream.AgentError(call, http.StatusOK, nil, data))
-}
-
 func (w *watcher) Flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.flushes = true; w.begun {
+	w.flushes = true
+	if w.begun {
 		w.Receiver.Flush()
 	}
 }
@@ -171,7 +171,8 @@ func (w *watcher) begin() {
 	}
 	w.begun = true
 	w.onBegin()
-	if w.Receiver.Begin(w.head); w.flushes {
+	w.Receiver.Begin(w.head)
+	if w.flushes {
 		w.Receiver.Flush()
 	}
 }
@@ -182,7 +183,7 @@ func (w *watcher) end(complete bool) (err *protocol.Error) {
 	switch {
 	case !complete || w.accepted || w.refusal != "" || w.checkGRPCStatus():
 	case w.held != nil:
-		err = w.inspect(upstream.Message{})
+		err = w.inspect(upstream.Reply{})
 	case !w.begun:
 		w.flushes = false // or a gRPC status would no longer end the response
 		upstream.JoinTrailers(w.Header())

@@ -5,7 +5,6 @@ package extended
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -17,16 +16,17 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // copiesOfCard is about how many copies of a card it takes to read, trim and sign it.
 const copiesOfCard = 6
 
-// Upstream serves the extended card from the snapshot, or else asks the agent
+// Step serves the extended card from the snapshot, or else asks the agent
 // for it as this caller.
-type Upstream struct {
-	Agent upstream.Upstream
+type Step struct {
+	Next upstream.Upstream
 	// AgentDecides has the agent asked even if the snapshot has the card.
 	AgentDecides bool
 	Snapshot     *snapshot.Snapshot
@@ -37,61 +37,51 @@ type Upstream struct {
 }
 
 // Do implements [upstream.Upstream].
-func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+func (u *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	if u.Snapshot.Extended != nil && !u.AgentDecides {
-		return u.serve(proto.CloneOf(u.Snapshot.Extended), request.Call, to)
+		return u.serve(proto.CloneOf(u.Snapshot.Extended), request, to)
 	}
 
-	question := upstream.Question{Request: *request, ErrorsTo: to}
+	question := upstream.Question{Request: request, ErrorsTo: to}
 	if request.Call.Endpoint.Via != nil {
 		// Cards of either version are read anyway, so only the call is translated.
-		question.HTTP, question.Call = request.Call.Native(request.HTTP)
-		question.ErrorsTo = nil
-		if err := askNatively(&question.Request); err != nil {
+		translated, err := request.Derive(protocol.Outgoing{Operation: protocol.GetExtendedAgentCard})
+		if err != nil {
 			return err
 		}
+		question = upstream.Question{Request: translated}
 	}
-	question.OnResult = func(document []byte, _ http.Header) *protocol.Error {
+	// A response that says "not modified" would hold no result.
+	delete(question.HTTP.Header, "If-None-Match")
+	delete(question.HTTP.Header, "If-Modified-Since")
+	question.OnResult = func(response *view.Message) *protocol.Error {
+		document := response.Body().Raw()
 		if len(document) > agentcard.MaxSize {
 			return protocol.Unreadable(errors.New("the extended card is larger than 1 MiB"))
 		}
 		memory := request.Memory.Reservation(buffer.Response)
 		defer memory.Release()
 		if err := memory.Resize(copiesOfCard * len(document)); err != nil {
-			return upstream.ResponseMemoryError(err)
+			return upstream.ResponseError(err)
 		}
 		card, err := u.read(request.HTTP.Context(), question.Call, document)
 		if err != nil {
 			return protocol.Unreadable(err)
 		}
-		return u.serve(card, request.Call, to)
+		return u.serve(card, request, to)
 	}
-	return upstream.Ask(u.Agent, question)
-}
-
-// askNatively completes a request for the agent's own interface.
-func askNatively(request *upstream.Request) *protocol.Error {
-	request.Body.Release()
-	if request.Call.Binding == protocol.REST {
-		return request.Call.SetRoute(request.HTTP, "")
-	}
-	body, err := request.Call.RPCRequest(nil)
-	if err != nil {
-		return protocol.Errorf(protocol.Internal, "the agent could not be asked").Because(err)
-	}
-	*request.Body = request.Memory.Buffer(buffer.Request, len(body))
-	_, err = request.Body.Write(body)
-	return upstream.RequestMemoryError(err)
+	return upstream.Ask(u.Next, question)
 }
 
 // read decodes the card that the agent gave as the result of a call.
-func (u *Upstream) read(ctx context.Context, call *protocol.Call, document []byte) (_ *a2apb.AgentCard, err error) {
+func (u *Step) read(ctx context.Context, call *protocol.Call, document []byte) (_ *a2apb.AgentCard, err error) {
 	if call.Binding == protocol.GRPC {
-		if document, err = decodeProtoCard(document, call.Version); err != nil {
-			return nil, err
-		}
+		document, err = decodeProtoCard(document, call.Version)
 	}
-	if document, err = u.Source.Verify(ctx, document); err != nil {
+	if err == nil {
+		document, err = u.Source.Verify(ctx, document)
+	}
+	if err != nil {
 		return nil, err
 	}
 	card, err := agentcard.Read(document)
@@ -101,13 +91,13 @@ func (u *Upstream) read(ctx context.Context, call *protocol.Call, document []byt
 	return u.Snapshot.Extend(card), nil
 }
 
-func (u *Upstream) serve(card *a2apb.AgentCard, call *protocol.Call, to upstream.Receiver) *protocol.Error {
+func (u *Step) serve(card *a2apb.AgentCard, request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	card.Skills = slices.DeleteFunc(card.GetSkills(), func(skill *a2apb.AgentSkill) bool { return !u.Caller.Meets(skill.GetSecurityRequirements()) })
-	result, err := u.Signer.sign(card, call)
+	result, err := u.Signer.sign(card, request.Call)
 	if err != nil {
 		return Unsigned().Because(err)
 	}
 	// Even a private cache must ask again: its user may come back as another caller.
 	to.Header().Set("Cache-Control", "private, no-cache")
-	return to.Result(result)
+	return request.Answer(to, nil, func(w *view.Writer) { w.Encoded(result) })
 }

@@ -12,7 +12,7 @@ import (
 // decodeProtoCard turns a card from a gRPC answer into JSON for the card reader.
 func decodeProtoCard(message []byte, version protocol.Version) ([]byte, error) {
 	var card proto.Message = new(a2apb.AgentCard)
-	if version == protocol.V03 {
+	if version.Traits().LegacyCard {
 		card = new(legacypb.AgentCard)
 	}
 	if err := proto.Unmarshal(message, card); err != nil {
@@ -25,7 +25,7 @@ func decodeProtoCard(message []byte, version protocol.Version) ([]byte, error) {
 // card's hybrid JSON, whose fields are those of 0.3's proto but for the form of
 // a requirement.
 func encodeProtoCard(card *a2apb.AgentCard, hybrid []byte, version protocol.Version) ([]byte, error) {
-	if version == protocol.V1 {
+	if !version.Traits().LegacyCard {
 		return proto.Marshal(card)
 	}
 	legacy := new(legacypb.AgentCard)

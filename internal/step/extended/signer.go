@@ -39,7 +39,7 @@ func NewSigner(keys *keyring.Ring, signerFor func(*keyring.Set) agentcard.Signer
 
 // Unsigned returns the error for a card that no key can sign.
 func Unsigned() *protocol.Error {
-	return protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute)
+	return protocol.Errorf(protocol.Unavailable, "the card cannot be signed right now").Retry(time.Minute, "")
 }
 
 // sign returns the signed card as the result of a call.
@@ -53,7 +53,7 @@ func (s *Signer) sign(card *a2apb.AgentCard, call *protocol.Call) ([]byte, error
 		return result, nil
 	}
 	// A 1.0 card has to be pure: some clients parse it strictly.
-	signed, err := s.signerFor(key.keys).Sign(card, key.version == protocol.V03)
+	signed, err := s.signerFor(key.keys).Sign(card, key.version.Traits().LegacyCard)
 	result := signed.JSON
 	if err == nil && key.grpc {
 		card.Signatures = signed.Signatures

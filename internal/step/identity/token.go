@@ -82,19 +82,19 @@ func (s *Signer) Token(caller *authn.Caller, now time.Time) (string, error) {
 	return text, err
 }
 
-// Upstream sends a known caller's token with each call.
-type Upstream struct {
-	Agent  upstream.Upstream
+// Step sends a known caller's token with each call.
+type Step struct {
+	Next   upstream.Upstream
 	Signer *Signer
 	Caller *authn.Caller
 }
 
 // Do implements [upstream.Upstream].
-func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+func (u *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	token, err := u.Signer.Token(u.Caller, time.Now())
 	if err != nil {
-		return protocol.Errorf(protocol.Unavailable, "the gateway cannot tell the agent who calls; try again later").
-			Because(fmt.Errorf("identity_token: %w: %w", upstream.ErrNotSent, err)).Retry(time.Minute)
+		return protocol.Errorf(protocol.Unavailable, "the gateway cannot tell the agent who calls").
+			Because(fmt.Errorf("identity_token: %w: %w", upstream.ErrNotSent, err)).Retry(time.Minute, "try again later")
 	}
 	identified := *request
 	// Other gateways may accept the token, so it is kept from logs as a credential is.
@@ -102,5 +102,5 @@ func (u *Upstream) Do(request *upstream.Request, to upstream.Receiver) *protocol
 		r.Header[tokenHeader] = []string{token}
 		return []string{token}, nil
 	}))
-	return u.Agent.Do(&identified, to)
+	return u.Next.Do(&identified, to)
 }

@@ -1,253 +1,198 @@
-// Package ownership keeps callers' tasks and contexts apart (§13.1 of the A2A
-// specification), whether or not the agent does. As it knows each caller's tasks, it
-// also lists them, and leads each call to the replica that has its task.
+// Package ownership keeps callers' tasks and contexts apart (§13.1 of the A2A specification),
+// whether or not the agent does. It stores the ids in a call and in each message of its response
+// as the caller's, before that goes on.
 package ownership
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"sync"
+	"net/http"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// Guard holds the ownership of one agent.
-type Guard struct {
-	Store store.Owners
-	Agent string
-	// Retention is how long ownership lasts after its last use.
-	Retention time.Duration
-	// Patience is how long a send without a client waits for its ids, or for the store.
-	Patience time.Duration
-	// Abandoned counts those sends for each caller.
-	Abandoned *quota.Streams
-	// Replicated says that a selection policy follows each call's route.
-	Replicated bool
-	// Started is when the config began to run, which may have changed the way to the agent.
-	Started time.Time
-	Logger  *zap.Logger
-
-	searches sync.Map // the searches for inherited tasks that are under way
+// Step records who owns what.
+type Step struct {
+	Next upstream.Upstream
+	// Ledger has checked the client's call.
+	Ledger *ledger.Ledger
+	// WaitForIDs is how long a send without a client waits for its ids, or for the store.
+	// Abandoned counts such sends by QuotaKey.
+	WaitForIDs time.Duration
+	Abandoned  *quota.Streams
+	QuotaKey   string
+	// OnTask is told of each task that a response is about.
+	OnTask func(id string)
+	// Refuse is given each refusal, which may be nil. The call goes on if it returns nil.
+	Refuse func(*protocol.Error) *protocol.Error
 }
 
-// Ledger is one caller's view during one call. It is not for concurrent use.
-type Ledger struct {
-	// RequestID goes into the log.
-	RequestID string
-	// Rollout, unless it is zero, has the ledger learn, and refuse nothing.
-	Rollout Rollout
-
-	guard  *Guard
-	tenant string
-	// names are the hashes of the caller's name and its aliases. Each is an owner,
-	// until the caller is forgotten and a successor takes its place.
-	names []store.Key
-	// owners are those in force, once the store has been read. New records get the first.
-	owners []store.Key
-	// recent holds some records as this call last saw them.
-	recent []recentRecord
-
-	// home is the replica that has what the call names.
-	home replica.Replica
-	// unconfirmed is the context that this send counts in, until the agent answers.
-	unconfirmed *subject
-	// namedOthers says that the call names what is not the caller's, which only a rollout
-	// lets pass. The agent's answer is then bound to have another caller's ids.
-	namedOthers bool
-}
-
-type recentRecord struct {
-	key    store.Key // the subject's
-	record located
-}
-
-// Ledger returns the view of a caller, named by a text that only it has. What is
-// stored under one of the aliases is the caller's too.
-func (g *Guard) Ledger(caller, tenant string, aliases ...string) *Ledger {
-	l := &Ledger{guard: g, tenant: tenant, names: []store.Key{store.Hash("owner", caller)}}
-	for _, alias := range aliases {
-		l.names = append(l.names, store.Hash("owner", alias))
+// Do implements [upstream.Upstream].
+func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	ctx, call := request.HTTP.Context(), request.Call
+	if refusal := s.Refuse(s.Ledger.Claim(ctx, call)); refusal != nil {
+		return refusal
 	}
-	return l
+	defer s.Ledger.Release(ctx)
+	request.Route = s.Ledger.Route(ctx)
+
+	// The response to a call on a push config does not name its task. Where a caller gets what it
+	// is served, its success stands for that.
+	learnsFromSuccess := s.Ledger.Claims == ledger.ClaimServed && call.Operation.Needs() == protocol.PushNotifications
+	if !call.Operation.YieldsIDs() && !learnsFromSuccess {
+		return s.Next.Do(request, to)
+	}
+	request.ReadsResponse = true
+	// Ids that have arrived are stored even if the client leaves meanwhile.
+	r := &recorder{Receiver: to, step: s, request: request, ctx: context.WithoutCancel(ctx)}
+	if call.Operation.Sends() {
+		return r.send()
+	}
+	err := s.Next.Do(request, r)
+	if err == nil && learnsFromSuccess && !r.failed && upstream.KindByStatus(call, r.head.Status, r.Header()) == "" {
+		return s.Refuse(r.learn(ledger.Sighting{IDs: view.IDs{Tasks: []string{call.TaskID}}}))
+	}
+	return err
 }
 
-// log may be called from any goroutine.
-func (l *Ledger) log() *zap.Logger { return l.guard.Logger.With(zap.String("request_id", l.RequestID)) }
+// recorder lets a message through once its ids are stored as the caller's.
+type recorder struct {
+	upstream.Receiver
+	step    *Step
+	request *upstream.Request
+	ctx     context.Context
+	head    upstream.Head
 
-func (l *Ledger) owns(record store.Record) bool { return slices.Contains(l.owners, record.Owner) }
-
-// The kinds of record, and the keys below, are part of the stored format.
-const (
-	taskKind    = "task"
-	contextKind = "context"
-	searchKind  = "search"
-)
-
-// nobody owns what a forgotten caller had.
-var nobody = store.Hash("nobody")
-
-func (g *Guard) successorKey(name store.Key) store.Key {
-	return store.Hash("successor", g.Agent, string(name[:]))
+	// detached is the send, until the agent has answered it.
+	detached *detachedSend
+	// learned says that a message has named a task or a context, and storeFailed that those could
+	// not be stored.
+	learned, storeFailed bool
+	// failed says that a message was no result. failure is the agent's own error, if it has sent one.
+	failed  bool
+	failure *protocol.Error
 }
 
-func (g *Guard) indexKey(owner store.Key) store.Key {
-	return store.Hash("index", g.Agent, string(owner[:]))
-}
-
-// tenantEnd separates the tenant from the task's id in the name of an index entry.
-const tenantEnd = "\x00"
-
-// need says how much it matters that a changed record is stored.
-type need int
-
-const (
-	unchanged need = iota
-	// useful is for a change that a later call can make as well, such as a renewal. An
-	// owner still reaches its tasks while the store cannot be written.
-	useful
-	// essential is for a claim. The call fails unless that is stored.
-	essential
-)
-
-// edit changes a record as a call requires, or refuses the call. It may run several
-// times, and must change nothing else that would matter then.
-type edit func(subject, *store.Record) (need, *protocol.Error)
-
-// maxAttempts is above the conflicts that maxUnconfirmedSends can cause.
-const maxAttempts = 1000
-
-// update edits the records of some subjects, and stores the changes all at once.
-func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *protocol.Error {
-	// Most events of a stream change nothing, and then cost no lookup.
-	if records, known := l.recall(subjects); known {
-		if _, most, refusal := l.apply(subjects, records, change); most == unchanged && refusal == nil {
-			return nil
+func (r *recorder) send() *protocol.Error {
+	ctx, detached := r.step.detach(r.request.HTTP.Context())
+	defer detached.end()
+	if r.request.Call.TaskID == "" {
+		r.detached = detached
+		// The agent would stop at the client's deadline. The client keeps to that by itself.
+		delete(r.request.HTTP.Header, "Grpc-Timeout")
+	} else { // the message continues a task that has its owner
+		detached.stopWaiting()
+	}
+	request := *r.request
+	request.HTTP = request.HTTP.WithContext(ctx)
+	request.OnSend = func() error {
+		if err := detached.onSend(); err != nil || r.request.OnSend == nil {
+			return err
+		}
+		return r.request.OnSend()
+	}
+	// A task stays its owner's even if its response is too large to be delivered.
+	request.OnOutline = func(outline *view.Message) {
+		if !outline.ErrorObject().Given() {
+			_ = r.check(upstream.Reply{Message: outline}) // the call fails either way
 		}
 	}
-	for range maxAttempts {
-		records, refusal := l.read(ctx, subjects)
-		if refusal != nil {
+
+	refused := false
+	defer func() { // also if a later handler aborts the response
+		if detached.wasSent() && !refused {
+			r.step.Ledger.KeepContext()
+		}
+	}()
+	err := r.step.Next.Do(&request, r)
+	refused = !r.learned && r.wasRefused(err)
+	return err
+}
+
+// wasRefused reports whether a send that ended in this way is sure to have done nothing.
+// After a mere failure, the agent may hold the message.
+func (r *recorder) wasRefused(err *protocol.Error) bool {
+	refusal := func(status int) bool { return status >= http.StatusBadRequest && status < upstream.StatusClientLeft }
+	if refusal(r.head.Status) || err != nil && refusal(err.HTTPStatus) || err.CausedBy(upstream.ErrNotSent) || err.CausedBy(upstream.ErrTurnedAway) {
+		return true
+	}
+	if err == nil && r.head.Framing == upstream.GRPCFrames {
+		r.failure = upstream.GRPCError(r.Header())
+	}
+	reason := r.failure.AgentReason()
+	return r.head.Succeeded() && reason != "" && reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
+}
+
+func (r *recorder) Begin(head upstream.Head) {
+	r.head = head
+	r.Receiver.Begin(head)
+}
+
+func (r *recorder) Receive(reply upstream.Reply) *protocol.Error {
+	isRead := reply.Message != nil
+	if isRead {
+		if refusal := r.step.Refuse(r.check(reply)); refusal != nil {
 			return refusal
 		}
-		changes, most, refusal := l.apply(subjects, records, change)
-		if refusal != nil {
-			return refusal
+	}
+	switch waiting := r.detached; {
+	case waiting == nil:
+	case !isRead || !r.learned && !r.failed && reply.Message.Event().Kind == view.UnknownEvent:
+		// The task is yet to be named, so a lost client is no reason to stop waiting.
+		if err := r.Receiver.Receive(reply); waiting.clientCtx.Err() == nil && isRead {
+			return err
 		}
-		if most != unchanged {
-			switch swapped, err := l.guard.Store.Swap(ctx, changes); {
-			case err != nil && most == essential:
-				return storeFailed(err)
-			case err != nil:
-				l.log().Warn("a task's record was not brought up to date", zap.Error(err))
-			case !swapped:
-				continue
-			}
-		}
-		l.remember(subjects, records)
+		return nil
+	case waiting.stopWaiting():
+		return protocol.Unreachable(context.Canceled) // nobody is left to get the response
+	default:
+		r.detached = nil
+	}
+	return r.Receiver.Receive(reply)
+}
+
+// check stores the ids in a message, and returns an error if it may not go on to the client.
+func (r *recorder) check(reply upstream.Reply) *protocol.Error {
+	message, op := reply.Message, r.request.Call.Operation
+	r.failure, r.failed = reply.Failure, reply.Failure != nil
+	if !op.YieldsIDs() {
+		r.failed = r.failed || r.request.Call.Binding == protocol.JSONRPC && message.Err() != nil
 		return nil
 	}
-	return storeFailed(errors.New("other calls keep changing the same records"))
+	event := message.Event()
+	seen := ledger.Sighting{IDs: message.IDs(), Status: event.Status()}
+	if !r.failed && (event.Kind == view.NoEvent || event.Kind == view.UnknownEvent && !op.Streams() && len(seen.Tasks) == 0) {
+		message.Root().Fail("holds no task, message, update or error")
+	}
+	switch err := message.Err(); {
+	case err != nil && r.head.Succeeded():
+		r.failed = true
+		return upstream.ResponseError(err)
+	case err != nil, r.failed && seen.Status.State == 0: // an HTTP error may be any text, and its id that of anything
+		return nil
+	case event.Kind == view.UnknownEvent && op.Streams() && event.Get("taskId").Blank():
+		return nil // nor need the id of an unknown event be a task's
+	}
+	return r.learn(seen)
 }
 
-// apply edits records in place, and returns the changes with the greatest need.
-func (l *Ledger) apply(subjects []subject, records []located, change edit) (changes []store.Change, most need, _ *protocol.Error) {
-	for i, s := range subjects {
-		record := &records[i].Record
-		before := *record
-		needed, refusal := change(s, record)
-		if refusal != nil {
-			return nil, unchanged, refusal
-		}
-		if needed == unchanged {
-			continue
-		}
-		c := store.Change{Key: records[i].key, Record: *record}
-		// The entry is written only once, or each spelling of the id would get its own.
-		if record.Listed != before.Listed {
-			c.Index, c.Name = l.guard.indexKey(cmp.Or(before.Owner, record.Owner)), l.tenant+tenantEnd+s.id
-		}
-		changes, most = append(changes, c), max(most, needed)
+func (r *recorder) learn(seen ledger.Sighting) *protocol.Error {
+	r.learned = r.learned || seen.Count() > 0
+	if r.storeFailed { // if the stream has gone on all the same, it must not wait for the store at each event
+		return nil
 	}
-	return changes, most, nil
-}
-
-// maxRecent is enough for the task and the context of one message.
-const maxRecent = 2
-
-func (l *Ledger) remember(subjects []subject, records []located) {
-	l.recent = slices.Grow(l.recent[:0], maxRecent)
-	for i := range min(len(subjects), maxRecent) {
-		l.recent = append(l.recent, recentRecord{subjects[i].key, records[i]})
-	}
-}
-
-func (l *Ledger) recall(subjects []subject) (records []located, known bool) {
-	if len(subjects) > len(l.recent) {
-		return nil, false
-	}
-	for _, s := range subjects {
-		i := slices.IndexFunc(l.recent, func(r recentRecord) bool { return r.key == s.key })
-		if i < 0 {
-			return nil, false
-		}
-		records = append(records, l.recent[i].record)
-	}
-	return records, true
-}
-
-// use notes that the caller has used a record of its own. That renews it, and lists a
-// task that is not in the index yet.
-func (l *Ledger) use(s subject, record *store.Record) need {
-	needed := l.renew(record)
-	if s.kind == taskKind && !record.Listed {
-		record.Listed, needed = true, useful
-	}
-	return needed
-}
-
-// renew makes a record last for the retention, and a hundredth longer, so that most uses
-// need no write.
-func (l *Ledger) renew(record *store.Record) need {
-	until := time.Now().Add(l.guard.Retention)
-	if !record.Expires.Before(until) {
-		return unchanged
-	}
-	record.Expires = until.Add(l.guard.Retention / 100)
-	return useful
-}
-
-// ErrAnothers is a cause of a refusal for what another caller owns.
-var ErrAnothers = errors.New("belongs to another caller")
-
-var errGivenOutTwice = errors.New("belongs to nobody, as the agent has given its id to more than one caller; the agent needs ids that never repeat, such as UUIDs")
-
-// whose tells the operator why a record is not the caller's.
-func whose(s subject, record store.Record) error {
+	refusal := r.step.Ledger.Learn(r.ctx, r.request.Call, seen, r.request.Route)
+	r.storeFailed = refusal.CausedBy(store.ErrFailed)
 	switch {
-	case !record.Exists():
-		return errors.New("the " + s.kind + " is unknown: it has expired, or was never made through the gateway")
-	case record.Owner == nobody:
-		return errors.New("the " + s.kind + " was that of a caller who has been forgotten")
-	case record.Owner == store.Contested:
-		return fmt.Errorf("the %s %w", s.kind, errGivenOutTwice)
+	case refusal == nil && len(seen.Tasks) > 0:
+		r.step.OnTask(seen.Tasks[0])
+	case r.storeFailed && r.request.Call.Operation.Sends():
+		r.step.learnLater(r.request, seen)
 	}
-	return fmt.Errorf("the %s %w", s.kind, ErrAnothers)
-}
-
-func storeFailed(err error) *protocol.Error {
-	return protocol.Errorf(protocol.Unavailable, "task ownership cannot be checked right now; try again shortly").Because(err).Retry(time.Second)
-}
-
-// causedBy is [errors.Is] for a refusal that may be nil.
-func causedBy(refusal *protocol.Error, cause error) bool {
-	return refusal != nil && errors.Is(refusal, cause)
+	return refusal
 }

@@ -40,6 +40,11 @@ type Route struct {
 	untried  bool
 }
 
+// NewRoute returns a route that leaves out some addresses, as if they had been tried.
+func NewRoute(home Replica, avoid []string) *Route {
+	return &Route{Home: home, tried: slices.Clone(avoid)}
+}
+
 type contextKey struct{}
 
 // NewContext returns a context that carries the route.
@@ -123,9 +128,6 @@ func hostOf(address string) string {
 	}
 	return address
 }
-
-// Avoid has the route leave out some addresses, as if they had been tried.
-func (r *Route) Avoid(addresses ...string) { r.tried = append(r.tried, addresses...) }
 
 // The methods below describe the latest attempt. A nil route has made none.
 

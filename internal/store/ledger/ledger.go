@@ -1,0 +1,250 @@
+// Package ledger records which caller owns each task and context, and what the gateway last saw
+// of it: its state, and the replica that has it. It knows nothing of requests and responses.
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
+	"github.com/caddya2a/caddy-a2a/protocol"
+)
+
+// Book holds the records of one agent.
+type Book struct {
+	Store store.Owners
+	Agent string
+	// Retention is how long ownership lasts after its last use.
+	Retention time.Duration
+	// Replicated says that a selection policy follows each call's route.
+	Replicated bool
+	// Started is when the config began to run, which may have changed the way to the agent.
+	Started time.Time
+	Logger  *zap.Logger
+}
+
+// Ledger is one caller's view during one call. It is not for concurrent use.
+type Ledger struct {
+	// RequestID goes into the log.
+	RequestID string
+	// Claims says what the caller may come to own.
+	Claims Claims
+
+	book   *Book
+	tenant string
+	// names are the hashes of the caller's name and its aliases. Each is an owner,
+	// until the caller is forgotten and a successor takes its place.
+	names []store.Key
+	// owners are those in force, once the store has been read. New records get the first.
+	owners []store.Key
+	// recent holds some records as this call last saw them.
+	recent []recentRecord
+
+	// home is the replica that has what the call names.
+	home replica.Replica
+	// unconfirmed is the context that this send counts in, until the agent answers.
+	unconfirmed *subject
+	// failedCheck says that the call has gone on although its check failed. The agent's response is
+	// then bound to have ids that are not the caller's.
+	failedCheck bool
+}
+
+type recentRecord struct {
+	subject
+	record located
+}
+
+// Ledger returns the view of a caller, named by a text that only it has. What is
+// stored under one of the aliases is the caller's too.
+func (b *Book) Ledger(caller, tenant string, aliases ...string) *Ledger {
+	l := &Ledger{book: b, tenant: tenant, names: []store.Key{store.Hash("owner", caller)}}
+	for _, alias := range aliases {
+		l.names = append(l.names, store.Hash("owner", alias))
+	}
+	return l
+}
+
+// Book returns the agent's book.
+func (l *Ledger) Book() *Book { return l.book }
+
+// Copy returns a ledger for work that outlasts the call.
+func (l *Ledger) Copy() *Ledger {
+	other := *l
+	other.recent = nil
+	return &other
+}
+
+// Log returns the call's logger. It may be called from any goroutine.
+func (l *Ledger) Log() *zap.Logger { return l.book.Logger.With(zap.String("request_id", l.RequestID)) }
+
+func (l *Ledger) owns(record store.Record) bool { return slices.Contains(l.owners, record.Owner) }
+
+// The kinds of record, and the keys below, are part of the stored format.
+const (
+	taskKind    = "task"
+	contextKind = "context"
+	searchKind  = "search"
+)
+
+// nobody owns what a forgotten caller had.
+var nobody = store.Hash("nobody")
+
+func (b *Book) successorKey(name store.Key) store.Key {
+	return store.Hash("successor", b.Agent, string(name[:]))
+}
+
+func (b *Book) indexKey(owner store.Key) store.Key {
+	return store.Hash("index", b.Agent, string(owner[:]))
+}
+
+// tenantEnd separates the tenant from the task's id in the name of an index entry.
+const tenantEnd = "\x00"
+
+// need says how much it matters that a changed record is stored.
+type need int
+
+const (
+	unchanged need = iota
+	// useful is for a change that a later call can make as well, such as a renewal. An
+	// owner still reaches its tasks while the store cannot be written.
+	useful
+	// essential is for a claim. The call fails unless that is stored.
+	essential
+)
+
+// edit changes a record as a call requires, or refuses the call. It may run several
+// times, and must change nothing else that would matter then.
+type edit func(subject, *store.Record) (need, *protocol.Error)
+
+// maxAttempts is above the conflicts that maxUnconfirmedSends can cause.
+const maxAttempts = 1000
+
+// update edits the records of some subjects, and stores the changes all at once.
+func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *protocol.Error {
+	// Most events of a stream change nothing, and then cost no lookup.
+	if records, known := l.recall(subjects); known {
+		if _, most, refusal := l.apply(subjects, records, change); most == unchanged && refusal == nil {
+			return nil
+		}
+	}
+	for range maxAttempts {
+		records, refusal := l.read(ctx, subjects)
+		if refusal != nil {
+			return refusal
+		}
+		changes, most, refusal := l.apply(subjects, records, change)
+		if refusal != nil {
+			return refusal
+		}
+		if most != unchanged {
+			switch swapped, err := l.book.Store.Swap(ctx, changes); {
+			case err != nil && most == essential:
+				return storeFailed(err)
+			case err != nil:
+				l.Log().Warn("a task's record was not brought up to date", zap.Error(err))
+			case !swapped:
+				continue
+			}
+		}
+		l.remember(subjects, records)
+		return nil
+	}
+	return storeFailed(errors.New("other calls keep changing the same records"))
+}
+
+// apply edits records in place, and returns the changes with the greatest need.
+func (l *Ledger) apply(subjects []subject, records []located, change edit) (changes []store.Change, most need, _ *protocol.Error) {
+	for i, s := range subjects {
+		record := &records[i].Record
+		before := *record
+		needed, refusal := change(s, record)
+		if refusal != nil {
+			return nil, unchanged, refusal
+		}
+		if needed == unchanged {
+			continue
+		}
+		c := store.Change{Key: records[i].key, Record: *record}
+		// The entry is written only once, or each spelling of the id would get its own.
+		if record.Listed != before.Listed {
+			c.Index, c.Name = l.book.indexKey(cmp.Or(before.Owner, record.Owner)), l.tenant+tenantEnd+s.id
+		}
+		changes, most = append(changes, c), max(most, needed)
+	}
+	return changes, most, nil
+}
+
+// maxRecent is enough for the task and the context of one message.
+const maxRecent = 2
+
+func (l *Ledger) remember(subjects []subject, records []located) {
+	l.recent = slices.Grow(l.recent[:0], maxRecent)
+	for i := range min(len(subjects), maxRecent) {
+		l.recent = append(l.recent, recentRecord{subjects[i], records[i]})
+	}
+}
+
+func (l *Ledger) recall(subjects []subject) (records []located, known bool) {
+	if len(subjects) > len(l.recent) {
+		return nil, false
+	}
+	for _, s := range subjects {
+		i := slices.IndexFunc(l.recent, func(r recentRecord) bool { return r.key == s.key })
+		if i < 0 {
+			return nil, false
+		}
+		records = append(records, l.recent[i].record)
+	}
+	return records, true
+}
+
+// use notes that the caller has used a record of its own. That renews it, and lists a
+// task that is not in the index yet.
+func (l *Ledger) use(s subject, record *store.Record) need {
+	needed := l.renew(record)
+	if s.kind == taskKind && !record.Listed {
+		record.Listed, needed = true, useful
+	}
+	return needed
+}
+
+// renew makes a record last for the retention, and a hundredth longer, so that most uses
+// need no write.
+func (l *Ledger) renew(record *store.Record) need {
+	until := time.Now().Add(l.book.Retention)
+	if !record.Expires.Before(until) {
+		return unchanged
+	}
+	record.Expires = until.Add(l.book.Retention / 100)
+	return useful
+}
+
+// ErrAnothers is a cause of a refusal for what another caller owns.
+var ErrAnothers = errors.New("belongs to another caller")
+
+// ErrGivenOutTwice is a cause of a refusal for what two callers have been given.
+var ErrGivenOutTwice = errors.New("belongs to nobody, as the agent has given its id to more than one caller; the agent needs ids that never repeat, such as UUIDs")
+
+// whose tells the operator why a record is not the caller's.
+func whose(s subject, record store.Record) error {
+	switch {
+	case !record.Exists():
+		return errors.New("the " + s.kind + " is unknown: it has expired, or was never made through the gateway")
+	case record.Owner == nobody:
+		return errors.New("the " + s.kind + " was that of a caller who has been forgotten")
+	case record.Owner == store.Contested:
+		return fmt.Errorf("the %s %w", s.kind, ErrGivenOutTwice)
+	}
+	return fmt.Errorf("the %s %w", s.kind, ErrAnothers)
+}
+
+func storeFailed(err error) *protocol.Error {
+	return protocol.Unavailablef(err, "task ownership cannot be checked right now")
+}
