@@ -96,7 +96,8 @@ func prune(value any, dropFalse bool) any {
 	case object:
 		kept := object{}
 		for key, item := range v {
-			if item = prune(item, dropFalse); item != nil {
+			item = prune(item, dropFalse)
+			if item != nil {
 				kept[key] = item
 			}
 		}
@@ -107,7 +108,8 @@ func prune(value any, dropFalse bool) any {
 	case []any:
 		var kept []any
 		for _, item := range v {
-			if item = prune(item, dropFalse); item != nil {
+			item = prune(item, dropFalse)
+			if item != nil {
 				kept = append(kept, item)
 			}
 		}

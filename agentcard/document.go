@@ -37,7 +37,8 @@ func parseDocument(data []byte) (object, error) {
 	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxContainers {
 		return nil, fmt.Errorf("the card has more than %d objects and arrays", maxContainers)
 	}
-	if text, err = standardJSON(text); err != nil {
+	text, err = standardJSON(text)
+	if err != nil {
 		return nil, fmt.Errorf("the card is not JSON: %w", err)
 	}
 

@@ -95,7 +95,8 @@ func (r *reader) boolean(path string, value any) bool {
 		return b
 	}
 	word, _ := value.(string)
-	if word = strings.ToLower(strings.TrimSpace(word)); word == "true" || word == "false" {
+	word = strings.ToLower(strings.TrimSpace(word))
+	if word == "true" || word == "false" {
 		r.note(Repair, path, "a string is read as the boolean %s", word)
 		return word == "true"
 	}

@@ -84,7 +84,8 @@ func (r *reader) declaredIn(path string, list any, version string) (all []declar
 			tenant:  get("tenant"),
 		}
 		if d.version == "" {
-			if d.version = version; path == "supportedInterfaces" {
+			d.version = version
+			if path == "supportedInterfaces" {
 				r.note(Repair, at+".protocolVersion", "is missing, and is read as %q", version)
 			}
 		}

@@ -107,7 +107,8 @@ func (r *reader) takeField(path string, obj object, name string) (value any) {
 		case value != nil && !reflect.DeepEqual(value, found):
 			r.note(Error, joinPath(path, name), "is given in two spellings with different values; keep one")
 		default:
-			if value = found; key != name {
+			value = found
+			if key != name {
 				r.note(Repair, joinPath(path, key), "renamed to %s", name)
 			}
 		}

@@ -128,7 +128,8 @@ func (r *reader) requirements(path string, obj object) (requirements []*a2apb.Se
 			r.note(Warning, joinPath(path, name), "is not understood, so nobody meets it; %s", remedyFor(path))
 			requirements = []*a2apb.SecurityRequirement{requirementOf(NotUnderstood)}
 		case requirements == nil:
-			if requirements = read; converted || name == "security" {
+			requirements = read
+			if converted || name == "security" {
 				r.note(Repair, joinPath(path, name), "converted to 1.0 securityRequirements")
 			}
 		case !slices.EqualFunc(requirements, read, func(a, b *a2apb.SecurityRequirement) bool { return proto.Equal(a, b) }):

@@ -14,7 +14,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func newKey(t *testing.T, algorithm string) jose.JSONWebKey {

@@ -79,7 +79,8 @@ func NewAPIKey(config APIKeyConfig) (Scheme, error) {
 			s.warnings = append(s.warnings, fmt.Sprintf("key number %d has fewer than %d characters, so it can be guessed; is a column or an environment variable missing? `caddy a2a apikey` makes a key", i+1, minSafeKeyLength))
 		}
 	}
-	if s.keys.Store(&fixed); config.File == "" {
+	s.keys.Store(&fixed)
+	if config.File == "" {
 		return s, nil
 	}
 	s.file = &keyFile{apiKey: s, path: config.File, fixed: fixed}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 var (

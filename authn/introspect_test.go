@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func introspecting(t *testing.T, issuer *testkit.Issuer) *authn.Policy {

@@ -82,7 +82,8 @@ func (c *signatureCheck) verify(ctx context.Context, raw string) ([]byte, error)
 	}
 	// Until the signature is checked, the claims only choose the keys to try.
 	c.claims = parseClaims(jws.UnsafePayloadWithoutVerification())
-	if c.signer, err = v.providerOf(c.claims); err != nil {
+	c.signer, err = v.providerOf(c.claims)
+	if err != nil {
 		return nil, err
 	}
 

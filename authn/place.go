@@ -77,7 +77,8 @@ func (p place) pairs(r *http.Request) iter.Seq[pair] {
 	}
 	return func(yield func(pair) bool) {
 		for raw := range strings.SplitSeq(text, separator) {
-			if raw = strings.TrimSpace(raw); raw == "" {
+			raw = strings.TrimSpace(raw)
+			if raw == "" {
 				continue
 			}
 			name, value, _ := strings.Cut(raw, "=")

@@ -47,7 +47,8 @@ func (p *Policy) add(scheme *namedScheme) {
 	if i < 0 {
 		// The TLS connection stays last: a token that is bound to the client certificate
 		// has to be verified before the certificate is checked.
-		if i = len(p.places); i > 0 && p.places[i-1].in == inTLS {
+		i = len(p.places)
+		if i > 0 && p.places[i-1].in == inTLS {
 			i--
 		}
 		p.places = slices.Insert(p.places, i, sharedPlace{place: scheme.place})

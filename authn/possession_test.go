@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func TestOnlyACertificateBindingIsAccepted(t *testing.T) {

@@ -157,12 +157,14 @@ func (p *provider) fetch(ctx context.Context) error {
 	if changed {
 		next = keySet{document: document, version: next.version + 1}
 		if location != "" {
-			if next.keys, err = p.config.parseKeys(document); err != nil {
+			next.keys, err = p.config.parseKeys(document)
+			if err != nil {
 				return fmt.Errorf("key set: %s: %w", fetch.Redact(location), err)
 			}
 		}
 	}
-	switch next.defect = nil; {
+	next.defect = nil
+	switch {
 	case lacksIntrospection:
 		next.defect = errNoIntrospection
 	case len(next.keys) > 0, location == "" && p.config.ClientID != "":

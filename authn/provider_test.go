@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func together(n int, do func(i int)) {

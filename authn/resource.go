@@ -97,7 +97,8 @@ func (v *tokenVerifier) authorizationServers(ctx context.Context) (servers []str
 	}
 	issuers := v.issuers()
 	for _, name := range issuers {
-		switch name = issuer.Spellings(name, issuers)[0]; {
+		name = issuer.Spellings(name, issuers)[0]
+		switch {
 		case strings.Contains(name, issuer.TenantTemplate):
 			for _, tenant := range v.config.Claims["tid"] {
 				servers = append(servers, strings.ReplaceAll(name, issuer.TenantTemplate, tenant))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func callerOf(t *testing.T, p *authn.Policy, token string) authn.Caller {

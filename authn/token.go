@@ -183,7 +183,8 @@ func (s *token) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, 
 	if public == "" && (declaredURL != "" || c.Type == "oidc" || !c.hasKeys() && c.IntrospectionURL == "") {
 		public = c.wellKnownURL()
 	}
-	if bound.published, err = s.publish(declared, public, scopes); err != nil {
+	bound.published, err = s.publish(declared, public, scopes)
+	if err != nil {
 		return binding{}, err
 	}
 	if oauth := bound.published.GetOauth2SecurityScheme(); oauth != nil && cardURL != declaredURL {

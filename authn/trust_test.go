@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests are about whose keys may sign for an issuer.
@@ -18,7 +18,8 @@ import (
 // bearerScheme returns a scheme for the tests' audience, of type bearer unless
 // the config says otherwise.
 func bearerScheme(config authn.TokenConfig) (authn.Scheme, error) {
-	if config.Audiences = []string{testkit.Audience}; config.Type == "" {
+	config.Audiences = []string{testkit.Audience}
+	if config.Type == "" {
 		config.Type = "bearer"
 	}
 	return authn.NewToken(config)

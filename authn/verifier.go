@@ -134,17 +134,21 @@ func (v *tokenVerifier) checkClaims(token claims, issuers []string, isJWT bool) 
 			return verdict{err: err}
 		}
 	}
-	if found.until, found.err = checkTimes(token, isJWT, time.Now()); found.err != nil {
+	found.until, found.err = checkTimes(token, isJWT, time.Now())
+	if found.err != nil {
 		return found
 	}
 	// ID tokens are accepted as JWTs, because Google's callers have no others.
-	if found.err = v.config.checkKind(token, isJWT); found.err != nil {
+	found.err = v.config.checkKind(token, isJWT)
+	if found.err != nil {
 		return found
 	}
-	if found.err = v.config.checkValues(token); found.err != nil {
+	found.err = v.config.checkValues(token)
+	if found.err != nil {
 		return found
 	}
-	if found.grant, found.err = v.identify(token, issuers); found.err == nil {
+	found.grant, found.err = v.identify(token, issuers)
+	if found.err == nil {
 		found.grant.certificate, found.err = boundCertificate(token)
 	}
 	return found

@@ -12,7 +12,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // vault is a kind of agent_auth as another project would write it.
@@ -27,7 +27,8 @@ func (vault) CaddyModule() caddy.ModuleInfo {
 }
 
 func (v *vault) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	if d.Next(); !d.AllArgs(&v.Path) {
+	d.Next()
+	if !d.AllArgs(&v.Path) {
 		return d.ArgErr()
 	}
 	return nil

@@ -51,7 +51,8 @@ const maxCredentialFileSize = 64 << 10
 // secretFile returns the text of a file. Its name must not be the secret itself, which would
 // end up in an error.
 func (s *settings) secretFile(option, name string) string {
-	if name = s.text(option, name); strings.ContainsAny(name, "\n{") || strings.HasPrefix(name, "eyJ") {
+	name = s.text(option, name)
+	if strings.ContainsAny(name, "\n{") || strings.HasPrefix(name, "eyJ") {
 		s.fail("%s: expected the name of a file, not its content", option)
 		return ""
 	}

@@ -207,7 +207,8 @@ func (c *Config) setReportOnly(args []string) error {
 }
 
 func (c *Config) setCallerMetrics(args []string) (err error) {
-	if c.CallerMetrics = new(CallerMetrics); len(args) > 0 {
+	c.CallerMetrics = new(CallerMetrics)
+	if len(args) > 0 {
 		c.CallerMetrics.MaxCallers, err = parseCount(args[0])
 	}
 	return err

@@ -10,7 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func read(t *testing.T, path string) string {
@@ -31,7 +31,8 @@ func adapt(text string) (string, error) {
 // Both files hold every option, as later releases have to go on reading it.
 func TestCaddyfileGivesItsJSON(t *testing.T) {
 	got, err := adapt(read(t, "testdata/all.Caddyfile"))
-	if testkit.Must(t, err); got != read(t, "testdata/all.json") {
+	testkit.Must(t, err)
+	if got != read(t, "testdata/all.json") {
 		t.Errorf("got %s", got)
 	}
 }
@@ -49,7 +50,8 @@ func TestAlternativeOptionsGiveTheirJSON(t *testing.T) {
 		"store redis://a {\nsentinel m b:1\nsentinel_user u\nsentinel_password p\n}": `{"store":{"location":"redis://a","sentinel":"m","sentinel_user":"u","sentinel_password":"p","addresses":"b:1"}}`,
 	} {
 		got, err := adapt("a2a {\n" + lines + "\n}")
-		if testkit.Must(t, err); compact.ReplaceAllString(got, "$1") != want {
+		testkit.Must(t, err)
+		if compact.ReplaceAllString(got, "$1") != want {
 			t.Errorf("%q: got %s", lines, got)
 		}
 	}

@@ -67,7 +67,8 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault = h.logger, h.metrics.fault
-	if h.gateway, err = gateway.New(ctx, config); err != nil {
+	h.gateway, err = gateway.New(ctx, config)
+	if err != nil {
 		return err
 	}
 	h.lastSuccessors = []*gateway.Gateway{h.gateway}

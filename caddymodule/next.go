@@ -44,7 +44,8 @@ type outgoingRequest struct {
 
 // noteRoutes must be called before the handlers first are.
 func (l *laterHandlers) noteRoutes(ctx context.Context) {
-	if l.groups, _ = ctx.Value(routeGroupsKey).(map[string]struct{}); len(l.groups) > 0 {
+	l.groups, _ = ctx.Value(routeGroupsKey).(map[string]struct{})
+	if len(l.groups) > 0 {
 		l.usedBefore = maps.Clone(l.groups)
 	}
 }

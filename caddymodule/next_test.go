@@ -11,7 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // A dial may still read the variables of one call to the agent while the next call runs.

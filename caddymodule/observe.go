@@ -39,7 +39,8 @@ func (o *observation) labels() requestLabels {
 	if o.Document != "" {
 		l.operation = o.Document
 	} else if o.Call != nil {
-		if l.binding = o.binding(); o.Call.Operation != "" {
+		l.binding = o.binding()
+		if o.Call.Operation != "" {
 			l.operation = string(o.Call.Operation)
 		}
 	}
@@ -166,7 +167,8 @@ func (o *observation) finish(ctx context.Context) {
 	o.count()
 	if server := o.handler.server; server != nil && server.Logs != nil {
 		if extra, ok := ctx.Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
-			if extra.Set(zap.Object("a2a", o.result())); o.RequestID != "" {
+			extra.Set(zap.Object("a2a", o.result()))
+			if o.RequestID != "" {
 				extra.Set(zap.String("request_id", o.RequestID))
 			}
 		}

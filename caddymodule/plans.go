@@ -20,7 +20,8 @@ func (h *Handler) configureQuotas(s *settings, c *gateway.Config) {
 			Plan: s.plan("rate_limit", limit.Plan, c.Auth),
 		})
 	}
-	if c.MaxStreams = h.MaxStreams; c.MaxStreams < 0 {
+	c.MaxStreams = h.MaxStreams
+	if c.MaxStreams < 0 {
 		s.fail("max_streams: must be above 0")
 	}
 	for _, limit := range h.StreamLimits {

@@ -166,7 +166,8 @@ func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.S
 	}
 	if i := c.Introspect; i != nil {
 		config.ClientID, config.IntrospectionURL = s.text(block+": introspect", i.ClientID), s.text(block+": introspect", i.URL)
-		if config.ClientSecret = s.secret(block+": introspect", i.ClientSecret); config.ClientID == "" || config.ClientSecret == "" {
+		config.ClientSecret = s.secret(block+": introspect", i.ClientSecret)
+		if config.ClientID == "" || config.ClientSecret == "" {
 			return nil, errors.New("`introspect` needs a client id and a secret")
 		}
 	}

@@ -53,7 +53,8 @@ func (p *selectionPolicy) Provision(ctx caddy.Context) error {
 		}
 	}
 
-	if p.fallback = (reverseproxy.RandomSelection{}); p.FallbackRaw != nil {
+	p.fallback = (reverseproxy.RandomSelection{})
+	if p.FallbackRaw != nil {
 		fallback, err := ctx.LoadModule(p, "FallbackRaw")
 		if err != nil {
 			return fmt.Errorf("loading the fallback policy: %w", err)

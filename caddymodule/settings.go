@@ -80,7 +80,8 @@ func (s *settings) secret(option, value string) string {
 		return nil, fmt.Errorf("{%s} is empty", name)
 	})
 	s.check(option, err)
-	if expanded = strings.Trim(expanded, padding); strings.ContainsFunc(expanded, unicode.IsControl) {
+	expanded = strings.Trim(expanded, padding)
+	if strings.ContainsFunc(expanded, unicode.IsControl) {
 		s.fail("%s: it holds a line break or another control character; a file must hold the value alone, as UTF-8", option)
 	}
 	return expanded

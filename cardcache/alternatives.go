@@ -42,7 +42,8 @@ func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, e
 			go func(location string) {
 				card, err := s.fetchFrom(ctx, client, location, last)
 				if err == nil { // a replica that is starting may serve anything
-					if _, err = agentcard.Read(card.body); err != nil {
+					_, err = agentcard.Read(card.body)
+					if err != nil {
 						err = fmt.Errorf("%s: %w", fetch.Redact(location), err)
 					}
 				}

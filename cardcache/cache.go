@@ -69,15 +69,18 @@ func (c *Cache[S]) Prepare(ctx context.Context) error {
 	documents := make([][]byte, len(c.Sources))
 	complete, refreshedAt := true, time.Now()
 	for i, source := range c.Sources {
-		var err error
-		if source.remote() {
-			last := source.lastGoodCard()
-			documents[i], complete = last.document, complete && last.document != nil
-			if last.readAt.Before(refreshedAt) { // a reload makes an old card no fresher
-				refreshedAt = last.readAt
+		if !source.remote() {
+			document, err := source.Read(ctx)
+			if err != nil {
+				return err
 			}
-		} else if documents[i], err = source.Read(ctx); err != nil {
-			return err
+			documents[i] = document
+			continue
+		}
+		last := source.lastGoodCard()
+		documents[i], complete = last.document, complete && last.document != nil
+		if last.readAt.Before(refreshedAt) { // a reload makes an old card no fresher
+			refreshedAt = last.readAt
 		}
 	}
 	if !complete {
@@ -155,7 +158,8 @@ func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
 	}
 	documents := make([][]byte, len(c.Sources))
 	for i, source := range c.Sources {
-		if documents[i], err = source.read(ctx, client); err != nil {
+		documents[i], err = source.read(ctx, client)
+		if err != nil {
 			return err
 		}
 	}

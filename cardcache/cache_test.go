@@ -11,7 +11,7 @@ import (
 	"time"
 
 	. "github.com/caddya2a/caddy-a2a/cardcache"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // textCache returns a cache whose snapshot is the document's text. It refuses the text
@@ -73,7 +73,8 @@ func TestRemoteCardOutlastsItsAgent(t *testing.T) {
 	defer agent.Close()
 	source := &Source{Location: agent.URL, Header: http.Header{"X-Key": {"k"}}}
 	cache := textCache(source, &builds)
-	if testkit.Must(t, cache.Prepare(t.Context())); cache.Current() != nil || fetches.Load() != 0 {
+	testkit.Must(t, cache.Prepare(t.Context()))
+	if cache.Current() != nil || fetches.Load() != 0 {
 		t.Fatal("preparing has called the agent")
 	}
 	for range 2 {

@@ -146,7 +146,9 @@ func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err
 	var data []byte
 	if !fetch.IsURL(location) {
 		data, err = textfile.Read(location, fetch.MaxSize)
-	} else if err = fetch.RequireHTTPS(location); err == nil {
+	} else if insecure := fetch.RequireHTTPS(location); insecure != nil {
+		return nil, insecure
+	} else {
 		data, err = fetch.Default.Get(ctx, location, nil)
 	}
 	if err != nil {

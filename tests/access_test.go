@@ -10,8 +10,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // unusedWebhook is on loopback, where nothing listens.
@@ -62,13 +62,15 @@ func TestOptionalCredentials(t *testing.T) {
 	noKey, challenge := []string{"X-API-Key", ""}, `ApiKey realm="`+c.url+`", in="header", name="X-API-Key"`
 	expectChallenge := func(got answer) {
 		t.Helper()
-		if got.expect(t, 401); got.header.Get("WWW-Authenticate") != challenge {
+		got.expect(t, 401)
+		if got.header.Get("WWW-Authenticate") != challenge {
 			t.Errorf("challenges: %q", got.header.Values("WWW-Authenticate"))
 		}
 	}
 
 	c.send(noKey...).expect(t, 200, "COMPLETED")
-	if c.send().expect(t, 200, "COMPLETED"); a.identity() != "alice|partners|use admin" {
+	c.send().expect(t, 200, "COMPLETED")
+	if a.identity() != "alice|partners|use admin" {
 		t.Errorf("the agent got %s", a.identity())
 	}
 	c.rpc("GetExtendedAgentCard", "{}").expect(t, 200, `"id":"admin"`)
@@ -109,7 +111,8 @@ func TestEvery401HasAChallenge(t *testing.T) {
 	})
 	refusals = append(refusals, c.rpc("GetExtendedAgentCard", "{}"), c.rpc("agent/getAuthenticatedExtendedCard", "{}", "A2A-Version", ""), c.send())
 	for i, got := range refusals {
-		if got.expect(t, 401); got.header.Get("WWW-Authenticate") == "" {
+		got.expect(t, 401)
+		if got.header.Get("WWW-Authenticate") == "" {
 			t.Errorf("refusal %d has no challenge", i)
 		}
 	}
@@ -150,7 +153,8 @@ func TestResponsesToKnownCallersArePrivate(t *testing.T) {
 		w.WriteHeader(http.StatusOK)
 	})
 	got := c.call("GET", "/rest/tasks/T", "")
-	if expectCaching(got, `private, max-age=60, no-cache="C, public"`); strings.Contains(fmt.Sprint(got.header), "600") {
+	expectCaching(got, `private, max-age=60, no-cache="C, public"`)
+	if strings.Contains(fmt.Sprint(got.header), "600") {
 		t.Errorf("a CDN may keep a response with %v", got.header)
 	}
 	if anonymous := c.call("GET", "/rest/tasks/T", "", "X-API-Key", ""); anonymous.header.Get("Cache-Control") != "Public, max-age=60" {

@@ -32,7 +32,8 @@ func TestTheAgentGetsItsPathAndQueryAsWritten(t *testing.T) {
 		{func() answer { return c.call("GET", path+"/tasks/T?%51ualifier[]=TEST&historyLength=1", "") }, path + "/tasks/T?" + query + "&historyLength=1"},
 	} {
 		before := a.requests()
-		if test.call(); a.requests() != before+1 || a.last().RequestURI != test.want {
+		test.call()
+		if a.requests() != before+1 || a.last().RequestURI != test.want {
 			t.Errorf("the agent got %s, want %s", a.last().RequestURI, test.want)
 		}
 	}
@@ -55,7 +56,8 @@ func TestTheVersionInAnyLetterCase(t *testing.T) {
 	a := goAgent(t)
 	c := front(t, a.address, partners)
 	for _, name := range []string{"a2a-version", "A2A-VERSION"} {
-		if c.call("POST", "/rpc?"+name+"=1.0", rpcBody("SendMessage", hello), "A2A-Version", "").expect(t, 200, "COMPLETED"); a.last().Header.Get("A2A-Version") != "1.0" {
+		c.call("POST", "/rpc?"+name+"=1.0", rpcBody("SendMessage", hello), "A2A-Version", "").expect(t, 200, "COMPLETED")
+		if a.last().Header.Get("A2A-Version") != "1.0" {
 			t.Errorf("the agent got %v", a.last().Header)
 		}
 		a.untouched(t, func() {

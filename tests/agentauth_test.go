@@ -18,8 +18,8 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func hasHeader(name, value string) func(*http.Request) bool {
@@ -167,7 +167,8 @@ func TestARefusedTokenIsRenewedOnce(t *testing.T) {
 				for _, op := range []p.Operation{p.SendMessage, p.SendStreamingMessage} {
 					issued, before := len(provider.asked()), a.requests()
 					a.demand(hasHeader("Authorization", fmt.Sprintf("Bearer issued-%d-for-", issued+1)))
-					if result[a2a.Event](sdk, op, message("hello")); a.requests() != before+2 || len(provider.asked()) != issued+1 {
+					result[a2a.Event](sdk, op, message("hello"))
+					if a.requests() != before+2 || len(provider.asked()) != issued+1 {
 						t.Errorf("%s took %d requests and %d tokens", op, a.requests()-before, len(provider.asked())-issued)
 					}
 				}
@@ -226,7 +227,8 @@ func TestTokenExchange(t *testing.T) {
 		c := logsEverything(t).start(sites)
 		for range 2 {
 			for i, token := range []string{"of-alice", "alices-other", "of-bob"} {
-				if c.send(bearer(token)...).expect(t, 200, "COMPLETED"); bearerOf(a.last().Request) != fmt.Sprintf("issued-%d-for-%s", i+1, token) {
+				c.send(bearer(token)...).expect(t, 200, "COMPLETED")
+				if bearerOf(a.last().Request) != fmt.Sprintf("issued-%d-for-%s", i+1, token) {
 					t.Errorf("for %s the agent got %s", token, bearerOf(a.last().Request))
 				}
 			}
@@ -248,7 +250,8 @@ func TestTokenExchange(t *testing.T) {
 
 		// Only a protected card makes the gateway ask for a token of its own.
 		a.demand(hasHeader("Authorization", "Bearer issued-4-for-"))
-		if c.adminCall("POST", "/a2a/refresh", "").expect(t, 200); provider.asked()[3].Get("grant_type") != "client_credentials" {
+		c.adminCall("POST", "/a2a/refresh", "").expect(t, 200)
+		if provider.asked()[3].Get("grant_type") != "client_credentials" {
 			t.Errorf("the provider was asked %v", provider.asked()[3])
 		}
 	}
@@ -273,7 +276,8 @@ func TestAHeaderFromAFile(t *testing.T) {
 	}
 	eventually(t, "the file to be read again", func() bool { return sends("Key third-secret") })
 	must(t, os.Remove(file))
-	if c.awaitLog("no credential for the agent obtained"); !sends("Key third-secret") {
+	c.awaitLog("no credential for the agent obtained")
+	if !sends("Key third-secret") {
 		t.Error("the last good value is gone")
 	}
 
@@ -284,7 +288,8 @@ func TestAHeaderFromAFile(t *testing.T) {
 
 	testkit.Replace(t, file, "fourth-secret")
 	c = newCaddy(t).start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"agent_auth header X-Agent-Key {file."+file+"}"))
-	if must(t, os.Remove(file)); !sends("fourth-secret") {
+	must(t, os.Remove(file))
+	if !sends("fourth-secret") {
 		t.Error("the value from the start is gone")
 	}
 }
@@ -307,7 +312,8 @@ func TestSecretsGoOnlyToTheAgent(t *testing.T) {
 
 	c.start(config("card http://" + other.address))
 	c.awaitLog("is fetched without the credential of `agent_auth`")
-	if c.send().expect(t, 200, "COMPLETED"); other.last().URL.Path != "/policy" || a.last().Header["X-Agent-Key"] == nil || a.last().Header["X-A2a-Identity"] == nil {
+	c.send().expect(t, 200, "COMPLETED")
+	if other.last().URL.Path != "/policy" || a.last().Header["X-Agent-Key"] == nil || a.last().Header["X-A2a-Identity"] == nil {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
 
@@ -318,7 +324,8 @@ func TestSecretsGoOnlyToTheAgent(t *testing.T) {
 	c.awaitLog("name the final address")
 	asked := other.requests()
 	c.reload(config("card http://" + a.address + " {\ntrust http://" + other.address + "/keys\nagent_auth on\n}"))
-	if eventually(t, "the keys to be fetched", func() bool { return other.requests() > asked }); leaks.Load() > 0 {
+	eventually(t, "the keys to be fetched", func() bool { return other.requests() > asked })
+	if leaks.Load() > 0 {
 		t.Errorf("another host got a secret %d times", leaks.Load())
 	}
 	c.reload(config("card http://" + other.address + " {\nagent_auth on\n}"))

@@ -31,7 +31,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2asrv/taskstore"
 	"google.golang.org/grpc"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func init() { slog.SetDefault(slog.New(slog.DiscardHandler)) } // the SDKs log every call
@@ -135,7 +135,8 @@ func (a *agent) last() seen {
 func (a *agent) untouched(t *testing.T, do func()) {
 	t.Helper()
 	before := a.requests()
-	if do(); a.requests() != before {
+	do()
+	if a.requests() != before {
 		t.Errorf("a refused request reached the agent: %s %.300s", a.last().URL, a.last().body)
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests show that callers are apart with no option set.
@@ -204,7 +204,8 @@ func forgetfulAgent(t *testing.T) *agent {
 			if parts[0].Text != "reply" {
 				stored.Store(&fields{"id": "1", "contextId": uuid.NewString(), "status": fields{"state": "TASK_STATE_WORKING"}, "metadata": fields{"said": parts[0].Text}})
 			}
-			if result = (fields{"task": stored.Load()}); parts[0].Text == "secret" {
+			result = (fields{"task": stored.Load()})
+			if parts[0].Text == "secret" {
 				w.WriteHeader(http.StatusInternalServerError)
 				return
 			}

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // identity returns the headers that the agent last got.
@@ -59,10 +59,12 @@ func TestAPIKeys(t *testing.T) {
 	if h := a.last().Header; a.identity() != "alice|partners|use admin" || h.Get("X-API-Key")+h.Get("Authorization") != "" {
 		t.Errorf("the agent got %v", h)
 	}
-	if send("?a=%20&key="+carol["key"]+"&b").expect(t, 200, "COMPLETED"); a.identity() != "carol|inquery|use" || a.last().URL.RawQuery != "a=%20&b" {
+	send("?a=%20&key="+carol["key"]+"&b").expect(t, 200, "COMPLETED")
+	if a.identity() != "carol|inquery|use" || a.last().URL.RawQuery != "a=%20&b" {
 		t.Errorf("the agent got %s as %s", a.last().URL, a.identity())
 	}
-	if send("", "Cookie", "a=1; session=cookie-secret; b=2").expect(t, 200, "COMPLETED"); a.identity() != "D%C3%B6rte%20K|incookie" || a.last().Header.Get("Cookie") != "a=1; b=2" {
+	send("", "Cookie", "a=1; session=cookie-secret; b=2").expect(t, 200, "COMPLETED")
+	if a.identity() != "D%C3%B6rte%20K|incookie" || a.last().Header.Get("Cookie") != "a=1; b=2" {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
 
@@ -84,7 +86,8 @@ func TestIdentityHeadersCannotBeForged(t *testing.T) {
 		"reverse_proxy " + a.address + " {\nheader_up X-Seen \"{http.auth.user.id} {http.a2a.operation} {http.a2a.binding} {http.a2a.version}\"\n}\n}")
 	forged := []string{"X-A2A-Caller", "root", "X-A2A-Scheme", "root", "X-A2A-Scopes", "root"}
 
-	if c.send(append(forged, "X-API-Key", "")...).expect(t, 200, "COMPLETED"); a.identity() != "" {
+	c.send(append(forged, "X-API-Key", "")...).expect(t, 200, "COMPLETED")
+	if a.identity() != "" {
 		t.Errorf("anonymous, the agent got %q", a.identity())
 	}
 	a.untouched(t, func() { c.send("X-API-Key", "wrong").expect(t, 401) })
@@ -143,7 +146,8 @@ func TestRequirements(t *testing.T) {
 		"ann|staff|admin": basicAuth("ann", "pässword"), "ben|staff": basicAuth("ben", "other"),
 		"alice|first|use": bearer(first.Token(t, testkit.Claims{"scope": "use"})), "eve|second|more use": append(bearer(fromSecond), "X-API-Key", bobKey),
 	} {
-		if c.send(headers...).expect(t, 200, "COMPLETED"); a.identity() != want || a.last().Header.Get("Authorization") != "" {
+		c.send(headers...).expect(t, 200, "COMPLETED")
+		if a.identity() != want || a.last().Header.Get("Authorization") != "" {
 			t.Errorf("the agent got %v, want %s", a.last().Header, want)
 		}
 	}
@@ -168,7 +172,8 @@ func TestRequirements(t *testing.T) {
 		for scope, got := range map[string]answer{
 			"use": c.send(bearer(first.Token(t, nil))...), "admin": c.rpc("CancelTask", `{"id":"T"}`, basicAuth("ben", "other")...),
 		} {
-			if got.expect(t, 403, "-31403", scope); !strings.Contains(got.header.Get("WWW-Authenticate"), `error="insufficient_scope", scope="`+scope+`"`) {
+			got.expect(t, 403, "-31403", scope)
+			if !strings.Contains(got.header.Get("WWW-Authenticate"), `error="insufficient_scope", scope="`+scope+`"`) {
 				t.Errorf("headers: %v", got.header)
 			}
 		}
@@ -271,7 +276,8 @@ func TestMutualTLS(t *testing.T) {
 	}
 
 	do(with(nil, nil), newRequest(t.Context(), "GET", c.url+cardPath, "")).expect(t, 200, "mtlsSecurityScheme")
-	if send(with(&ca, billing())).expect(t, 200, "COMPLETED"); a.identity() != "spiffe://test/billing|mesh|use" {
+	send(with(&ca, billing())).expect(t, 200, "COMPLETED")
+	if a.identity() != "spiffe://test/billing|mesh|use" {
 		t.Errorf("the agent got %s", a.identity())
 	}
 	if got := send(with(&ca, &x509.Certificate{DNSNames: []string{"Worker.test"}})).expect(t, 200, "COMPLETED"); got.header.Get("Cache-Control") != "private" {

@@ -107,7 +107,8 @@ func TestBridgedCard(t *testing.T) {
 
 	// What the agent understands passes byte for byte.
 	native := `{ "params":{"id":"T", "extra":1}, "method":"tasks/get", "id":7, "jsonrpc":"2.0" }`
-	if c.call("POST", "/rpc", native, "A2A-Version", "").expect(t, 200, "-32001"); a.last().body != native {
+	c.call("POST", "/rpc", native, "A2A-Version", "").expect(t, 200, "-32001")
+	if a.last().body != native {
 		t.Errorf("the agent got %s", a.last().body)
 	}
 

@@ -20,7 +20,7 @@ import (
 	"testing"
 
 	_ "github.com/caddya2a/caddy-a2a" // so that `go test` notices changes to the product
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 var (
@@ -229,7 +229,8 @@ func newRequest(ctx context.Context, method, url, body string, headers ...string
 		panic(err)
 	}
 	for i := 0; i < len(headers); i += 2 {
-		if r.Header.Set(headers[i], headers[i+1]); headers[i+1] == "" {
+		r.Header.Set(headers[i], headers[i+1])
+		if headers[i+1] == "" {
 			r.Header.Del(headers[i])
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2acrypto"
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const jwksPath = "/.well-known/jwks.json"

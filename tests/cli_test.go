@@ -15,7 +15,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // expectCLI fails unless a command has a status and prints some texts. It
@@ -253,7 +253,8 @@ func TestKeyCommands(t *testing.T) {
 	}
 	c.start(site(a.address, "card http://"+a.address+"\nsign_key "+file+"\napi_key partners {\nkeys_file "+writeFile(t, made.Line)+"\n}"))
 	c.get(jwksPath).expect(t, 200, printed[len(printed)-1])
-	if c.send("X-API-Key", made.Key).expect(t, 200, "COMPLETED"); a.identity() != "carol|partners|use" {
+	c.send("X-API-Key", made.Key).expect(t, 200, "COMPLETED")
+	if a.identity() != "carol|partners|use" {
 		t.Errorf("the agent got %s", a.identity())
 	}
 }

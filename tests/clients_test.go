@@ -22,8 +22,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // kind is an official client on one binding. "go-compat" is the 1.x Go client
@@ -155,7 +155,8 @@ func collect[T any](events iter.Seq2[T, error], limit int) (all []any, _ error) 
 		if err != nil {
 			return all, err
 		}
-		if all = append(all, event); len(all) == limit {
+		all = append(all, event)
+		if len(all) == limit {
 			break
 		}
 	}

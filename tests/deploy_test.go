@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // deployment is a gateway that runs the Caddyfile of a directory in deploy.
@@ -53,7 +53,8 @@ func (d deployment) guardsItsAgent() {
 		d.get("/metrics").expect(t, 404)
 		d.getAt("9180", "/rest/tasks")
 	})
-	if d.awaitLog("handled request"); strings.Contains(d.Log.String(), aliceKey) {
+	d.awaitLog("handled request")
+	if strings.Contains(d.Log.String(), aliceKey) {
 		t.Error("the log has a key")
 	}
 	// An alert on a metric that does not exist would never fire.

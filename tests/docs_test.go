@@ -10,8 +10,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 var (
@@ -117,7 +117,8 @@ func TestDocumentedRecipesWork(t *testing.T) {
 	a := goAgent(t)
 
 	c := recipe(t, "/healthz", a)
-	if c.get("/healthz"); a.last().URL.Path != "/healthz" {
+	c.get("/healthz")
+	if a.last().URL.Path != "/healthz" {
 		t.Error("the health check did not reach the agent")
 	}
 	a.untouched(t, func() {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests follow Microsoft's documents, against fakes.
@@ -80,7 +80,8 @@ func TestAUserWhoHasToLogInAgainGetsTheClaimsChallenge(t *testing.T) {
 	want := `authorization_uri="` + entra.URL + `/ours/oauth2/v2.0/authorize", error="insufficient_claims", claims="` + base64.StdEncoding.EncodeToString([]byte(claims)) + `"`
 	a.untouched(t, func() {
 		for _, got := range []answer{c.send(bearer(token)...), c.call("POST", "/rest/message:stream", hello, bearer(token)...), c.mcp("tools/call", sendTool("hello"), bearer(token)...)} {
-			if got.expect(t, 401, "log in again"); !strings.Contains(got.header.Get("WWW-Authenticate"), want) || strings.Contains(got.body, "may have run") {
+			got.expect(t, 401, "log in again")
+			if !strings.Contains(got.header.Get("WWW-Authenticate"), want) || strings.Contains(got.body, "may have run") {
 				t.Errorf("got %v with %v", got, got.header)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // The tutorial and the guides are followed as a reader would follow them:

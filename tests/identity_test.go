@@ -14,8 +14,8 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func (a *agent) identityToken() string {
@@ -63,11 +63,13 @@ func TestIdentityToken(t *testing.T) {
 	}
 	c.expectNotLogged(tokens[0])
 
-	if c.send("X-API-Key", "", "X-A2A-Identity", tokens[0]).expect(t, 200, "COMPLETED"); a.identityToken() != "" {
+	c.send("X-API-Key", "", "X-A2A-Identity", tokens[0]).expect(t, 200, "COMPLETED")
+	if a.identityToken() != "" {
 		t.Error("an anonymous call has a token")
 	}
 	c.reload(site(a.address, options))
-	if c.send("X-A2A-Identity", tokens[0]).expect(t, 200, "COMPLETED"); a.identityToken() != "" {
+	c.send("X-A2A-Identity", tokens[0]).expect(t, 200, "COMPLETED")
+	if a.identityToken() != "" {
 		t.Error("a client's token has passed")
 	}
 }

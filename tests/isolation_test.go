@@ -15,8 +15,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // isolated relies on the default, and unisolated lets the agent's bytes pass unread.
@@ -49,7 +49,8 @@ func (k kind) naming(task a2a.TaskInfo) []attempt {
 	for _, op := range []p.Operation{p.SendMessage, p.SendStreamingMessage} {
 		continues, joins, refers := message("hello"), message("hello"), message("hello")
 		continues.Message.TaskID, joins.Message.ContextID, refers.Message.ReferenceTasks = task.TaskID, task.ContextID, []a2a.TaskID{task.TaskID}
-		if all = append(all, attempt{op, continues}, attempt{op, joins}); k.version == p.V1 || k.binding == p.JSONRPC { // 0.3's proto has no references
+		all = append(all, attempt{op, continues}, attempt{op, joins})
+		if k.version == p.V1 || k.binding == p.JSONRPC { // 0.3's proto has no references
 			all = append(all, attempt{op, refers})
 		}
 	}
@@ -142,13 +143,15 @@ func TestListsHoldOnlyOwnTasks(t *testing.T) {
 				if readsTotal && page.TotalSize != len(own) || slices.ContainsFunc(others, func(id string) bool { return strings.Contains(string(token), id) }) {
 					t.Fatalf("the page tells of others: total %d, token %q", page.TotalSize, token)
 				}
-				if request.PageToken = page.NextPageToken; request.PageToken == "" {
+				request.PageToken = page.NextPageToken
+				if request.PageToken == "" {
 					break
 				} else if len(page.Tasks) != 2 {
 					t.Fatalf("a short page shows where others' tasks lie: %s", toJSON(page))
 				}
 			}
-			if slices.Sort(found); !slices.Equal(found, slices.Sorted(slices.Values(own))) {
+			slices.Sort(found)
+			if !slices.Equal(found, slices.Sorted(slices.Values(own))) {
 				t.Errorf("found %q, want %q", found, own)
 			}
 		})
@@ -196,7 +199,8 @@ func raceForContexts(t *testing.T, a *agent, first, second *caddy) {
 				}
 			})
 		}
-		if both.Wait(); won.Load() != 1 || a.requests() != before+1 {
+		both.Wait()
+		if won.Load() != 1 || a.requests() != before+1 {
 			t.Fatalf("%d callers won, and the agent had %d requests", won.Load(), a.requests()-before)
 		}
 	}
@@ -300,7 +304,8 @@ func TestAnswersThatCannotBeVouchedFor(t *testing.T) {
 	bobs, _ := c.send("X-API-Key", bobKey).ids()
 	answers := func(mediaType, encoding, body string) {
 		a.setScript(func(w http.ResponseWriter, _ *http.Request) {
-			if w.Header().Set("Content-Type", mediaType); encoding != "" {
+			w.Header().Set("Content-Type", mediaType)
+			if encoding != "" {
 				w.Header().Set("Content-Encoding", encoding)
 			}
 			_, _ = io.WriteString(w, body)

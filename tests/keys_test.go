@@ -13,8 +13,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 type madeKey struct {
@@ -48,7 +48,8 @@ func TestKeysEndAndRotate(t *testing.T) {
 	a.untouched(t, func() { c.send().expect(t, 401, "the API key has expired") })
 	c.awaitLog(`the API key winter of \"alice\" expired at 2020-01-31T23:59:59Z`)
 	task, _ := c.send(old.header()...).ids()
-	if c.getTask(task, fresh.header()...).expect(t, 200, "COMPLETED"); a.identity() != "acme|partners|use" {
+	c.getTask(task, fresh.header()...).expect(t, 200, "COMPLETED")
+	if a.identity() != "acme|partners|use" {
 		t.Errorf("the agent got %s", a.identity())
 	}
 	c.awaitLog(`"caller":"acme","scheme":"partners","key_id":"` + old.ID + `"`)
@@ -184,7 +185,8 @@ func TestReportOnlySparesAStream(t *testing.T) {
 	enforcing.refresh()
 	ended = enforcing.wait("X-API-Key", bobKey)
 	testkit.Replace(t, file, "")
-	if ended.ends("withdrawn"); reporting.status().OpenStreams != 1 {
+	ended.ends("withdrawn")
+	if reporting.status().OpenStreams != 1 {
 		t.Error("the stream was ended")
 	}
 	rolledBack.adminCall("POST", "/a2a/end-streams?scheme=partners&caller=alice", "").expect(t, 200, ":1")

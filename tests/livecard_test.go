@@ -14,7 +14,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func (c *caddy) status() gateway.Status {
@@ -98,7 +98,8 @@ func TestCardFetch(t *testing.T) {
 
 	c := newCaddy(t).start(site(a.address, "card "+source.URL+" {\nrefresh 20ms\nheader X-Token {env.BOB_KEY}\n}"+partners))
 	eventually(t, "conditional fetches", func() bool { return unchanged.Load() > 2 })
-	if c.send().expect(t, 200, "COMPLETED"); whole.Load() != 1 {
+	c.send().expect(t, 200, "COMPLETED")
+	if whole.Load() != 1 {
 		t.Errorf("the whole card was fetched %d times", whole.Load())
 	}
 }

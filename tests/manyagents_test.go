@@ -38,7 +38,8 @@ func TestAgentsByHostAndByPrefix(t *testing.T) {
 			return c.call("POST", at.prefix+"/rpc", rpcBody("SendMessage", hello), "Host", at.host, "X-API-Key", key)
 		}
 		at.agent.untouched(t, func() { send(at.others).expect(t, 401) })
-		if send(at.key).expect(t, 200, "COMPLETED"); at.agent.requests() != 1 {
+		send(at.key).expect(t, 200, "COMPLETED")
+		if at.agent.requests() != 1 {
 			t.Errorf("the agent at %s%s has had %d requests", at.host, at.prefix, at.agent.requests())
 		}
 		card := c.get(at.prefix+cardPath, "Host", at.host).expect(t, 200, "http://"+at.host+at.prefix+"/rpc")
@@ -65,7 +66,8 @@ func TestAgentsByHostAndByPrefix(t *testing.T) {
 		c.get("/agents"+query, "Host", public).expect(t, 200).decode(t, &catalog)
 		var names []string
 		for _, listed := range catalog.Agents {
-			if names = append(names, listed.Name); listed.CardURL != "http://"+public+"/"+strings.ToLower(listed.Name)+cardPath {
+			names = append(names, listed.Name)
+			if listed.CardURL != "http://"+public+"/"+strings.ToLower(listed.Name)+cardPath {
 				t.Errorf("card URL %s", listed.CardURL)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const sayHello = `{"name":"send_message","arguments":{"message":"hello"}}`
@@ -276,7 +276,8 @@ func TestMCPTenants(t *testing.T) {
 	})
 
 	c.reload(site(a.address, "card http://"+a.address+partners+tenantInterfaces("acme")+"mcp"))
-	if c.tool(bobKey, "send_message", hello).in(t, "completed"); !strings.Contains(a.last().body, `"tenant":"acme"`) {
+	c.tool(bobKey, "send_message", hello).in(t, "completed")
+	if !strings.Contains(a.last().body, `"tenant":"acme"`) {
 		t.Errorf("the only tenant was not chosen: %s", a.last().body)
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // This file takes ownership from format version 1 to the current one, and starts on what the
@@ -227,7 +227,8 @@ func upgradeFrom(t *testing.T, released string) {
 			c.rpc("GetTask", byID(task), "X-API-Key", bobKey).expect(t, 200, "-32001")
 		}
 
-		if c.Signal(os.Kill); !strings.Contains(store, "redis://") {
+		c.Signal(os.Kill)
+		if !strings.Contains(store, "redis://") {
 			printed, err := old.command("run", "--config", testkit.WriteFile(t, "Caddyfile", old.caddyfile(oldSites))).CombinedOutput()
 			if err == nil || !strings.Contains(string(printed), "format version") {
 				t.Errorf("the release opens a migrated file: %s", printed)

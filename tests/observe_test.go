@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // metric returns the value of a series, or -1 if there is none.
@@ -143,7 +143,8 @@ func TestNoCredentialIsLogged(t *testing.T) {
 			must(t, err)
 			output := string(saved) + c.adminCall("GET", "/config/", "").body + c.adminCall("GET", "/a2a/agents", "").body + c.adminCall("GET", "/metrics", "").body
 			c.Signal(os.Interrupt)
-			if output += c.Log.String(); strings.Contains(output, aliceKey) || strings.Contains(output, bobKey) {
+			output += c.Log.String()
+			if strings.Contains(output, aliceKey) || strings.Contains(output, bobKey) {
 				t.Errorf("a key is in the output:\n%s", c.Log)
 			}
 		})

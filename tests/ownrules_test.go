@@ -8,8 +8,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func TestPlaceholdersTellOfTheCaller(t *testing.T) {
@@ -23,7 +23,8 @@ func TestPlaceholdersTellOfTheCaller(t *testing.T) {
 	fromToken := "idp|" + issuer.URL + "|use gold|T|Acme {env.BOB_KEY}|sales key%20accounts|12|r1"
 	for want, credentials := range map[string][][]string{fromToken: {bearer(issuer.Token(t, claims)), bearer("opaque")}, "partners||use admin|T||||r1": {nil}} {
 		for _, credential := range credentials {
-			if c.getTask("T", append(credential, "X-Request-Id", "r1")...); a.last().Header.Get("X-Seen") != want {
+			c.getTask("T", append(credential, "X-Request-Id", "r1")...)
+			if a.last().Header.Get("X-Seen") != want {
 				t.Errorf("got %q, want %q", a.last().Header.Get("X-Seen"), want)
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func TestPlans(t *testing.T) {
@@ -81,7 +81,8 @@ func TestPlansRefuseWhatCannotBeCounted(t *testing.T) {
 	c := front(t, a.address, partners+unisolated+"store redis://"+redis.Address+"\nmax_streams 5 {\ncaller partners alice\n}")
 	redis.Signal(os.Kill)
 	a.untouched(t, func() { c.call("POST", "/rest/message:stream", hello).expect(t, 503, "limit on streams") })
-	if c.wait("X-API-Key", bobKey); c.status().OpenStreams != 1 {
+	c.wait("X-API-Key", bobKey)
+	if c.status().OpenStreams != 1 {
 		t.Errorf("got %+v", c.status())
 	}
 	if got := c.validate(site(a.address, "card http://"+a.address+partners+"rate_limit 1 1m {\ncaller alice bob\n}")); !strings.Contains(got, "`caller alice` names no scheme") {

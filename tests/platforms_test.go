@@ -23,8 +23,8 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"google.golang.org/grpc/codes"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests run the manual's recipes for hosted platforms as they are written. Every
@@ -177,7 +177,8 @@ func TestAgentCoresConflictMeansRetry(t *testing.T) {
 		c := front(t, a.address, partners+"interface JSONRPC 1.0 /rpc\nbridge\nmcp\n"+options)
 		a.setScript(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, conflict("-32054"), http.StatusConflict) })
 		for _, got := range []answer{c.send().expect(t, 503, "-32054"), c.rpc("SendStreamingMessage", hello), c.call("POST", "/rpc/message:send", hello)} {
-			if got.expect(t, 503, "UNAVAILABLE", "please retry"); got.header.Get("Retry-After") != "1" || strings.Contains(got.body, "may have run") {
+			got.expect(t, 503, "UNAVAILABLE", "please retry")
+			if got.header.Get("Retry-After") != "1" || strings.Contains(got.body, "may have run") {
 				t.Errorf("got %v with %v", got, got.header)
 			}
 		}

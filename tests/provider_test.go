@@ -11,8 +11,8 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // provider is npm's oidc-provider.
@@ -104,7 +104,8 @@ func TestRealProvider(t *testing.T) {
 		for caller, token := range map[string]string{"jwt-client": jwt, "opaque-client": opaque} {
 			c = c.as(headers{"Authorization": "Bearer " + token})
 			result[*a2a.Task](c, p.SendMessage, message("hello"))
-			if result[a2a.Event](c, p.SendStreamingMessage, message("hello")); a.identity() != caller+"|idp|use" {
+			result[a2a.Event](c, p.SendStreamingMessage, message("hello"))
+			if a.identity() != caller+"|idp|use" {
 				t.Errorf("the agent got %s", a.identity())
 			}
 		}
@@ -176,7 +177,8 @@ func TestCertificateBoundTokens(t *testing.T) {
 				send(thief, token).expect(t, 401)
 				send(ca.client(nil), token).expect(t, 401)
 			})
-			if send(holder, token).expect(t, 200, "COMPLETED"); a.identity() != client+"|bound|use" {
+			send(holder, token).expect(t, 200, "COMPLETED")
+			if a.identity() != client+"|bound|use" {
 				t.Errorf("the agent got %s", a.identity())
 			}
 		}

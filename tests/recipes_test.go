@@ -16,7 +16,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests run the manual's recipes as they are written, against fakes with
@@ -224,7 +224,8 @@ func TestKubernetesRecipe(t *testing.T) {
 
 	const issuer, worker = "https://kubernetes.default.svc.cluster.local", "system:serviceaccount:billing:worker"
 	token := testkit.Claims{"iss": issuer, "aud": []string{agentAudience}, "sub": worker, "kubernetes.io": fields{"namespace": "billing"}}
-	if c.send(signed(t, token)...).expect(t, 200, "COMPLETED"); a.identity() != worker+"|cluster" || a.issuer() != issuer {
+	c.send(signed(t, token)...).expect(t, 200, "COMPLETED")
+	if a.identity() != worker+"|cluster" || a.issuer() != issuer {
 		t.Errorf("the agent got %s of %s", a.identity(), a.issuer())
 	}
 	a.untouched(t, func() {
@@ -255,7 +256,8 @@ func TestTheRouteForFilesFailsClosed(t *testing.T) {
 		checkMatchesNothing.get("/files/T/report.txt")
 	})
 	task, _ := asWritten.send().ids()
-	if asWritten.get("/files/"+task+"/report.txt", "X-API-Key", aliceKey); a.last().URL.Path != "/files/"+task+"/report.txt" || a.last().Header.Get("X-API-Key") != "" {
+	asWritten.get("/files/"+task+"/report.txt", "X-API-Key", aliceKey)
+	if a.last().URL.Path != "/files/"+task+"/report.txt" || a.last().Header.Get("X-API-Key") != "" {
 		t.Errorf("for the owner, the agent got %s with %v", a.last().URL, a.last().Header)
 	}
 }

@@ -105,7 +105,8 @@ func TestFirstSendsInAContextMeetOnOneReplica(t *testing.T) {
 				c.rpc("SendMessage", sendParams("hello", `,"contextId":"made-up"`, "")).expect(t, 200, "COMPLETED")
 			})
 		}
-		if all.Wait(); a.requests()*b.requests() != 0 {
+		all.Wait()
+		if a.requests()*b.requests() != 0 {
 			t.Errorf("the replicas got %d and %d sends", a.requests(), b.requests())
 		}
 	})

@@ -132,10 +132,12 @@ func TestOrdinaryTraffic(t *testing.T) {
 
 	// Spacing, snake_case and whatever is in the user's own data pass as they are.
 	body := rpcBody("SendMessage", `{ "message": {"messageId":"m","context_id":"x","role":"ROLE_USER","parts":[{"data":{"method":1,"Method":2,"taskId":3,"taskId":4}}]}}`)
-	if c.call("POST", "/rpc", body).expect(t, 200, "COMPLETED"); a.last().body != body {
+	c.call("POST", "/rpc", body).expect(t, 200, "COMPLETED")
+	if a.last().body != body {
 		t.Errorf("the agent got %s", a.last().body)
 	}
-	if c.rpc("custom/ping", "[]"); !strings.Contains(a.last().body, "custom/ping") {
+	c.rpc("custom/ping", "[]")
+	if !strings.Contains(a.last().body, "custom/ping") {
 		t.Error("the extension method did not pass")
 	}
 	c.raw("POST /rpc", "Content-Type: application/json\r\nTransfer-Encoding: chunked\r\n", fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", len(body), body)).expect(t, 200, "COMPLETED")
@@ -221,7 +223,8 @@ func TestGatesHoldWhereverTheProxyIs(t *testing.T) {
 		})
 	}
 	check("")
-	if c.get("/healthz"); a.last().URL.Path != "/healthz" {
+	c.get("/healthz")
+	if a.last().URL.Path != "/healthz" {
 		t.Error("the exempt path did not reach the agent")
 	}
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // ownCredential is what an agent has asked of its clients before there was a gateway.
@@ -130,7 +130,8 @@ func TestRolloutBreaksNobody(t *testing.T) {
 			return regexp.MustCompile(`caddy_a2a_would_refuse_total\{.*`).FindAllString(c.adminCall("GET", "/metrics", "").body, -1)
 		}
 		before := reported()
-		if change(func() {}); !slices.Equal(before, reported()) {
+		change(func() {})
+		if !slices.Equal(before, reported()) {
 			t.Errorf("%q has become %q, although every cause is removed", before, reported())
 		}
 
@@ -195,7 +196,8 @@ func TestReportOnlyPassesWhatAProxyWould(t *testing.T) {
 			t.Errorf("%q: the agent got %v, and the client %v", request, h, got.header)
 		}
 	}
-	if c.get("/healthz", forged...).expect(t, 200); a.identity() != "" {
+	c.get("/healthz", forged...).expect(t, 200)
+	if a.identity() != "" {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
 	c.awaitLog(`for \"/upload\"","rule":"protocol"`)
@@ -226,7 +228,8 @@ func TestReportOnlyPassesAllBeforeTheFirstCard(t *testing.T) {
 	a.setDocument("no card")
 	c := front(t, a.address, "name a"+partners+"report_only")
 	c.get(cardPath).expect(t, 200, "no card")
-	if c.send("X-A2A-Caller", "root").expect(t, 200, "COMPLETED"); a.identity() != "" || c.wouldRefuse("protocol", "unavailable") != 2 {
+	c.send("X-A2A-Caller", "root").expect(t, 200, "COMPLETED")
+	if a.identity() != "" || c.wouldRefuse("protocol", "unavailable") != 2 {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
 }
@@ -237,7 +240,8 @@ func TestReportOnlyCoversJustTheNamedRules(t *testing.T) {
 	options := "card http://" + a.address + "\nname a" + partners + "extended_card " + writeFile(t, a.cardWith(fields{"skills": []fields{skill("unlisted")}})) + "\n"
 	withWebhook := sendParams("hello", "", `,"configuration":{"taskPushNotificationConfig":{"url":"`+unusedWebhook(t)+`"}}`)
 	c := newCaddy(t).start(site(a.address, options+"report_only webhooks"))
-	if c.rpc("SendMessage", withWebhook).expect(t, 200, "COMPLETED"); a.last().Header["X-Api-Key"] != nil || !slices.Equal(c.status().ReportOnly, []string{"webhooks"}) {
+	c.rpc("SendMessage", withWebhook).expect(t, 200, "COMPLETED")
+	if a.last().Header["X-Api-Key"] != nil || !slices.Equal(c.status().ReportOnly, []string{"webhooks"}) {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
 	a.untouched(t, func() { c.send(unverified...).expect(t, 401) })
@@ -304,7 +308,8 @@ func TestOwnershipIsLearntOnlyFromWhatIsServed(t *testing.T) {
 	redis.Signal(os.Kill)
 	duringOutage, _ := c.send().expect(t, 200, "COMPLETED").ids()
 	c.getTask(old).expect(t, 200, "COMPLETED")
-	if redis.Restart(t); c.metric(`caddy_a2a_store_errors_total{agent="a"}`) != 2 {
+	redis.Restart(t)
+	if c.metric(`caddy_a2a_store_errors_total{agent="a"}`) != 2 {
 		t.Error("the store's failures are not counted")
 	}
 	eventually(t, "the store to learn of the task", func() bool {

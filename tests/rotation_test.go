@@ -28,10 +28,12 @@ func TestOwnKeysSignSideBySideAndExpire(t *testing.T) {
 		return slices.Equal(keyIDs(t, c.get(cardPath).body), want) && strings.Count(c.get(jwksPath).body, `"kid"`) == len(want)
 	}
 
-	if c.start(config("sign_key " + first + " {\nkid first\n}\n" + second)); !inForce("first", "second") {
+	c.start(config("sign_key " + first + " {\nkid first\n}\n" + second))
+	if !inForce("first", "second") {
 		t.Error("the keys do not both sign")
 	}
-	if c.reload(config(second)); !inForce("second") {
+	c.reload(config(second))
+	if !inForce("second") {
 		t.Error("a removed key stays")
 	}
 	expiry := time.Now().Add(4 * time.Second).Truncate(time.Second)

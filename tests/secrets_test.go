@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests show that no credential gets to a log, to another service or back to a client.
@@ -191,7 +191,8 @@ func TestAProxyThatIsOneAgentsGetsNothingOfAnother(t *testing.T) {
 	}
 	c := newCaddy(t).start("http://ADDRESS {\n" + block("a", first, "") + block("b", second, "reverse_proxy /rest/* "+second.address+" {\ntransport a2a\n}\n") + "reverse_proxy " + first.address + "\n}")
 	for name, want := range map[string]bool{"a": true, "b": false} {
-		if c.call("POST", "/"+name+"/rpc", rpcBody("SendMessage", hello)).expect(t, 200, "COMPLETED"); first.last().hasSecrets() != want {
+		c.call("POST", "/"+name+"/rpc", rpcBody("SendMessage", hello)).expect(t, 200, "COMPLETED")
+		if first.last().hasSecrets() != want {
 			t.Errorf("for %s, the first agent got %v", name, first.last().Header)
 		}
 	}
@@ -268,7 +269,8 @@ func TestAnMCPClientsCredentialIsNeverForwarded(t *testing.T) {
 	for _, option := range []string{"forward_credentials", "report_only"} {
 		c := front(t, a.address, partners+oidcBlock("idp", issuer, "")+"mcp\n"+option)
 		for credential, headers := range map[string][]string{token: bearer(token), aliceKey: nil} {
-			if c.send(headers...).expect(t, 200, "COMPLETED"); !strings.Contains(fmt.Sprint(a.last().Header), credential) {
+			c.send(headers...).expect(t, 200, "COMPLETED")
+			if !strings.Contains(fmt.Sprint(a.last().Header), credential) {
 				t.Errorf("%s: over A2A the agent got %v", option, a.last().Header)
 			}
 			c.mcp("tools/call", `{"name":"send_message","arguments":{"message":"hi"}}`, headers...).expect(t, 200, "completed")

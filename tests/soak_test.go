@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // usage is what a process holds when it is idle.
@@ -131,7 +131,8 @@ func TestSoak(t *testing.T) {
 	before := c.usage()
 	underLoad(func() {
 		for i := range 10 {
-			switch tenReloads(); i % 3 {
+			tenReloads()
+			switch i % 3 {
 			case 0:
 				a.stop()
 				reload()

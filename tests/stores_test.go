@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // This file operates the store: failovers, and the admin API.
@@ -212,12 +212,14 @@ func TestBackupWhileRunning(t *testing.T) {
 	}
 	eventually(t, "load", func() bool { return a.requests() > 40 })
 	backup := c.adminCall("GET", "/a2a/backup", "").expect(t, 200)
-	if load.Wait(); backup.header.Get("Content-Length") != strconv.Itoa(len(backup.body)) {
+	load.Wait()
+	if backup.header.Get("Content-Length") != strconv.Itoa(len(backup.body)) {
 		t.Errorf("a download that breaks off would go unnoticed: %v", backup.header)
 	}
 
 	restored := front(t, a.address, isolated+"name a\nstore "+writeFile(t, backup.body))
-	if slices.Reverse(before); !slices.Equal(restored.listed(), before) || len(restored.listed("X-API-Key", bobKey)) < 30 {
+	slices.Reverse(before)
+	if !slices.Equal(restored.listed(), before) || len(restored.listed("X-API-Key", bobKey)) < 30 {
 		t.Errorf("listed %q, want %q", restored.listed(), before)
 	}
 

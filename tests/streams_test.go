@@ -38,7 +38,8 @@ func (s stream) until(text string) (read string) {
 	s.t.Helper()
 	for {
 		line, err := s.lines.ReadString('\n')
-		if read += line; strings.Contains(line, text) {
+		read += line
+		if strings.Contains(line, text) {
 			return read
 		} else if err != nil {
 			s.t.Fatalf("no %q in %q: %v", text, read, err)
@@ -61,7 +62,8 @@ func TestStreamsArriveEventByEvent(t *testing.T) {
 				count := 0
 				for _, err := range sdk.SendStreamingMessage(ctx, message("steps")) {
 					must(t, err)
-					if count++; count == 2 || count == 3 {
+					count++
+					if count == 2 || count == 3 {
 						a.step <- struct{}{}
 					}
 				}

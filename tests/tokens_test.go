@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const metadataPath = "/.well-known/oauth-protected-resource"
@@ -73,7 +73,8 @@ func TestAgentLearnsTheIssuer(t *testing.T) {
 		{[]string{"X-API-Key", aliceKey}, ""},
 		{[]string{"X-API-Key", ""}, ""},
 	} {
-		if c.send(append(test.headers, "X-A2A-Issuer", "https://forged.test", "Connection", "X-A2A-Issuer")...).expect(t, 200, "COMPLETED"); a.issuer() != test.want {
+		c.send(append(test.headers, "X-A2A-Issuer", "https://forged.test", "Connection", "X-A2A-Issuer")...).expect(t, 200, "COMPLETED")
+		if a.issuer() != test.want {
 			t.Errorf("the agent got the issuer %q, want %q", a.issuer(), test.want)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func TestEveryCallHasARequestID(t *testing.T) {
@@ -121,7 +121,8 @@ func TestCallerMetrics(t *testing.T) {
 	if got := series(); got != len(want) {
 		t.Errorf("there are %d series", got)
 	}
-	if c.reload(site(a.address, options)); series() != 0 {
+	c.reload(site(a.address, options))
+	if series() != 0 {
 		t.Error("the series outlast the option")
 	}
 }

@@ -14,7 +14,7 @@ import (
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // discard is a client that keeps nothing of a response.
@@ -64,7 +64,8 @@ func BenchmarkServe(b *testing.B) {
 				clear(w.header)
 				r.Body, r.Header = io.NopCloser(body), http.Header{"Content-Type": mediaType, "A2a-Version": version, "Authorization": token}
 				var record Record
-				if g.Serve(w, r, client, &record, agent); record.Err != nil {
+				g.Serve(w, r, client, &record, agent)
+				if record.Err != nil {
 					b.Fatal(record.Err)
 				}
 			}

@@ -114,7 +114,8 @@ func TestEachBindingsRefusalCausesOneMoreAttempt(t *testing.T) {
 				t.Errorf("got %v after %d requests", got, g.requests.Load())
 			}
 			// There is no fourth credential. The agent has not acted, so the client may try again.
-			if got = g.call(test.line, test.body); got.Err == nil || got.Err.Reason != protocol.Unavailable || got.Err.RetryAfter == 0 || g.requests.Load() != 5 {
+			got = g.call(test.line, test.body)
+			if got.Err == nil || got.Err.Reason != protocol.Unavailable || got.Err.RetryAfter == 0 || g.requests.Load() != 5 {
 				t.Errorf("got %v after %d requests", got, g.requests.Load())
 			}
 		})
@@ -156,7 +157,8 @@ func TestWhatIsNoRefusalOfTheCredentialPasses(t *testing.T) {
 		}
 	}
 	for status, agent := range map[string]upstream.Next{"5": withTrailer("5"), "16": withTrailer("16", framedTask)} {
-		if g.agent = agent; g.call(grpcGet, framedTask).header.Get("Grpc-Status") != status {
+		g.agent = agent
+		if g.call(grpcGet, framedTask).header.Get("Grpc-Status") != status {
 			t.Errorf("the status %s did not pass", status)
 		}
 	}

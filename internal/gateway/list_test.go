@@ -18,7 +18,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // shelf is an HTTP+JSON agent that has no list, and ignores historyLength. A message's
@@ -120,7 +120,8 @@ func TestListOrdersAndFilters(t *testing.T) {
 		// Only unfinished tasks are asked about, apart from those on the page.
 		s.set("a2", "COMPLETED", at(5), "")
 		s.expectPages("status=TASK_STATE_COMPLETED", "a2 a3 a0")
-		if s.expectPages("status=TASK_STATE_WORKING", ""); !slices.Equal(s.asked, []string{"/rpc/tasks/b4?historyLength=0"}) {
+		s.expectPages("status=TASK_STATE_WORKING", "")
+		if !slices.Equal(s.asked, []string{"/rpc/tasks/b4?historyLength=0"}) {
 			t.Errorf("the agent was asked for %q", s.asked)
 		}
 		if p := s.page("status=3&pageSize=100&own=1&id=z9"); p.PageSize != 100 || s.asked[1] != "/rpc/tasks/a2?own=1" {
@@ -209,10 +210,12 @@ func TestListOfManyTasksIsBounded(t *testing.T) {
 		if len(s.asked) > 2000 || first.NextPageToken == "" {
 			t.Fatalf("%d calls, and the token %q", len(s.asked), first.NextPageToken)
 		}
-		if s.expectPages("", "t0"); len(s.asked) > 2000 {
+		s.expectPages("", "t0")
+		if len(s.asked) > 2000 {
 			t.Errorf("%d calls", len(s.asked))
 		}
-		if s.expectPages("", "t0"); len(s.asked) != 100+2 {
+		s.expectPages("", "t0")
+		if len(s.asked) != 100+2 {
 			t.Errorf("%d calls for tasks that are known to be gone", len(s.asked))
 		}
 	})
@@ -261,7 +264,8 @@ func TestTaskThatTheAgentRefusesBreaksNoPage(t *testing.T) {
 
 	s.tasks.Store("t1", http.StatusTooManyRequests)
 	first := s.page("")
-	if s.call("GET /rpc/tasks?pageToken="+first.NextPageToken, "").expect(429); len(first.Tasks) != 1 {
+	s.call("GET /rpc/tasks?pageToken="+first.NextPageToken, "").expect(429)
+	if len(first.Tasks) != 1 {
 		t.Errorf("before a rate limit: %q", first.ids())
 	}
 }

@@ -18,9 +18,9 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func withMCP(c *Config)   { c.MCP = &snapshot.MCP{Path: "/mcp", Wait: time.Minute} }
@@ -51,7 +51,8 @@ func (o outcome) toolError(texts ...string) outcome {
 // toolResult is toolError for a success.
 func (o outcome) toolResult(texts ...string) outcome {
 	o.t.Helper()
-	if o.expect(http.StatusOK, texts...); strings.Contains(o.body, `"isError"`) || o.Err != nil || !o.Completed {
+	o.expect(http.StatusOK, texts...)
+	if strings.Contains(o.body, `"isError"`) || o.Err != nil || !o.Completed {
 		o.t.Errorf("got %v with the error %v, want a result", o, o.Err)
 	}
 	return o
@@ -229,7 +230,8 @@ func TestWhatAStreamBecomes(t *testing.T) {
 	} {
 		g.agent = c.agent
 		got := g.do(mcpRequest(sayHello))
-		if got.t = t; c.isError {
+		got.t = t
+		if c.isError {
 			got.toolError(c.want...)
 		} else {
 			got.toolResult(c.want...)
@@ -324,7 +326,8 @@ func TestAFailedLookAtATaskInvitesNoSecondSend(t *testing.T) {
 	failingLooks := func(count int) upstream.Next {
 		agent, calls := answersInTurn(new([]string), `{"task":`+task+`}`, taskIn("COMPLETED", "done")), 0
 		return func(w http.ResponseWriter, r *http.Request) error {
-			if calls++; calls > 1 && calls <= 1+count {
+			calls++
+			if calls > 1 && calls <= 1+count {
 				return replies(http.StatusServiceUnavailable, "text/plain", "busy")(w, r)
 			}
 			return agent(w, r)

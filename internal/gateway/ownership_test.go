@@ -21,8 +21,8 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // abandon starts a send whose client leaves once the agent has it. The agent then waits
@@ -137,14 +137,16 @@ func TestMadeUpContextStaysOnlyIfTheAgentMayHaveIt(t *testing.T) {
 			},
 		} {
 			g.agent = test.agent
-			if g.call("POST /rpc", rpc("SendStreamingMessage", inContext(name))); g.isTaken(name) != test.stays {
+			g.call("POST /rpc", rpc("SendStreamingMessage", inContext(name)))
+			if g.isTaken(name) != test.stays {
 				t.Errorf("%s: the context should stay: %t", name, test.stays)
 			}
 		}
 
 		// A refusal takes nothing that the caller had before.
 		g.agent = replies(200, "application/json", rpcError(-32602, ""))
-		if g.call("POST /rpc", rpc("SendMessage", inContext("answered"))); !g.isTaken("answered") {
+		g.call("POST /rpc", rpc("SendMessage", inContext("answered")))
+		if !g.isTaken("answered") {
 			t.Error("a context in use was given up")
 		}
 	})
@@ -170,7 +172,8 @@ func TestRefusedSendLeavesAContextToOneThatIsUnderWay(t *testing.T) {
 		arrived.Wait()
 		for left := sends - 1; left >= 0; left-- {
 			refuse <- struct{}{}
-			if <-done; g.isTaken("c") != (left > 0) {
+			<-done
+			if g.isTaken("c") != (left > 0) {
 				t.Errorf("wrong with %d sends under way", left)
 			}
 		}

@@ -43,7 +43,8 @@ func (g *Gateway) publication(s *snapshot.Snapshot, now time.Time) *publication 
 	digest := sha256.Sum256(keys.JWKS)
 	p := &publication{snapshot: s, keys: keys, jwks: cardcache.NewDocument(keys.JWKS, digest[:], g.MaxAge, last.jwks)}
 	signed, err := g.signer(keys).Sign(s.Card, true)
-	if g.fault(SigningKeyFault, "card not signed, and not served", err); err == nil {
+	g.fault(SigningKeyFault, "card not signed, and not served", err)
+	if err == nil {
 		p.card = cardcache.NewDocument(signed.JSON, signed.Digest[:], g.MaxAge, last.card)
 	}
 	g.published.Store(p)

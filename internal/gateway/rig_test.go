@@ -23,9 +23,9 @@ import (
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const (
@@ -217,7 +217,8 @@ func (g *rig) call(line, body string, headers ...string) outcome {
 func (g *rig) untouched(do func()) {
 	g.t.Helper()
 	before := g.requests.Load()
-	if do(); g.requests.Load() != before {
+	do()
+	if g.requests.Load() != before {
 		g.t.Error("a refused request reached the agent")
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func TestUnknownFieldsDoNotEndAStream(t *testing.T) {

@@ -67,7 +67,8 @@ func (f *File) Lookup(_ context.Context, keys []Key) ([]Record, error) {
 	return records, failed(f.view(func(tx *bbolt.Tx) (err error) {
 		owners := tx.Bucket(ownersBucket)
 		for i := range keys {
-			if records[i], err = decode(owners.Get(keys[i][:]), now); err != nil {
+			records[i], err = decode(owners.Get(keys[i][:]), now)
+			if err != nil {
 				return err
 			}
 		}

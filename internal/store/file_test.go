@@ -14,7 +14,7 @@ import (
 	"go.etcd.io/bbolt"
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func TestSweepDeletesJustTheExpired(t *testing.T) {
@@ -97,7 +97,8 @@ func TestDamagedFileIsRefusedOrWhole(t *testing.T) {
 			continue
 		}
 		records, err := f.Lookup(t.Context(), keys) // the page was not in use
-		if must(t, errors.Join(err, f.sweep(t.Context(), time.Now()))); len(indexed(t, f, alice)) != len(keys) || slices.ContainsFunc(records, func(r Record) bool { return r.Owner != alice }) {
+		must(t, errors.Join(err, f.sweep(t.Context(), time.Now())))
+		if len(indexed(t, f, alice)) != len(keys) || slices.ContainsFunc(records, func(r Record) bool { return r.Owner != alice }) {
 			t.Errorf("damage %d lost records unnoticed", i)
 		}
 		must(t, f.Close())
@@ -127,7 +128,8 @@ func TestFlippedBitIsNeverACrash(t *testing.T) {
 			must(t, errors.Join(flipErr, err))
 		}
 	}
-	if must(t, verify(path)); refused < 300 {
+	must(t, verify(path))
+	if refused < 300 {
 		t.Errorf("only %d files were refused", refused)
 	}
 }

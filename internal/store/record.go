@@ -94,7 +94,8 @@ func decode(value []byte, now time.Time) (Record, error) {
 	offset := version1Length
 	for _, number := range [...]*int64{&flags, &sends, &state, &seconds, &nanoseconds, &r.Missing.First, &r.Missing.Last, &position, &addressLength} {
 		var n int
-		if *number, n = binary.Varint(value[offset:]); n <= 0 {
+		*number, n = binary.Varint(value[offset:])
+		if n <= 0 {
 			return Record{}, errDamagedRecord
 		}
 		offset += n

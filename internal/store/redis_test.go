@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // stall keeps Redis busy for a second.
@@ -30,7 +30,8 @@ func TestStallCountsACallOnce(t *testing.T) {
 	calls := 0
 	// The first call makes the connection, which a stalled server would not greet.
 	for err == nil && len(stalled) == 0 {
-		if _, err = impatient.Count(t.Context(), windows); calls == 0 {
+		_, err = impatient.Count(t.Context(), windows)
+		if calls == 0 {
 			go func() { stalled <- patient.client.Eval(t.Context(), stall, nil).Err() }()
 		}
 		calls++
@@ -162,7 +163,8 @@ func TestSlotsLapseUnlessRenewed(t *testing.T) {
 	if hold("fourth", time.Hour) {
 		t.Error("the renewed slot has lapsed too")
 	}
-	if testkit.Must(t, r.Release(t.Context(), key, "alive")); !hold("fourth", time.Hour) {
+	testkit.Must(t, r.Release(t.Context(), key, "alive"))
+	if !hold("fourth", time.Hour) {
 		t.Error("the released slot is not free")
 	}
 }

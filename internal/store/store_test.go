@@ -13,8 +13,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 var (
@@ -106,7 +106,8 @@ func TestClaimsAreWholeAndDurable(t *testing.T) {
 		if !claim(t, s, alice, time.Minute, task) || claim(t, s, bob, time.Hour, free, task) {
 			t.Error("a key did not go to its first claim")
 		}
-		if s = restart(); ownerOf(t, s, task) != alice || ownerOf(t, s, free) != (Key{}) || len(indexed(t, s, alice)) != 1 || indexed(t, s, bob) != nil {
+		s = restart()
+		if ownerOf(t, s, task) != alice || ownerOf(t, s, free) != (Key{}) || len(indexed(t, s, alice)) != 1 || indexed(t, s, bob) != nil {
 			t.Error("a claim was lost, or a refused one took part of its keys")
 		}
 	})
@@ -123,7 +124,8 @@ func TestOneClaimWinsARace(t *testing.T) {
 				}
 			})
 		}
-		if all.Wait(); winners.Load() != 1 {
+		all.Wait()
+		if winners.Load() != 1 {
 			t.Errorf("%d winners", winners.Load())
 		}
 	})

@@ -107,7 +107,8 @@ func (r *rig) load(c call, connections int, length time.Duration, newTokens bool
 	for _, header := range c.headers {
 		args = append(args, "-H", header)
 	}
-	if args = append(args, c.url, "--", "body"); newTokens {
+	args = append(args, c.url, "--", "body")
+	if newTokens {
 		const mostPerSecond = 15_000
 		offered := min(len(r.unused), int(mostPerSecond*length.Seconds()))
 		write("tokens", strings.Join(r.unused[:offered], "\n"))

@@ -38,7 +38,8 @@ func Public(ip netip.Addr) bool {
 	if nat64.Contains(ip) {
 		ip = netip.AddrFrom4([4]byte(ip.AsSlice()[12:]))
 	}
-	if ip = ip.Unmap(); !ip.Is4() && !globalV6.Contains(ip) {
+	ip = ip.Unmap()
+	if !ip.Is4() && !globalV6.Contains(ip) {
 		return false
 	}
 	return !slices.ContainsFunc(specialRanges, func(p netip.Prefix) bool { return p.Contains(ip) })
@@ -58,7 +59,8 @@ func PrivateHost(host string) bool {
 // Group returns the address under which a client is counted: an IPv4 address itself, or
 // the /64 of an IPv6 address, since one host can use every address in its /64.
 func Group(ip netip.Addr) netip.Addr {
-	if ip = ip.Unmap().WithZone(""); ip.Is6() {
+	ip = ip.Unmap().WithZone("")
+	if ip.Is6() {
 		return netip.PrefixFrom(ip, 64).Masked().Addr()
 	}
 	return ip

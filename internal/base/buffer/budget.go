@@ -42,7 +42,8 @@ const (
 type usage struct{ all, requests int64 }
 
 func (u usage) plus(side Side, n int64) usage {
-	if u.all += n; side == Request {
+	u.all += n
+	if side == Request {
 		u.requests += n
 	}
 	return u

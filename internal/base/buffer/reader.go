@@ -40,7 +40,8 @@ func (r *Reader) Read(p []byte) (int, error) {
 	}
 	r.started = true
 	n := copy(p, r.rest)
-	if r.rest = r.rest[n:]; len(r.rest) > 0 {
+	r.rest = r.rest[n:]
+	if len(r.rest) > 0 {
 		return n, nil
 	}
 	r.rest = nil

@@ -44,13 +44,15 @@ type Frames struct {
 func (f *Frames) Next(data []byte) (n int, ended bool) {
 	if f.filled < prefixLength {
 		n = copy(f.prefix[f.filled:], data)
-		if f.filled += n; f.filled < prefixLength {
+		f.filled += n
+		if f.filled < prefixLength {
 			return n, false
 		}
 		f.missing = int64(binary.BigEndian.Uint32(f.prefix[1:]))
 	}
 	taken := min(f.missing, int64(len(data)-n))
-	if f.missing -= taken; f.missing == 0 {
+	f.missing -= taken
+	if f.missing == 0 {
 		f.filled = 0
 	}
 	return n + int(taken), f.missing == 0

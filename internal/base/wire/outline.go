@@ -29,7 +29,8 @@ func (o *JSONOutline) Add(piece []byte) {
 		switch {
 		case o.inString && (c != '"' || o.escaped):
 			o.escaped = c == '\\' && !o.escaped
-			if o.stringLength++; o.stringLength > maxOutlineString {
+			o.stringLength++
+			if o.stringLength > maxOutlineString {
 				o.kept, keep = o.kept[:o.stringStart], false
 			}
 		case c == '"':

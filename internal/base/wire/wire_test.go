@@ -21,7 +21,8 @@ func split(t *testing.T, stream string, size int) (data []string) {
 			if n == 0 {
 				t.Fatal("no progress")
 			}
-			if held, piece = append(held, piece[:n]...), piece[n:]; ended {
+			held, piece = append(held, piece[:n]...), piece[n:]
+			if ended {
 				data = append(data, dataOf(held)...)
 				passed, held = append(passed, held...), nil
 			}
@@ -104,7 +105,8 @@ func TestFramesEndWhereTheirLengthSays(t *testing.T) {
 		for piece := range slices.Chunk(stream, size) {
 			for len(piece) > 0 {
 				n, ended := frames.Next(piece)
-				if piece, consumed = piece[n:], consumed+n; ended {
+				piece, consumed = piece[n:], consumed+n
+				if ended {
 					ends = append(ends, consumed)
 				}
 			}

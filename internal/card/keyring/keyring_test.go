@@ -12,7 +12,7 @@ import (
 	"github.com/caddyserver/certmagic"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 var (

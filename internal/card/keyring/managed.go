@@ -151,12 +151,14 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 	defer func() { err = errors.Join(err, m.Storage.Unlock(context.WithoutCancel(ctx), lock)) }()
 	now = now.Add(time.Since(lockRequested))
 	// Another replica may have added the key while this one waited for the lock.
-	if stored, rec, err = m.load(ctx); err != nil || !m.needsNewKey(rec, now) {
+	stored, rec, err = m.load(ctx)
+	if err != nil || !m.needsNewKey(rec, now) {
 		return stored, rec, err
 	}
 
 	next := storedKey{SignFrom: now.UTC()}
-	if next.JWK, err = agentcard.GenerateKey(string(jose.ES256)); err != nil {
+	next.JWK, err = agentcard.GenerateKey(string(jose.ES256))
+	if err != nil {
 		return nil, rec, err
 	}
 	if len(rec.Keys) > 0 {
@@ -165,7 +167,8 @@ func (m *Managed) addKey(ctx context.Context, now time.Time) (stored []byte, rec
 	}
 	rec.Version = formatVersion
 	rec.Keys = append(slices.DeleteFunc(rec.Keys, func(k storedKey) bool { return !beforeBound(now, k.PublishUntil) }), next)
-	if stored, err = json.Marshal(rec); err != nil {
+	stored, err = json.Marshal(rec)
+	if err != nil {
 		return nil, rec, err
 	}
 	return stored, rec, m.Storage.Store(ctx, m.Name, stored)

@@ -20,7 +20,8 @@ import (
 
 // endpoints returns the interfaces to publish: the agent's own, and the bridge's.
 func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []protocol.Endpoint, err error) {
-	if endpoints = c.Interfaces; len(endpoints) == 0 {
+	endpoints = c.Interfaces
+	if len(endpoints) == 0 {
 		var dropped []agentcard.Finding
 		endpoints, dropped = Endpoints(card, c.Card, c.PublicURL)
 		notes.findings = slices.Concat(notes.findings, dropped, AtCardsAddress(endpoints, c.Card))
@@ -37,7 +38,8 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 		return nil, fmt.Errorf("%s has no interface to publish: %s", c.Card, strings.Join(why, "; "))
 	}
 	if c.Bridge {
-		if endpoints, err = bridge.Endpoints(endpoints, c.GRPCReachable); err != nil {
+		endpoints, err = bridge.Endpoints(endpoints, c.GRPCReachable)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -83,7 +83,8 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	var extended *agentcard.Card
 	var hiddenSkills []*a2apb.AgentSkill
 	if c.ExtendedFile != nil {
-		if extended, err = agentcard.Read(documents[1]); err != nil {
+		extended, err = agentcard.Read(documents[1])
+		if err != nil {
 			return nil, fmt.Errorf("extended_card %s: %w", c.ExtendedFile, err)
 		}
 		hiddenSkills = extended.GetSkills()
@@ -96,10 +97,12 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	if err != nil {
 		return nil, err
 	}
-	if s.Router, err = protocol.NewRouter(endpoints, c.ExtensionMethods); err != nil {
+	s.Router, err = protocol.NewRouter(endpoints, c.ExtensionMethods)
+	if err != nil {
 		return nil, err
 	}
-	if s.Auth, err = c.Auth.Policy(card, hiddenSkills); err != nil {
+	s.Auth, err = c.Auth.Policy(card, hiddenSkills)
+	if err != nil {
 		return nil, err
 	}
 
@@ -121,12 +124,14 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	for _, warning := range s.Auth.Warnings() {
 		notes.warn("securitySchemes", "%s", warning)
 	}
-	if s.leaks = s.agentAddresses.mentions(s.Card); s.leaks > 0 {
+	s.leaks = s.agentAddresses.mentions(s.Card)
+	if s.leaks > 0 {
 		notes.warn("", "the published card still names the agent's own address")
 	}
 
 	if c.MCP != nil {
-		if s.MCP, err = c.mcpAddresses(s); err != nil {
+		s.MCP, err = c.mcpAddresses(s)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -78,7 +78,8 @@ func (c *Catalog) Serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	query := r.URL.Query()
 	s := search{Text: query.Get("q"), Tags: query["tag"]}
-	if s.words = strings.Fields(strings.ToLower(s.Text)); len(s.Tags) > maxTags || len(s.words) > maxWords {
+	s.words = strings.Fields(strings.ToLower(s.Text))
+	if len(s.Tags) > maxTags || len(s.words) > maxWords {
 		http.Error(w, fmt.Sprintf("at most %d tags and %d words can be asked for", maxTags, maxWords), http.StatusBadRequest)
 		return nil
 	}
@@ -86,7 +87,8 @@ func (c *Catalog) Serve(w http.ResponseWriter, r *http.Request) error {
 	total := len(entries)
 	entries = slices.DeleteFunc(entries, func(e *entry) bool { return !s.finds(e) })
 
-	if w.Header().Add("Vary", "Accept"); isBrowser(r) {
+	w.Header().Add("Vary", "Accept")
+	if isBrowser(r) {
 		return servePage(w, s, entries, total)
 	}
 	return serveJSON(w, r, entries)

@@ -39,7 +39,8 @@ func curlCommand(card *a2apb.AgentCard, w way) string {
 		headers = append(headers, header{strings.Replace(version.Traits().ExtensionsHeader, "A2a", "A2A", 1), uris})
 	}
 	for _, c := range w {
-		if lines = append(lines, c.curl...); c.curl == nil && c.header != nil {
+		lines = append(lines, c.curl...)
+		if c.curl == nil && c.header != nil {
 			headers = append(headers, *c.header)
 		}
 	}

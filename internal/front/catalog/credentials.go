@@ -45,7 +45,8 @@ func waysIn(card *a2apb.AgentCard) (ways []way) {
 			c.Scopes = first(requirement.GetSchemes()[name].GetList(), maxListed)
 			w = append(w, c)
 		}
-		if isOpen = isOpen || w == nil; w != nil {
+		isOpen = isOpen || w == nil
+		if w != nil {
 			ways = append(ways, w)
 		}
 	}

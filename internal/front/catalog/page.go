@@ -67,7 +67,8 @@ func servePage(w http.ResponseWriter, s search, entries []*entry, total int) err
 	articles := make([]template.HTML, len(entries))
 	for i, e := range entries {
 		var err error
-		if articles[i], err = e.article(); err != nil {
+		articles[i], err = e.article()
+		if err != nil {
 			return err
 		}
 	}

@@ -43,7 +43,8 @@ func apiKeyCommand(parseDuration func(string) (time.Duration, error)) *cobra.Com
 			// An empty --expires, as from an unset shell variable, is an error. It must not
 			// yield a key that never expires.
 			if cmd.Flags().Changed("expires") {
-				if granted.NotAfter, err = parseExpiry(expires, parseDuration); err != nil {
+				granted.NotAfter, err = parseExpiry(expires, parseDuration)
+				if err != nil {
 					return err
 				}
 			}

@@ -28,7 +28,8 @@ func keygenCommand() *cobra.Command {
 			if o.json {
 				text, err = json.MarshalIndent(key, "", "  ")
 				text = append(text, '\n')
-			} else if text, err = x509.MarshalPKCS8PrivateKey(key.Key); err == nil {
+			} else {
+				text, err = x509.MarshalPKCS8PrivateKey(key.Key)
 				text = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: text})
 			}
 			if err != nil {

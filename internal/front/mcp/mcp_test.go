@@ -57,7 +57,8 @@ func serve(tb testing.TB, w http.ResponseWriter, budget *buffer.Budget, request 
 	r := httptest.NewRequest(http.MethodPost, "/mcp", nil)
 	r.Header = http.Header{"Accept": {"application/json, text/event-stream"}, "Content-Type": {"application/json"}}
 	_ = server.Serve(w, r, &mcp.Exchange{Gateway: oneResult{tb, result, &memory}, RequestID: "r1", Body: &body, Memory: &memory, MaxMessage: maxMessage})
-	if body.Release(); budget.Used() != 0 {
+	body.Release()
+	if budget.Used() != 0 {
 		tb.Errorf("%d bytes are still held", budget.Used())
 	}
 }

@@ -104,7 +104,8 @@ func TestStreamsAtOnce(t *testing.T) {
 			}
 		})
 	}
-	if all.Wait(); opened.Load() != 10 || !streams.Open("bob", 10) || !streams.Open("alice", 11) || streams.Total() != 12 {
+	all.Wait()
+	if opened.Load() != 10 || !streams.Open("bob", 10) || !streams.Open("alice", 11) || streams.Total() != 12 {
 		t.Fatalf("%d of alice's streams opened, and %d are open", opened.Load(), streams.Total())
 	}
 	for range 11 {
@@ -148,11 +149,13 @@ func TestSharedSlotLastsAsLongAsItsStream(t *testing.T) {
 		}
 		limits.Plans = []StreamPlan{{2, Plan{Scopes: []string{"gold"}}}}
 		release, _ := limits.Open(t.Context(), "alice", anyone)
-		if time.Sleep(time.Hour); shared.held() != 1 {
+		time.Sleep(time.Hour)
+		if shared.held() != 1 {
 			t.Error("the slot has lapsed")
 		}
 		release()
-		if time.Sleep(slotLifetime / 2); shared.held() != 0 || limits.Local.Total() != 0 {
+		time.Sleep(slotLifetime / 2)
+		if shared.held() != 0 || limits.Local.Total() != 0 {
 			t.Error("the slot outlasts its stream")
 		}
 	})

@@ -128,7 +128,8 @@ func (g *Guard) check(ctx context.Context, text string) error {
 	default:
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
-		if addresses, err = g.resolver.LookupNetIP(ctx, "ip", host); err != nil || len(addresses) == 0 {
+		addresses, err = g.resolver.LookupNetIP(ctx, "ip", host)
+		if err != nil || len(addresses) == 0 {
 			return &targetError{hasAllowList, errors.Join(fmt.Errorf("%s does not resolve", host), err)}
 		}
 	}

@@ -40,7 +40,8 @@ func TestContentIsCarriedExactly(t *testing.T) {
 		one, old := message1(parts[0]), message03(parts[1])
 
 		a := agent03(result(old))
-		if a.call(t, "POST /message:send", `{"message":`+one+`}`).expect(t, `{"message":`+one+`}`); a.params(t, 0) != `{"message":`+old+`,"configuration":{"acceptedOutputModes":[],"blocking":true}}` {
+		a.call(t, "POST /message:send", `{"message":`+one+`}`).expect(t, `{"message":`+one+`}`)
+		if a.params(t, 0) != `{"message":`+old+`,"configuration":{"acceptedOutputModes":[],"blocking":true}}` {
 			t.Errorf("a 0.3 agent got %s", a.params(t, 0))
 		}
 		a = agent1(result(`{"message":`+one+`}`), result(`{"message":`+one+`}`))
@@ -96,7 +97,8 @@ func TestWhatCannotBeCarriedIsRefused(t *testing.T) {
 		{"POST /", rpc("tasks/pushNotificationConfig/delete", `{"id":"T"}`), "pushNotificationConfigId is required"},
 	} {
 		a := agent1()
-		if a.call(t, test.line, test.body).expectError(t, p.InvalidParams, test.want); a.got != nil {
+		a.call(t, test.line, test.body).expectError(t, p.InvalidParams, test.want)
+		if a.got != nil {
 			t.Errorf("a refused request reached the agent: %s", a.got)
 		}
 	}

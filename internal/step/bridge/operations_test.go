@@ -24,7 +24,8 @@ func TestNothingIsStillAResult(t *testing.T) {
 			t.Errorf("got %s", got)
 		}
 		a := agent03(nothing)
-		if a.call(t, "DELETE /tasks/T/pushNotificationConfigs/a%20b", "").expect(t, "{}"); a.params(t, 0) != `{"id":"T","pushNotificationConfigId":"a b"}` {
+		a.call(t, "DELETE /tasks/T/pushNotificationConfigs/a%20b", "").expect(t, "{}")
+		if a.params(t, 0) != `{"id":"T","pushNotificationConfigId":"a b"}` {
 			t.Errorf("the agent got %s", a.got)
 		}
 		agent1(nothing).rpc(t, "tasks/pushNotificationConfig/delete", `{"id":"T","pushNotificationConfigId":"c"}`).expect(t, "null")

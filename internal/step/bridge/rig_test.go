@@ -12,9 +12,9 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/step/bridge"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const mib = 1 << 20
@@ -47,7 +47,8 @@ func stream(messages ...string) string {
 func (a *agent) serve(w http.ResponseWriter, r *http.Request) error {
 	a.line = r.Method + " " + r.URL.RequestURI()
 	body, err := io.ReadAll(r.Body)
-	if a.got, a.query = append(a.got, string(body)), r.URL.RawQuery; err != nil || len(a.got) > len(a.replies) {
+	a.got, a.query = append(a.got, string(body)), r.URL.RawQuery
+	if err != nil || len(a.got) > len(a.replies) {
 		return io.ErrUnexpectedEOF
 	}
 	reply := a.replies[len(a.got)-1]
@@ -166,7 +167,8 @@ func (a *agent) call(t *testing.T, line, body string) *client {
 		c.call.Forward(r)
 		c.err = (&bridge.Step{Next: &upstream.Proxy{Next: a.serve}, DropsUnknown: a.dropsUnknown}).Do(request, c)
 	}
-	if content.Release(); c.budget.Used() != 0 {
+	content.Release()
+	if c.budget.Used() != 0 {
 		t.Errorf("%d bytes were not given back", c.budget.Used())
 	}
 	return c

@@ -197,7 +197,8 @@ func (h holder) start(now time.Time) {
 		}
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if a.ended, a.err = time.Now(), err; err == nil {
+		a.ended, a.err = time.Now(), err
+		if err == nil {
 			a.credential = credential
 			h.keep(credential, a.ended)
 		}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // These tests run on a fake clock.
@@ -35,7 +35,8 @@ func (p *provider) Fetch(ctx context.Context) (*agentauth.Credential, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
-	if time.Sleep(time.Second); p.down.Load() {
+	time.Sleep(time.Second)
+	if p.down.Load() {
 		return nil, errors.New("the provider is down")
 	} else if p.life == 0 {
 		return bearer("token", time.Time{})
@@ -84,7 +85,8 @@ func TestCallsShareOneAttempt(t *testing.T) {
 				t.Error("got the refused credential")
 			}
 		})
-		if mustGet(t, k.own(), first); p.asked.Load() != 2 {
+		mustGet(t, k.own(), first)
+		if p.asked.Load() != 2 {
 			t.Errorf("the provider was asked %d times", p.asked.Load())
 		}
 	})
@@ -113,7 +115,8 @@ func TestAProviderThatFails(t *testing.T) {
 		if _, err := k.own().get(t.Context(), first); err == nil || mustGet(t, k.own(), nil) != first {
 			t.Errorf("one call's refusal must fail that call alone: %v", err)
 		}
-		if time.Sleep(59 * time.Minute); mustGet(t, k.own(), nil) != first {
+		time.Sleep(59 * time.Minute)
+		if mustGet(t, k.own(), nil) != first {
 			t.Error("the credential is not used until it ends")
 		}
 

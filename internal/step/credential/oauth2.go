@@ -54,7 +54,8 @@ func (o *OAuth2) grant(ctx context.Context, params url.Values) (*agentauth.Crede
 		config.EndpointParams.Set("client_assertion", assertion)
 	} else {
 		var err error
-		if config.ClientSecret, err = o.Secret(); err != nil {
+		config.ClientSecret, err = o.Secret()
+		if err != nil {
 			return nil, err
 		}
 	}

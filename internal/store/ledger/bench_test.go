@@ -11,9 +11,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const few, many = 1000, 1_000_000
@@ -86,7 +86,8 @@ func give(b *testing.B, l *Ledger, from, to int) {
 		subjects = append(subjects, l.subject(taskKind, uuid(i)), l.subject(contextKind, uuid(i)))
 	}
 	refusal := l.update(b.Context(), subjects, func(s subject, record *store.Record) (need, *protocol.Error) {
-		if record.Owner = l.owners[0]; s.kind == taskKind {
+		record.Owner = l.owners[0]
+		if s.kind == taskKind {
 			noteTask(record, s.id, view.Status{State: view.Completed, Updated: finished}, nil)
 		}
 		l.use(s, record)

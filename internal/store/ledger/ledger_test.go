@@ -11,9 +11,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 var must = testkit.Must
@@ -106,7 +106,8 @@ func TestUseRenewsOwnership(t *testing.T) {
 	ledger := book.Ledger("alice", "")
 	refusal := ledger.Claim(t.Context(), &protocol.Call{TaskID: "t"})
 	records, err := book.Store.Lookup(t.Context(), []store.Key{ledger.subject(taskKind, "t").key})
-	if must(t, err); refusal != nil || time.Until(records[0].Expires) < 59*time.Minute {
+	must(t, err)
+	if refusal != nil || time.Until(records[0].Expires) < 59*time.Minute {
 		t.Errorf("%v, %v", refusal, records)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"testing/iotest"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
-	"github.com/caddya2a/caddy-a2a/internal/testkit"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 const secret = "k3Jd9+Qm2/xVb7Lp0sTz81WcYh4=="

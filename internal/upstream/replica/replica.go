@@ -89,7 +89,8 @@ func (r *Route) Choose(pool []Upstream, fallback func(excluded []int) int) int {
 			choice = home
 		}
 	}
-	if r.untried = choice >= 0 && remaining > 1; choice >= 0 {
+	r.untried = choice >= 0 && remaining > 1
+	if choice >= 0 {
 		r.chosen, r.diverted = Replica{pool[choice].Address, choice}, choice != r.Home.in(pool)
 		if remaining > 0 {
 			r.tried = append(r.tried, r.chosen.Address)

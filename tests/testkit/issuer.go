@@ -115,7 +115,8 @@ type PublishedKey struct {
 func (i *Issuer) SetOpaque(token string, claims Claims) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if delete(i.opaque, token); claims != nil {
+	delete(i.opaque, token)
+	if claims != nil {
 		i.opaque[token] = i.Claims(claims)
 		i.opaque[token]["active"] = true
 	}
@@ -172,7 +173,8 @@ func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
-		if response = i.opaque[r.PostFormValue("token")]; len(response.(Claims)) == 0 {
+		response = i.opaque[r.PostFormValue("token")]
+		if len(response.(Claims)) == 0 {
 			response = Claims{"active": false}
 		}
 	}
