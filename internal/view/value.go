@@ -71,7 +71,7 @@ func (v Value) Empty() bool {
 	case v.Blank():
 		return true
 	default:
-		return !v.inProtobuf() && (v.IsObject() || v.IsList()) && isSeparator(raw[1:len(raw)-1])
+		return !v.inProtobuf() && (v.IsObject() || v.IsList()) && isSeparator(raw[1:max(1, len(raw)-1)])
 	}
 }
 

@@ -175,8 +175,8 @@ func (r *recorder) check(reply upstream.Reply) *protocol.Error {
 		return upstream.ResponseError(err)
 	case err != nil, r.failed && seen.Status.State == 0: // an HTTP error may be any text, and its id that of anything
 		return nil
-	case event.Kind == view.UnknownEvent && op.Streams() && event.Get("taskId").Blank():
-		return nil // nor need the id of an unknown event be a task's
+	case event.Kind == view.UnknownEvent && op.Streams() && (r.learned || event.Get("taskId").Blank()):
+		return nil // it need not be about this call's task, so its ids are only screened
 	}
 	return r.learn(seen)
 }

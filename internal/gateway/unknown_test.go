@@ -1,0 +1,77 @@
+package gateway_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+)
+
+// These tests have an agent that sends what A2A 1.0.1 does not define.
+
+// giveBobATask has the agent answer bob's send with the task B in the context D.
+func (g *rig) giveBobATask() {
+	g.agent = replies(http.StatusOK, "application/json", result(`{"task":{"id":"B","contextId":"D",`+statusMember("COMPLETED", "")+`}}`))
+	g.call("POST /rpc", rpc("SendMessage", send("hello")), "X-API-Key", bobKey).expect(http.StatusOK, `"B"`)
+}
+
+func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
+	for line, body := range map[string]string{"POST /rpc": rpc("SendStreamingMessage", send("hello")), "POST /rpc/message:stream": send("hello")} {
+		t.Run(line, func(t *testing.T) {
+			g := newRig(t, isolated, bridged)
+			g.giveBobATask()
+			withEvent := func(unknown string) outcome {
+				g.agent = streams(event(result(`{"hello":{}}`)), taskEvent("WORKING", ""), event(result(unknown)), statusEvent("COMPLETED", ""))
+				return g.call(line, body)
+			}
+			update := `"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING"}`
+			for _, unknown := range []string{
+				`{"future":{"taskId":"T","contextId":"C","id":"nobody's"}}`,
+				`{` + update + `,"generation":2,"timeline":[{"message":{"taskId":"T","parts":[{"data":{"taskId":"B"}}]}}]}}`,
+			} {
+				withEvent(unknown).expect(http.StatusOK, `{"hello":{}}`, unknown, "COMPLETED")
+			}
+			for _, unknown := range []string{
+				`{"future":{"taskId":"B","secret":1}}`, `{"future":{"context_id":"D","secret":1}}`, `{"future":{"about":["B"],"secret":1}}`,
+				`{"kind":"future","taskId":"B","secret":1}`, `{` + update + `,"parent":{"taskId":"B","secret":1}}}`, `{` + update + `},"parent":{"task":{"id":"B","secret":1}}}`,
+			} {
+				if got := withEvent(unknown).expect(http.StatusOK, "withheld"); strings.Contains(got.body, "secret") {
+					t.Errorf("got %v", got)
+				}
+			}
+			g.agent = replies(http.StatusOK, "application/json", result(`{"id":"B","contextId":"D"}`))
+			g.call("POST /rpc", rpc("GetTask", `{"id":"B"}`), "X-API-Key", bobKey).expect(http.StatusOK, `"id":"B"`)
+		})
+	}
+}
+
+func TestUnknownEventsOverGRPC(t *testing.T) {
+	g := newRig(t, native, isolated)
+	g.giveBobATask()
+	frame := func(m proto.Message) string {
+		encoded, _ := proto.Marshal(m)
+		return string(wire.Frame(encoded))
+	}
+	field := func(number protowire.Number, content []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), content)
+	}
+	for taskID, passes := range map[string]bool{"T": true, "B": false} {
+		unknown := string(wire.Frame(field(9, append(field(1, []byte(taskID)), field(2, []byte("secret"))...))))
+		g.agent = replies(http.StatusOK, "application/grpc", frame(&a2apb.StreamResponse{Payload: &a2apb.StreamResponse_Task{Task: &a2apb.Task{Id: "T"}}}), unknown)
+		got := g.call("POST /lf.a2a.v1.A2AService/SendStreamingMessage", frame(&a2apb.SendMessageRequest{Message: new(a2apb.Message)}))
+		if strings.HasSuffix(got.body, unknown) != passes || (got.Err == nil) != passes {
+			t.Errorf("about %s: got %v, %v", taskID, got, got.Err)
+		}
+	}
+}
+
+func TestATranslatedEventIsOnOneLine(t *testing.T) {
+	g := newRig(t, bridged)
+	g.agent = streams("data: " + result(`{"message":{"messageId":"m","parts":[{"data":{"a":`+"\r\ndata: 1}}]}}") + "\r\n\r\n")
+	g.call("POST /rpc/message:stream", send("hello")).expect(http.StatusOK, event(`{"message":{"messageId":"m","parts":[{"data":{"a": 1}}]}}`))
+}
