@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 )
 
 const (
@@ -110,18 +111,13 @@ func (c *Cache[S]) Start(ctx context.Context) {
 		defer cancel()
 		pause = c.report(c.Refresh(first, false))
 	}
-	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-			}
-			if err := c.Refresh(ctx, false); ctx.Err() == nil {
-				pause = c.report(err)
-			}
+	periodic.Start(ctx, pause, func(ctx context.Context) time.Duration {
+		err := c.Refresh(ctx, false)
+		if ctx.Err() != nil { // a refresh that was cut off is no failure to report
+			return c.Interval
 		}
-	}()
+		return c.report(err)
+	})
 }
 
 // report passes on a refresh's error, and returns the pause before the next.

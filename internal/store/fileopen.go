@@ -11,6 +11,8 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 )
 
 // OpenFile opens a store, or creates it and its directory. It migrates a file of an
@@ -38,7 +40,7 @@ func OpenFile(path string, logger Logger) (*File, error) {
 	if err := f.update(migrate); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.db.Close())
 	}
-	f.stopSweeping = repeat(soonSweep, func(ctx context.Context) time.Duration {
+	f.stopSweeping = periodic.Start(context.Background(), soonSweep, func(ctx context.Context) time.Duration {
 		if err := f.sweep(ctx, time.Now()); err != nil {
 			logger().Error("expired tasks not swept", zap.Error(err))
 		}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 )
 
 // A sweep goes through all keys, and deletes the records that have expired and their index
@@ -33,7 +35,7 @@ func (r *Redis) StartSweeping() {
 	r.startSweeping.Do(func() {
 		time.AfterFunc(migrationWait, func() { close(r.migration.waitOver) })
 		s := &sweeper{connection: r.connection}
-		r.stopSweeping = repeat(0, s.run)
+		r.stopSweeping = periodic.Start(context.Background(), 0, s.run)
 	})
 }
 

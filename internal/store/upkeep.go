@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -52,25 +51,3 @@ const (
 	// would never have one.
 	soonSweep = time.Minute
 )
-
-// repeat runs work in the background after a pause, and again after each pause that
-// it returns. The function that repeat returns ends that, and waits for the work.
-func repeat(pause time.Duration, work func(context.Context) time.Duration) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-				pause = work(ctx)
-			}
-		}
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
-}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -103,54 +104,23 @@ func (l *StreamLimits) Open(ctx context.Context, key string, caller *authn.Calle
 	}
 
 	// A client that leaves must not cut off the answer that says whether it has a slot.
-	s := &slot{store: l.Shared, ctx: context.WithoutCancel(ctx), key: store.Hash("streams", l.Agent, key), holder: rand.Text()}
-	if refusal := s.take(limit); refusal != nil {
-		return release, refusal
+	ctx = context.WithoutCancel(ctx)
+	slots, holder := store.Hash("streams", l.Agent, key), rand.Text()
+	switch held, err := l.Shared.Hold(ctx, slots, holder, limit, slotLifetime); {
+	case err != nil:
+		return release, protocol.Unavailablef(err, "the limit on streams cannot be checked right now")
+	case !held:
+		return release, tooManyStreams(limit)
 	}
+	// A renewal has no limit, as the stream is open whether or not its slot has lapsed. It is
+	// never cut off, or it could reach the store after the release.
+	stopRenewing := periodic.Start(ctx, slotLifetime/3, func(context.Context) time.Duration {
+		_, _ = l.Shared.Hold(ctx, slots, holder, 0, slotLifetime) // after a failure, the next renewal will do
+		return slotLifetime / 3
+	})
 	return func() {
-		s.release()
+		stopRenewing()
+		_ = l.Shared.Release(ctx, slots, holder) // after a failure, the slot lapses
 		l.Local.Close(key)
 	}, nil
-}
-
-// slot is one stream's place in the shared count.
-type slot struct {
-	store  store.Slots
-	ctx    context.Context
-	key    store.Key
-	holder string
-
-	mu      sync.Mutex
-	renewal *time.Timer // nil once the slot is released
-}
-
-func (s *slot) take(limit int) *protocol.Error {
-	switch held, err := s.store.Hold(s.ctx, s.key, s.holder, limit, slotLifetime); {
-	case err != nil:
-		return protocol.Unavailablef(err, "the limit on streams cannot be checked right now")
-	case !held:
-		return tooManyStreams(limit)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.renewal = time.AfterFunc(slotLifetime/3, s.renew)
-	return nil
-}
-
-// renew has no limit, as the stream is open whether or not its slot has lapsed.
-func (s *slot) renew() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.renewal != nil {
-		_, _ = s.store.Hold(s.ctx, s.key, s.holder, 0, slotLifetime) // after a failure, the next renewal will do
-		s.renewal.Reset(slotLifetime / 3)
-	}
-}
-
-func (s *slot) release() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.renewal.Stop()
-	s.renewal = nil
-	_ = s.store.Release(s.ctx, s.key, s.holder) // after a failure, the slot lapses
 }
