@@ -1,6 +1,7 @@
 package cardcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,9 +19,7 @@ const headStart = 500 * time.Millisecond
 // location that served the last card, so that the card does not flip back and forth while
 // replicas differ.
 func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, error) {
-	s.mu.Lock()
-	last := s.fetched
-	s.mu.Unlock()
+	last := *cmp.Or(s.fetched.Load(), new(fetched))
 	if len(s.Alternatives) == 0 {
 		return s.fetchFrom(ctx, client, s.Location, last)
 	}

@@ -2,6 +2,7 @@ package cardcache
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -78,7 +79,7 @@ func (c *Cache[S]) Prepare(ctx context.Context) error {
 			documents[i] = document
 			continue
 		}
-		last := source.lastGoodCard()
+		last := cmp.Or(source.lastGood.Load(), new(goodCard))
 		documents[i], complete = last.document, complete && last.document != nil
 		if last.readAt.Before(refreshedAt) { // a reload makes an old card no fresher
 			refreshedAt = last.readAt
@@ -172,7 +173,7 @@ func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
 		c.current.Store(snapshot)
 	}
 	for i, source := range c.Sources {
-		source.setLastGood(documents[i])
+		source.lastGood.Store(&goodCard{documents[i], time.Now()})
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package cardcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,9 +21,8 @@ var errNotFound = errors.New("404 Not Found")
 // FoundAt returns the path of the URL from which the card was last fetched, or "" if it
 // has not been fetched.
 func (s *Source) FoundAt() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	u, _ := url.Parse(s.fetched.address) // cannot fail: the URL has been fetched, or is empty
+	last := cmp.Or(s.fetched.Load(), new(fetched))
+	u, _ := url.Parse(last.address) // cannot fail: the URL has been fetched, or is empty
 	return u.EscapedPath()
 }
 

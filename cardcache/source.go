@@ -15,7 +15,7 @@ import (
 	"io/fs"
 	"net/http"
 	"regexp"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -49,11 +49,14 @@ type Source struct {
 	// so a trusted signature need not cover them.
 	OwnRequirements bool
 
-	mu       sync.Mutex
-	fetched  fetched
-	verified struct{ raw, card []byte }
-	lastGood goodCard
+	// The caches of several configs may use a source at once. Each of these is nil at first.
+	fetched  atomic.Pointer[fetched]
+	verified atomic.Pointer[verifiedCard]
+	lastGood atomic.Pointer[goodCard]
 }
+
+// verifiedCard is a document, and what a trusted signature covers of it.
+type verifiedCard struct{ raw, card []byte }
 
 // goodCard is a card that a cache has accepted, and when it was read.
 type goodCard struct {
@@ -101,11 +104,8 @@ func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, er
 		return raw, err
 	}
 
-	s.mu.Lock()
-	lastVerified := s.verified
-	s.mu.Unlock()
-	if lastVerified.card != nil && bytes.Equal(raw, lastVerified.raw) && fetch.IsURL(s.Trust) {
-		return lastVerified.card, nil
+	if last := s.verified.Load(); last != nil && bytes.Equal(raw, last.raw) && fetch.IsURL(s.Trust) {
+		return last.card, nil
 	}
 	verified, err := s.verify(ctx, raw)
 	if err != nil {
@@ -114,9 +114,7 @@ func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, er
 	if !verified.CoversRequirements() && !s.OwnRequirements {
 		return nil, errors.New("trust: the signature does not cover all of the card's securityRequirements; state them with `require <scheme>`")
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.verified.raw, s.verified.card = raw, verified.Card
+	s.verified.Store(&verifiedCard{raw, verified.Card})
 	return verified.Card, nil
 }
 
@@ -166,20 +164,6 @@ func (s *Source) fetch(ctx context.Context, client *fetch.Client) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.fetched = card
+	s.fetched.Store(&card)
 	return card.body, nil
-}
-
-func (s *Source) setLastGood(document []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastGood = goodCard{document, time.Now()}
-}
-
-func (s *Source) lastGoodCard() goodCard {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.lastGood
 }
