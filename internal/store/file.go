@@ -91,8 +91,8 @@ func (f *File) Swap(_ context.Context, changes []Change) (bool, error) {
 	select {
 	case <-b.done:
 		return b.err == nil && b.swapped[mine], f.health.note(b.err)
-	case <-f.damage.found: // bbolt may never release its locks
-		return false, failed(f.damage.err)
+	case <-f.damage.found.Done(): // bbolt may never release its locks
+		return false, failed(context.Cause(f.damage.found))
 	}
 }
 
@@ -268,13 +268,13 @@ func (f *File) Close() error {
 	select {
 	case err := <-closed:
 		return err
-	case <-f.damage.found:
+	case <-f.damage.found.Done():
 	}
 	// After a panic, bbolt may still hold the locks that closing needs.
 	select {
 	case err := <-closed:
 		return err
 	case <-time.After(time.Second):
-		return errors.Join(f.damage.err, bolterrors.ErrTimeout)
+		return errors.Join(context.Cause(f.damage.found), bolterrors.ErrTimeout)
 	}
 }

@@ -1,11 +1,11 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
-	"sync"
 
 	"go.etcd.io/bbolt"
 )
@@ -19,22 +19,21 @@ func damaged(path string, cause any) error {
 
 // damage remembers that a file is damaged. After that, nothing in it is trusted.
 type damage struct {
-	path  string
-	once  *sync.Once
-	found chan struct{} // closed once err is set
-	err   error
+	path string
+	// found ends when report is first called, and has that error as its cause.
+	found  context.Context
+	report context.CancelCauseFunc
 }
 
 func newDamage(path string) damage {
-	return damage{path: path, once: new(sync.Once), found: make(chan struct{})}
+	found, report := context.WithCancelCause(context.Background())
+	return damage{path, found, report}
 }
 
 // guard runs code that uses the file, unless that is known to be damaged.
 func (d *damage) guard(use func() error) (err error) {
-	select {
-	case <-d.found:
-		return d.err
-	default:
+	if d.found.Err() != nil {
+		return context.Cause(d.found)
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -43,11 +42,8 @@ func (d *damage) guard(use func() error) (err error) {
 			cause = err
 		}
 		if cause != nil {
-			d.once.Do(func() {
-				d.err = damaged(d.path, cause)
-				close(d.found)
-			})
-			err = d.err
+			d.report(damaged(d.path, cause))
+			err = context.Cause(d.found)
 		}
 	}()
 	return use()

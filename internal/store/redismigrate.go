@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,29 +30,24 @@ var errMigrating = errors.New("its records are still being migrated to format " 
 
 // migration says how far the migration is, as this gateway knows it.
 type migration struct {
-	// done is closed by finish, and waitOver when calls no longer wait for that.
-	done, waitOver chan struct{}
-	finish         func()
+	// done ends when finish is called.
+	done   context.Context
+	finish context.CancelFunc
+	// waitOver is closed when calls no longer wait for that.
+	waitOver chan struct{}
 }
 
 func newMigration() migration {
-	done := make(chan struct{})
-	return migration{done: done, waitOver: make(chan struct{}), finish: sync.OnceFunc(func() { close(done) })}
+	done, finish := context.WithCancel(context.Background())
+	return migration{done, finish, make(chan struct{})}
 }
 
-func (m migration) isDone() bool {
-	select {
-	case <-m.done:
-		return true
-	default:
-		return false
-	}
-}
+func (m migration) isDone() bool { return m.done.Err() != nil }
 
 // Migrated implements [Owners].
 func (r *Redis) Migrated(ctx context.Context) error {
 	select {
-	case <-r.migration.done:
+	case <-r.migration.done.Done():
 	case <-r.migration.waitOver:
 	case <-ctx.Done():
 	}
