@@ -71,72 +71,62 @@ func New(allow []string, resolver Resolver) (*Guard, error) {
 // Check refuses a call that would set a webhook which is not allowed.
 func (g *Guard) Check(ctx context.Context, webhooks []protocol.Webhook) *protocol.Error {
 	for _, webhook := range webhooks {
-		if err := g.check(ctx, webhook.URL); err != nil {
-			refusal := protocol.Errorf(protocol.InvalidParams, "%s %v", webhook.Field, err)
+		if refusal := g.check(ctx, webhook.Field, webhook.URL); refusal != nil {
 			refusal.Field = webhook.Field
-			if targetErr, ok := errors.AsType[*targetError](err); ok {
-				refusal.Cause = targetErr.detail
-			}
 			return refusal
 		}
 	}
 	return nil
 }
 
-// targetError refuses a webhook's host. Its text does not depend on the result of the DNS
-// lookup, so that clients cannot use it to probe internal names. Only the operator sees
-// the detail.
-type targetError struct {
-	hasAllowList bool
-	detail       error
-}
-
-func (e *targetError) Error() string {
-	if e.hasAllowList {
-		return "must lead to a host that the operator allows for webhooks"
+func (g *Guard) check(ctx context.Context, field, text string) *protocol.Error {
+	refuse := func(problem string) *protocol.Error {
+		return protocol.Errorf(protocol.InvalidParams, "%s %s", field, problem)
 	}
-	return "must lead to a public address"
-}
-
-func (g *Guard) check(ctx context.Context, text string) error {
 	// URL parsers disagree on backslashes, white space and user names. With any of those,
 	// the agent could find another host in the URL than the one that is checked here.
 	u, err := url.Parse(text)
 	if err != nil || !fetch.IsURL(text) || u.User != nil || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == '\\' }) {
-		return errors.New("must be an absolute HTTPS URL without a user name, spaces or backslashes")
+		return refuse("must be an absolute HTTPS URL without a user name, spaces or backslashes")
 	}
 	hasAllowList := g.hosts != nil || g.ranges != nil
 	if u.Scheme != "https" && !hasAllowList {
-		return errors.New("must use HTTPS")
+		return refuse("must use HTTPS")
 	}
 	host, ip, err := parseHost(u.Hostname())
 	if err != nil {
-		return err
+		return refuse(err.Error())
 	}
 	_, port, _ := net.SplitHostPort(fetch.HostPort(u))
 	if slices.ContainsFunc(g.hosts, func(t target) bool { return t.matches(host, port) }) {
 		return nil
 	}
 
+	// This text does not depend on the result of the DNS lookup, so that clients cannot use it
+	// to probe internal names. Only the operator sees the cause.
+	wrongTarget := "must lead to a public address"
+	if hasAllowList {
+		wrongTarget = "must lead to a host that the operator allows for webhooks"
+	}
 	addresses := []netip.Addr{ip}
 	switch {
 	case hasAllowList && g.ranges == nil:
-		return &targetError{hasAllowList, fmt.Errorf("%s is not in `webhooks { allow … }`", u.Host)}
+		return refuse(wrongTarget).Because(fmt.Errorf("%s is not in `webhooks { allow … }`", u.Host))
 	case ip.IsValid():
 	case !hasAllowList && address.PrivateHost(host):
-		return &targetError{hasAllowList, fmt.Errorf("%s is a local name", host)}
+		return refuse(wrongTarget).Because(fmt.Errorf("%s is a local name", host))
 	default:
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
 		addresses, err = g.resolver.LookupNetIP(ctx, "ip", host)
 		if err != nil || len(addresses) == 0 {
-			return &targetError{hasAllowList, errors.Join(fmt.Errorf("%s does not resolve", host), err)}
+			return refuse(wrongTarget).Because(errors.Join(fmt.Errorf("%s does not resolve", host), err))
 		}
 	}
 	for _, ip := range addresses {
 		inRange := slices.ContainsFunc(g.ranges, func(p netip.Prefix) bool { return p.Contains(ip.Unmap()) })
 		if hasAllowList && !inRange || !hasAllowList && !address.Public(ip) {
-			return &targetError{hasAllowList, fmt.Errorf("%s leads to %s; `webhooks { allow … }` can permit that", host, ip)}
+			return refuse(wrongTarget).Because(fmt.Errorf("%s leads to %s; `webhooks { allow … }` can permit that", host, ip))
 		}
 	}
 	return nil
