@@ -91,7 +91,7 @@ func (h *Handler) connectAgent(c *gateway.Config) error {
 		return nil
 	}
 	var cardURLs []*url.URL // none if the operator has said that they are not the agent's
-	for _, location := range append([]string{c.Card.Location}, c.Card.Alternatives...) {
+	for _, location := range c.Card.Locations() {
 		if u, err := url.Parse(location); err == nil && fetch.IsURL(location) && (h.Card.AgentAuth == nil || *h.Card.AgentAuth) {
 			cardURLs = append(cardURLs, u)
 		}

@@ -132,7 +132,7 @@ func (h *Handler) configureCard(s *settings, c *gateway.Config) {
 	if len(source.Alternatives) >= maxCardLocations {
 		s.fail("card: it takes %d URLs at most", maxCardLocations)
 	}
-	for _, location := range append([]string{source.Location}, source.Alternatives...) {
+	for _, location := range source.Locations() {
 		if u, err := url.Parse(location); fetch.IsURL(location) && (err != nil || u.Hostname() == "") {
 			s.fail("card: the URL is malformed")
 		} else if !fetch.IsURL(location) && len(source.Alternatives) > 0 {

@@ -23,7 +23,7 @@ func (s *Source) fetchAny(ctx context.Context, client *fetch.Client) (fetched, e
 	if len(s.Alternatives) == 0 {
 		return s.fetchFrom(ctx, client, s.Location, last)
 	}
-	locations := append([]string{s.Location}, s.Alternatives...)
+	locations := s.Locations()
 	first := max(0, slices.Index(locations, last.location))
 	locations = slices.Concat(locations[first:], locations[:first])
 

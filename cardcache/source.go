@@ -80,6 +80,9 @@ func (s *Source) String() string {
 	return s.Location
 }
 
+// Locations returns Location, and then the alternatives.
+func (s *Source) Locations() []string { return append([]string{s.Location}, s.Alternatives...) }
+
 func (s *Source) remote() bool { return fetch.IsURL(s.Location) || fetch.IsURL(s.Trust) }
 
 var hostPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)

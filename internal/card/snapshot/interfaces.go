@@ -23,7 +23,7 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 	endpoints = c.Interfaces
 	if len(endpoints) == 0 {
 		var dropped []agentcard.Finding
-		endpoints, dropped = Endpoints(card, c.Card, c.PublicURL)
+		endpoints, dropped = card.Endpoints(c.PublicURL, c.Card.Locations()...)
 		notes.findings = slices.Concat(notes.findings, dropped, AtCardsAddress(endpoints, c.Card))
 	} else {
 		notes.findings = slices.DeleteFunc(notes.findings, aboutInterfaces)
@@ -50,12 +50,6 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 		notes.warn("supportedInterfaces", "gRPC clients may not get through: they need a public_url without a path, and HTTPS or the server option `protocols h1 h2c`")
 	}
 	return endpoints, c.checkTenants(endpoints, notes)
-}
-
-// Endpoints returns those of a card's interfaces that are published if the config lists
-// none, and a warning for each of the others.
-func Endpoints(card *agentcard.Card, source *cardcache.Source, publicURL *url.URL) ([]protocol.Endpoint, []agentcard.Finding) {
-	return card.Endpoints(publicURL, append([]string{source.Location}, source.Alternatives...)...)
 }
 
 // AtCardsAddress warns of each endpoint that is the card's own address, by its name or

@@ -71,7 +71,7 @@ func check(ctx context.Context, source *cardcache.Source) report {
 	} else if err != nil {
 		r.Findings = []agentcard.Finding{{Level: agentcard.Error, Message: err.Error()}}
 	} else {
-		endpoints, dropped := snapshot.Endpoints(r.card, source, new(url.URL))
+		endpoints, dropped := r.card.Endpoints(new(url.URL), source.Locations()...)
 		r.Valid, r.Findings = true, slices.Concat(r.card.Findings, dropped, snapshot.AtCardsAddress(endpoints, source), linesNeeded(r.card))
 	}
 	order := []agentcard.Level{agentcard.Error, agentcard.Warning, agentcard.Repair}

@@ -195,7 +195,7 @@ func (d *draft) interfaces(endpoints []protocol.Endpoint, dropped []agentcard.Fi
 	if len(endpoints) == 0 {
 		guesses = []protocol.Endpoint{{Binding: protocol.JSONRPC, Version: d.card.LikelyVersion, Path: "/"}}
 	}
-	byDefault, _ := snapshot.Endpoints(d.card, d.from, public)
+	byDefault, _ := d.card.Endpoints(public, d.from.Locations()...)
 	switch {
 	case !slices.Equal(guesses, endpoints):
 		lines = append(lines, d.note("The card names no usable endpoint. Correct the guess in the `interface` line.")...)
