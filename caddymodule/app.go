@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/sync/errgroup"
 )
 
 const appID = "a2a"
@@ -75,23 +76,16 @@ func (a *app) agents() (agents []*Handler) {
 // Start opens the stores and starts all gateways at once, so that agents which
 // do not answer cost one wait together.
 func (a *app) Start() error {
-	results := make(chan error, len(a.handlers))
+	var starts errgroup.Group
 	for _, h := range a.handlers {
-		go func() {
-			err := h.start(a.ctx)
-			if err != nil {
-				err = fmt.Errorf("agent %s: %w", h.gateway.Name, err)
+		starts.Go(func() error {
+			if err := h.start(a.ctx); err != nil {
+				return fmt.Errorf("agent %s: %w", h.gateway.Name, err)
 			}
-			results <- err
-		}()
+			return nil
+		})
 	}
-	var first error
-	for range a.handlers {
-		if err := <-results; first == nil {
-			first = err
-		}
-	}
-	return first
+	return starts.Wait()
 }
 
 // Stop has nothing to do: all background work ends with the config's context.
