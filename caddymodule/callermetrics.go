@@ -74,23 +74,3 @@ func (m *callerMetrics) labelsOf(caller *authn.Caller) callerLabels {
 	m.known[l] = true
 	return l
 }
-
-// callerCollector gathers the callers' series of all agents.
-type callerCollector struct{ app *app }
-
-func (callerCollector) Describe(out chan<- *prometheus.Desc) {
-	sample := newCallerMetrics("", 0)
-	sample.requests.Describe(out)
-	sample.refusals.Describe(out)
-}
-
-func (c callerCollector) Collect(out chan<- prometheus.Metric) {
-	collected := map[string]bool{} // two handlers may stand before one agent
-	for _, h := range c.app.handlers {
-		if m := h.callers; m != nil && !collected[m.agent] {
-			collected[m.agent] = true
-			m.requests.Collect(out)
-			m.refusals.Collect(out)
-		}
-	}
-}

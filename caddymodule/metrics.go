@@ -42,25 +42,28 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, gauges{a}, callerCollector{a}} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, agentCollector{a}} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
 }
 
-// gauges reads the agents' state when it is scraped.
-type gauges struct{ app *app }
+// agentCollector reads the agents' state, and their callers' series, when it is scraped.
+type agentCollector struct{ app *app }
 
-func (gauges) Describe(out chan<- *prometheus.Desc) {
+func (agentCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- openStreams
 	out <- cardAge
 	out <- ready
 	out <- reportOnly
 	out <- keyExpiry
+	sample := newCallerMetrics("", 0)
+	sample.requests.Describe(out)
+	sample.refusals.Describe(out)
 }
 
-func (g gauges) Collect(out chan<- prometheus.Metric) {
-	for _, h := range g.app.agents() {
+func (c agentCollector) Collect(out chan<- prometheus.Metric) {
+	for _, h := range c.app.agents() {
 		status := h.gateway.Status()
 		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{status.Name}, labels...)...)
@@ -75,6 +78,14 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 			gauge(cardAge, status.Card.AgeSeconds)
 		} else {
 			gauge(ready, 0)
+		}
+	}
+	collected := map[string]bool{} // two handlers may stand before one agent
+	for _, h := range c.app.handlers {
+		if m := h.callers; m != nil && !collected[m.agent] {
+			collected[m.agent] = true
+			m.requests.Collect(out)
+			m.refusals.Collect(out)
 		}
 	}
 }
