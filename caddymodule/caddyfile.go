@@ -9,6 +9,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddya2a/caddy-a2a/authn"
 )
 
 func init() {
@@ -73,7 +75,7 @@ func (c *Config) options() options {
 		"mtls":                named(&c.MTLS, (*MTLSScheme).options),
 		"require":             require(&c.Require),
 		"operation":           {usage: "<names...>", repeats: true, block: c.operationOptions},
-		"tenant":              named(&c.Tenants, func(own *[]Requirement) options { return options{"require": require(own)} }),
+		"tenant":              named(&c.Tenants, func(own *[]authn.Requirement) options { return options{"require": require(own)} }),
 		"allow_anonymous":     flag(&c.AllowAnonymous),
 		"forward_credentials": flag(&c.ForwardCredentials),
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/keyline"
 )
 
@@ -27,9 +28,9 @@ func named[T any](into *map[string]T, inner func(*T) options) option {
 }
 
 // require is one line, or a block whose lines are all needed.
-func require(into *[]Requirement) option {
+func require(into *[]authn.Requirement) option {
 	return option{usage: "[<scheme>] [<scopes...>]", repeats: true, block: func(args []string) (options, func() error) {
-		requirement := Requirement{}
+		requirement := authn.Requirement{}
 		*into = append(*into, requirement)
 		if len(args) > 0 {
 			requirement[args[0]] = append([]string{}, args[1:]...)

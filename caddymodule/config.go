@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddya2a/caddy-a2a/authn"
 )
 
 // Config holds the options of the a2a handler. Secrets, addresses and file names
@@ -46,12 +48,13 @@ type Config struct {
 	OAuth2 map[string]TokenScheme  `json:"oauth2,omitempty"`
 	OIDC   map[string]TokenScheme  `json:"oidc,omitempty"`
 	MTLS   map[string]MTLSScheme   `json:"mtls,omitempty"`
-	// Replaces the card's requirements: a caller meets any one of them.
-	Require []Requirement `json:"require,omitempty"`
+	// Replaces the card's requirements: a caller meets any one of them. Each names
+	// schemes that are all needed, with their scopes.
+	Require []authn.Requirement `json:"require,omitempty"`
 	// Scopes that single operations need on top.
 	Operations []Operation `json:"operations,omitempty"`
 	// For each tenant, the requirements of which a caller must also meet one.
-	Tenants map[string][]Requirement `json:"tenants,omitempty"`
+	Tenants map[string][]authn.Requirement `json:"tenants,omitempty"`
 	// Lets in requests that bring no credential. A wrong one is still refused.
 	AllowAnonymous bool `json:"allow_anonymous,omitempty"`
 	// Passes credentials on to the agent, which otherwise never sees them.
@@ -246,9 +249,6 @@ type Introspect struct {
 	// Default: as discovered.
 	URL string `json:"url,omitempty"`
 }
-
-// Requirement names schemes that are all needed, each with its scopes.
-type Requirement map[string][]string
 
 // Operation adds scopes to operations.
 type Operation struct {

@@ -21,10 +21,10 @@ import (
 func (h *Handler) authRules(s *settings, c gateway.Config) authn.Rules {
 	rules := authn.Rules{
 		Schemes:        map[string]authn.Scheme{},
-		Require:        requirements(h.Require),
+		Require:        h.Require,
 		AllowAnonymous: h.AllowAnonymous,
 		Operations:     map[protocol.Operation][]string{},
-		Tenants:        map[string][]authn.Requirement{},
+		Tenants:        h.Tenants,
 		Realm:          c.PublicURL.String(),
 		Throttle:       shareNew(h, c.Name, authn.NewThrottle),
 
@@ -54,16 +54,8 @@ func (h *Handler) authRules(s *settings, c gateway.Config) authn.Rules {
 		if name == "" || len(own) == 0 {
 			s.fail("tenant %q: needs a name and a `require` line", name)
 		}
-		rules.Tenants[name] = requirements(own)
 	}
 	return rules
-}
-
-func requirements(own []Requirement) (converted []authn.Requirement) {
-	for _, requirement := range own {
-		converted = append(converted, authn.Requirement(requirement))
-	}
-	return converted
 }
 
 func addSchemes[T any](s *settings, rules authn.Rules, kind string, blocks map[string]T, build func(block string, config T) (authn.Scheme, error)) {
