@@ -115,8 +115,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
 	later := &laterHandlers{next: next, observation: o}
-	later.call.open()
-	defer later.call.close()
+	openCalls.Add(1)
+	defer later.uncount()
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
 		repl.Map(o.placeholder)
 		mapFirst(repl, later.placeholder)

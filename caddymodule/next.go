@@ -26,7 +26,8 @@ const routeGroupsKey = caddy.CtxKey("route_group")
 type laterHandlers struct {
 	next        caddyhttp.Handler
 	observation *observation
-	call        countedCall
+	// uncounted says that the request has been taken out of openCalls.
+	uncounted bool
 
 	groups, usedBefore map[string]struct{}
 	// err is what the handlers have last returned.
@@ -50,11 +51,19 @@ func (l *laterHandlers) noteRoutes(ctx context.Context) {
 	}
 }
 
+// uncount takes the request out of openCalls. It may be called more than once.
+func (l *laterHandlers) uncount() {
+	if !l.uncounted {
+		l.uncounted = true
+		openCalls.Add(-1)
+	}
+}
+
 // serve is an [upstream.Next].
 func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 	l.observation.report()       // now, as a stream may last for days
 	if l.observation.Unchecked { // it may become a WebSocket, which Caddy closes only after its wait
-		l.call.close()
+		l.uncount()
 	}
 	clear(l.groups)
 	maps.Copy(l.groups, l.usedBefore)

@@ -11,22 +11,6 @@ import (
 // openCalls counts the requests that any a2a handler is serving, under any config.
 var openCalls atomic.Int64
 
-// countedCall is one request's part in openCalls.
-type countedCall struct{ isOpen bool }
-
-func (c *countedCall) open() {
-	c.isOpen = true
-	openCalls.Add(1)
-}
-
-// close may be called more than once.
-func (c *countedCall) close() {
-	if c.isOpen {
-		c.isOpen = false
-		openCalls.Add(-1)
-	}
-}
-
 // awaitCalls keeps Caddy from exiting while calls are open, until the grace period ends
 // with ctx. Caddy itself stops waiting for the calls of an earlier config once a grace
 // period has passed since the reload.
