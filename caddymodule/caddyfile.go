@@ -261,8 +261,3 @@ func (c *Config) webhookOptions(args []string) (options, func() error) {
 		return nil
 	}
 }
-
-var (
-	_ caddyfile.Unmarshaler = (*Handler)(nil)
-	_ caddyfile.Unmarshaler = (*Catalog)(nil)
-)

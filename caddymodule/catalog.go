@@ -90,7 +90,4 @@ func (c *Catalog) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.
 	return c.catalog().Serve(w, r)
 }
 
-var (
-	_ caddy.Provisioner           = (*Catalog)(nil)
-	_ caddyhttp.MiddlewareHandler = (*Catalog)(nil)
-)
+var _ caddy.Provisioner = (*Catalog)(nil)
