@@ -42,7 +42,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 		Config: snapshot.Config{
 			PublicURL:        h.publicURL(s),
 			Interfaces:       h.endpoints(s),
-			Capabilities:     h.Capabilities.overrides(),
+			Capabilities:     snapshot.Capabilities(h.Capabilities),
 			JWKSPath:         cmp.Or(h.JWKSPath, "/.well-known/jwks.json"),
 			ExtensionMethods: h.ExtensionMethods,
 			Bridge:           h.Bridge,
@@ -107,18 +107,6 @@ func (h *Handler) endpoints(s *settings) (endpoints []protocol.Endpoint) {
 		}
 	}
 	return endpoints
-}
-
-func (c Capabilities) overrides() map[protocol.Capability]bool {
-	overrides := map[protocol.Capability]bool{}
-	for name, on := range map[protocol.Capability]*bool{
-		protocol.Streaming: c.Streaming, protocol.PushNotifications: c.PushNotifications, protocol.ExtendedCard: c.ExtendedCard,
-	} {
-		if on != nil {
-			overrides[name] = *on
-		}
-	}
-	return overrides
 }
 
 func (h *Handler) configureCard(s *settings, c *gateway.Config) {

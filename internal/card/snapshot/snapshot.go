@@ -4,6 +4,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,9 +30,8 @@ type Config struct {
 	// ExtendedFile holds the extended card, or is nil.
 	ExtendedFile *cardcache.Source
 	// Interfaces replace the card's, unless there are none.
-	Interfaces []protocol.Endpoint
-	// Capabilities override the card's.
-	Capabilities     map[protocol.Capability]bool
+	Interfaces       []protocol.Endpoint
+	Capabilities     Capabilities
 	Auth             authn.Rules
 	ExtensionMethods []string
 	JWKSPath         string
@@ -44,6 +44,9 @@ type Config struct {
 	KeepsAgentSecurity bool
 	Logger             *zap.Logger
 }
+
+// Capabilities override the card's, except where they are nil.
+type Capabilities struct{ Streaming, PushNotifications, ExtendedCard *bool }
 
 // Snapshot is one version of the card with all that enforces it. A request uses
 // one snapshot throughout, so what is served and what is enforced agree.
@@ -162,13 +165,9 @@ func (c *Config) overrideCapabilities(declared *a2apb.AgentCapabilities, notes *
 	if c.ExtendedFile != nil && declared.ExtendedAgentCard == nil {
 		declared.ExtendedAgentCard = new(true)
 	}
-	for name, field := range map[protocol.Capability]**bool{
-		protocol.Streaming: &declared.Streaming, protocol.PushNotifications: &declared.PushNotifications, protocol.ExtendedCard: &declared.ExtendedAgentCard,
-	} {
-		if on, ok := c.Capabilities[name]; ok {
-			*field = &on
-		}
-	}
+	declared.Streaming = cmp.Or(c.Capabilities.Streaming, declared.Streaming)
+	declared.PushNotifications = cmp.Or(c.Capabilities.PushNotifications, declared.PushNotifications)
+	declared.ExtendedAgentCard = cmp.Or(c.Capabilities.ExtendedCard, declared.ExtendedAgentCard)
 	if c.ExtendedFile != nil && !declared.GetExtendedAgentCard() {
 		notes.warn("capabilities.extendedAgentCard", "is off, so the extended_card file is not served")
 	}
