@@ -25,7 +25,7 @@ import (
 
 func withMCP(c *Config)   { c.MCP = &snapshot.MCP{Path: "/mcp", Wait: time.Minute} }
 func impatient(c *Config) { c.MCP.Wait = 100 * time.Millisecond }
-func noStreams(c *Config) { c.Capabilities = map[protocol.Capability]bool{protocol.Streaming: false} }
+func noStreams(c *Config) { c.Capabilities.Streaming = new(false) }
 
 func mcpRequest(body string, headers ...string) *http.Request {
 	usual := []string{"Accept", "application/json, text/event-stream", "Mcp-Protocol-Version", "2025-11-25"}
