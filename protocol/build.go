@@ -62,7 +62,7 @@ func (c *Call) Build(o Outgoing, client *Call, clientRequest *http.Request, body
 	r := clientRequest.Clone(clientRequest.Context())
 	r.Method, r.Body, r.ContentLength, r.Trailer = http.MethodPost, http.NoBody, 0, nil
 	c.setOwnHeader(r.Header)
-	query := c.foreignQuery(client, r.URL)
+	query := c.foreignQuery(client, r.URL.RawQuery)
 	switch c.Binding {
 	case JSONRPC:
 		setPath(r, c.Endpoint.Path)
@@ -77,12 +77,12 @@ func (c *Call) Build(o Outgoing, client *Call, clientRequest *http.Request, body
 		params = params.With(bytes.Clone(params.Bytes()))
 		body.Release()
 		for name, value := range params.Body().Members() {
-			query.Set(name, value.Scalar())
+			query = append(query, name+"="+url.QueryEscape(value.Scalar()))
 		}
 		r.Method, _, _ = strings.Cut(row.methods, ",")
 		delete(r.Header, "Content-Type")
 	}
-	r.URL.RawQuery = query.Encode()
+	r.URL.RawQuery = strings.Join(query, "&")
 	return r, params, nil
 }
 
@@ -143,21 +143,19 @@ func (c *Call) setOwnHeader(h http.Header) {
 	}
 }
 
-// foreignQuery returns the client's query parameters that are not A2A's. None goes from another
-// interface to one of HTTP+JSON, where the agent could read it as a parameter of the call.
-func (c *Call) foreignQuery(client *Call, from *url.URL) url.Values {
-	if from.RawQuery == "" || c.Binding == REST && client.Endpoint.Via != nil {
-		return url.Values{}
+// foreignQuery returns the pairs of the client's query that are not A2A's, as they are written. None
+// goes from another interface to one of HTTP+JSON, where the agent could read it as a parameter of the call.
+func (c *Call) foreignQuery(client *Call, query string) []string {
+	if query == "" || c.Binding == REST && client.Endpoint.Via != nil {
+		return nil
 	}
 	own := []*view.Type{view.CardParams}
 	if client.Binding == REST {
 		own = append(own, client.Operation.row().params, c.Operation.row().params)
 	}
-	query := from.Query()
-	for key := range query {
-		if strings.EqualFold(key, versionHeader) || slices.ContainsFunc(own, func(t *view.Type) bool { return t.Knows(key) }) {
-			delete(query, key)
-		}
-	}
-	return query
+	return slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+		key, _, _ := strings.Cut(pair, "=")
+		key, err := url.QueryUnescape(key)
+		return err != nil || strings.Contains(pair, ";") || strings.EqualFold(key, versionHeader) || slices.ContainsFunc(own, func(t *view.Type) bool { return t.Knows(key) })
+	})
 }

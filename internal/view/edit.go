@@ -166,7 +166,7 @@ func appendEditedProtobuf(to, data []byte, from, end int, edits *[]edit) []byte 
 		case len(*edits) == 0 || (*edits)[0].start >= f.end:
 			to = append(to, data[f.start:f.end]...)
 		default:
-			to = protowire.AppendTag(to, f.number, f.kind)
+			to = protowire.AppendTag(to, f.number, protowire.BytesType)
 			start := len(to)
 			to = appendEditedProtobuf(to, data, f.from, f.end, edits)
 			to = slices.Insert(to, start, protowire.AppendVarint(nil, uint64(len(to)-start))...) //nolint:gosec // a length

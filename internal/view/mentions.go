@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // This file finds ids in what no type describes: an agent's errors, and the events and members
@@ -109,7 +107,7 @@ func (ids *IDs) search(text []byte, scope searchScope) {
 // those apart.
 func (ids *IDs) searchProtobuf(data []byte, depth int) {
 	eachProtoField(data, 0, len(data), func(f protoField) bool {
-		if content := data[f.from:f.end]; f.kind == protowire.BytesType && depth < 6*maxDepth {
+		if content := data[f.from:f.end]; f.kind == withLength && depth < 6*maxDepth {
 			if len(content) <= MaxID && utf8.Valid(content) {
 				ids.Tasks = appendID(ids.Tasks, string(content))
 			}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Limits on what is read, all far above real use.
@@ -100,7 +102,7 @@ func (m *Message) Body() Value {
 }
 
 func (m *Message) readRoot() {
-	m.root = node{end: len(m.data), of: m.body}
+	m.root = node{end: len(m.data), of: m.body, kind: withLength}
 	switch {
 	case m.Form.protobuf:
 		m.readProtobuf(&m.root)
@@ -129,13 +131,20 @@ type node struct {
 	// members are those that the type knows. For a list they are its elements, if isIndexed.
 	members []node
 
-	isList, isIndexed bool
-	// isVarint and isFixed mark a protobuf field that is a number.
-	isVarint, isFixed   bool
+	// kind is that of a JSON value, or one of those below.
+	kind                jsontext.Kind
+	isList, isIndexed   bool
 	hasUnknown, hasTwin bool
 	// misspelled and repeated say that servers differ in how they read the member.
 	misspelled, repeated bool
 }
+
+// The kinds of a protobuf field. One with a length may be a text or an object.
+const (
+	withLength jsontext.Kind = iota + 1
+	varint
+	fixedSize
+)
 
 // Fault is what is wrong with a message. It never quotes the message.
 type Fault struct {

@@ -64,7 +64,7 @@ func (m *Message) readJSON() {
 	if m.isResponse { // most are read only for their ids, whereas the rules see a request's parts
 		r.room = 0
 	}
-	r.value(&m.root)
+	m.root = r.value(m.root)
 	if r.broken {
 		return
 	}
@@ -128,24 +128,25 @@ func (r *jsonReader) more() bool {
 	return !r.broken
 }
 
-// value reads the next value into a node whose type is set.
-func (r *jsonReader) value(n *node) {
-	n.from = r.nextOffset()
+// value reads the next value, and completes a node whose type is set.
+func (r *jsonReader) value(n node) node {
+	n.from, n.kind = r.nextOffset(), r.decoder.PeekKind()
 	first := len(r.open)
-	switch kind := r.decoder.PeekKind(); {
-	case n.of != nil && kind == '{' && !n.isList:
-		r.object(n)
-	case n.of != nil && kind == '[' && n.isList && r.room > 0:
-		r.list(n)
+	switch {
+	case n.of != nil && n.kind == '{' && !n.isList:
+		n.hasUnknown = r.object(n.of)
+	case n.of != nil && n.kind == '[' && n.isList && r.room > 0:
+		n.isIndexed = r.list(n.spelling)
 	default:
 		r.skip()
 	}
 	n.end = max(n.from, r.offset())
-	if len(r.open) > first && (n.isIndexed || !n.isList) {
-		n.members = slices.Clone(r.open[first:])
+	if members := r.open[first:]; len(members) > 0 && (n.isIndexed || !n.isList) {
+		n.members = slices.Clone(members)
 	}
 	clear(r.open[first:])
 	r.open = r.open[:first]
+	return n
 }
 
 func (r *jsonReader) skip() {
@@ -175,18 +176,18 @@ func unquoteKey(quoted []byte) []byte {
 	return key
 }
 
-func (r *jsonReader) object(n *node) {
+// object remembers the members that a type knows, and reports whether there are others.
+func (r *jsonReader) object(of *Type) (hasUnknown bool) {
 	first := len(r.open)
 	for r.token(); r.more(); {
 		quoted, start := r.key()
-		name, proper := n.of.lookUp(unquoteKey(quoted))
+		name, proper := of.lookUp(unquoteKey(quoted))
 		if name == nil {
-			n.hasUnknown = true
+			hasUnknown = true
 			r.skip()
 			continue
 		}
-		member := node{spelling: name, of: name.of, isList: name.repeated, start: start, misspelled: !proper}
-		r.value(&member)
+		member := r.value(node{spelling: name, of: name.of, isList: name.repeated, start: start, misspelled: !proper})
 		switch i := slices.IndexFunc(r.open[first:], func(other node) bool { return other.spelling == name }); {
 		case r.broken:
 		case i < 0:
@@ -195,6 +196,7 @@ func (r *jsonReader) object(n *node) {
 			r.noteRepeat(&r.open[first+i], &member)
 		}
 	}
+	return hasUnknown
 }
 
 // noteRepeat marks a member that is given again, and remembers only the first. A name in both of
@@ -210,18 +212,18 @@ func (r *jsonReader) noteRepeat(first, again *node) {
 }
 
 // list remembers the elements of a list, unless there is no room for them all.
-func (r *jsonReader) list(n *node) {
-	n.isIndexed = true
+func (r *jsonReader) list(name *spelling) (isIndexed bool) {
+	isIndexed = true
 	for r.token(); r.more(); {
 		if r.room <= 0 {
-			n.isIndexed = false
+			isIndexed = false
 			r.skip()
 			continue
 		}
-		element := node{spelling: n.spelling, of: n.of, start: r.nextOffset()}
-		r.value(&element)
+		element := r.value(node{spelling: name, of: name.of, start: r.nextOffset()})
 		r.open, r.room = append(r.open, element), r.room-1
 	}
+	return isIndexed
 }
 
 // eachInJSON reads the elements of an array, or the members of an object with their quoted
@@ -230,14 +232,14 @@ func (m *Message) eachInJSON(container *node, of *Type, visit func(quoted []byte
 	r := m.newJSONReader(container.from, container.end)
 	defer r.release()
 	for r.token(); r.more(); {
-		n := &node{of: of, start: r.nextOffset()}
+		n := node{of: of, start: r.nextOffset()}
 		var quoted []byte
 		if m.data[container.from] == '{' {
 			quoted, _ = r.key()
 		}
 		r.room = maxIndexed
-		r.value(n)
-		if m.err != nil || !visit(quoted, n) {
+		n = r.value(n)
+		if m.err != nil || !visit(quoted, &n) {
 			return
 		}
 	}

@@ -6,11 +6,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// protoField is one field of a protobuf message. Its node has only its place.
+// protoField is one field of a protobuf message. Its node has only its place and its kind.
 type protoField struct {
 	node
 	number protowire.Number
-	kind   protowire.Type
 }
 
 // eachProtoField visits the fields between two offsets until visit returns false, and reports
@@ -26,12 +25,13 @@ func eachProtoField(data []byte, from, end int, visit func(protoField) bool) boo
 		if length < 0 {
 			return false
 		}
-		f := protoField{node{start: from, from: from + tagLength, end: from + tagLength + length}, number, kind}
+		f := protoField{node{start: from, from: from + tagLength, end: from + tagLength + length, kind: fixedSize}, number}
 		if kind == protowire.BytesType {
 			content, _ := protowire.ConsumeBytes(rest)
-			f.from = f.end - len(content)
+			f.from, f.kind = f.end-len(content), withLength
+		} else if kind == protowire.VarintType {
+			f.kind = varint
 		}
-		f.isVarint, f.isFixed = kind == protowire.VarintType, kind != protowire.VarintType && kind != protowire.BytesType
 		if !visit(f) {
 			break
 		}
@@ -72,7 +72,7 @@ func (m *Message) failMalformed() { m.fail(BadSyntax, "the message is not valid 
 
 func (m *Message) readProtoValue(n *node) {
 	switch kind := n.spelling.kind; {
-	case n.isVarint || n.isFixed:
+	case n.kind != withLength:
 	case n.of != nil:
 		m.readProtobuf(n)
 	case m.isResponse:
@@ -126,7 +126,7 @@ func (m *Message) countValues(n *node, in container, depth int) (values int) {
 		return 0
 	}
 	wellFormed := eachProtoField(m.data, n.from, n.end, func(f protoField) bool {
-		if inner := nested[in][f.number]; inner != 0 && f.kind == protowire.BytesType {
+		if inner := nested[in][f.number]; inner != 0 && f.kind == withLength {
 			values += m.countValues(&f.node, inner, depth+1)
 			if in == inStruct || in == inList {
 				values++

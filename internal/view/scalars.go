@@ -84,7 +84,7 @@ func (v Value) Scalar() string {
 	switch raw := v.Raw(); {
 	case !v.Given():
 		return ""
-	case v.node.isVarint:
+	case v.node.kind == varint:
 		number, _ := protowire.ConsumeVarint(raw)
 		return strconv.Itoa(int(int32(number))) //nolint:gosec // every number in A2A is an int32
 	case v.inProtobuf() || len(raw) > len(`\u0000`)*MaxURL:

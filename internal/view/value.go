@@ -18,7 +18,7 @@ type Value struct {
 
 // Literal returns a value that holds some bytes as they are, as a text or a file.
 func Literal(content []byte) Value {
-	m := &Message{Form: Protobuf, data: content, isRead: true, root: node{end: len(content)}}
+	m := &Message{Form: Protobuf, data: content, isRead: true, root: node{end: len(content), kind: withLength}}
 	return m.Root()
 }
 
@@ -34,13 +34,7 @@ func (v Value) inProtobuf() bool { return v.message != nil && v.message.Form.pro
 
 // is reports whether the value is of a kind of JSON. Protobuf does not tell a text from an object.
 func (v Value) is(kind jsontext.Kind) bool {
-	switch {
-	case v.node == nil:
-		return false
-	case v.inProtobuf():
-		return (kind == '"' || kind == '{') && !v.node.isVarint && !v.node.isFixed
-	}
-	return jsontext.Value(v.Raw()).Kind() == kind
+	return v.node != nil && (v.node.kind == kind || v.node.kind == withLength && (kind == '"' || kind == '{'))
 }
 
 // Given reports whether the value is there, and is not null.
@@ -117,31 +111,38 @@ func (v Value) Get(name string) Value {
 	return found
 }
 
-// Each yields a member under each name that the object gives it. It is for a member that a
-// decision rests on, so it takes any spelling that servers read differently for a fault.
+// Exact is Get for a member that a decision rests on. It takes any spelling that servers read
+// differently for a fault.
+func (v Value) Exact(name string) Value {
+	found, _ := v.nextExact(name, 0)
+	return found
+}
+
+// Each is Exact for a member with several names. It yields the value under each of them.
 func (v Value) Each(name string) iter.Seq[Value] {
 	return func(yield func(Value) bool) {
-		members := v.known()
-		for i := range members {
-			if members[i].spelling.name != name {
-				continue
-			}
-			if members[i].misspelled {
-				Value{message: v.message, parent: v.node, name: members[i].spelling.key}.Fail("is misspelled, in a way that servers read differently")
-			}
-			if found := v.member(&members[i]); found.Given() && !yield(found) {
-				return
-			}
+		found, next := v.nextExact(name, 0)
+		for found.Given() && yield(found) {
+			found, next = v.nextExact(name, next)
 		}
 	}
 }
 
-// Exact is [Value.Each] for a member that has one name.
-func (v Value) Exact(name string) Value {
-	for found := range v.Each(name) {
-		return found
+// nextExact searches the members from a position on, and also returns the position to go on from.
+func (v Value) nextExact(name string, from int) (_ Value, next int) {
+	members := v.known()
+	for i := from; i < len(members); i++ {
+		if members[i].spelling.name != name {
+			continue
+		}
+		if members[i].misspelled {
+			Value{message: v.message, parent: v.node, name: members[i].spelling.key}.Fail("is misspelled, in a way that servers read differently")
+		}
+		if found := v.member(&members[i]); found.Given() {
+			return found, i + 1
+		}
 	}
-	return Value{message: v.message, parent: v.node, name: name}
+	return Value{message: v.message, parent: v.node, name: name}, len(members)
 }
 
 // Elements yields those of a list, until the message has a fault.
@@ -192,13 +193,13 @@ func (v Value) As(of *Type) Value {
 	if !v.Given() || v.message.err != nil {
 		return v
 	}
-	v.node = &node{spelling: v.node.spelling, of: of, start: v.node.start, from: v.node.from, end: v.node.end, isList: v.IsList()}
+	v.node = &node{spelling: v.node.spelling, of: of, start: v.node.start, from: v.node.from, end: v.node.end, kind: v.node.kind, isList: v.IsList()}
 	if v.inProtobuf() {
 		v.message.readProtobuf(v.node)
 	} else if v.IsObject() {
 		r := v.message.newJSONReader(v.node.from, v.node.end)
 		defer r.release()
-		r.value(v.node)
+		*v.node = r.value(*v.node)
 	}
 	return v
 }
