@@ -25,6 +25,7 @@ func main() {
 	rounds := flag.Int("rounds", 40, "how often each row is measured")
 	length := flag.Duration("time", 400*time.Millisecond, "how long each time")
 	only := flag.String("only", "", "a regular expression for the titles of the tables to measure")
+	against := flag.String("against", "", "the absolute path of another build of Caddy, to measure beside this one")
 	flag.Parse()
 
 	chosen := regexp.MustCompile(*only)
@@ -39,6 +40,9 @@ func main() {
 
 	for _, t := range tables {
 		log.Print(t.title)
+		if *against != "" {
+			t = t.beside(*against)
+		}
 		if t.streams {
 			t.print(r.measureStreams(t, min(*rounds, streamRounds)))
 		} else {

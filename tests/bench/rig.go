@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -89,7 +90,7 @@ func (r *rig) start(row row) proxy {
 	listener := listen()
 	address := listener.Addr().String()
 	check(listener.Close())
-	command := "./caddy run --adapter caddyfile --config config"
+	command := cmp.Or(row.binary, "./caddy") + " run --adapter caddyfile --config config"
 	if row.haproxy == "" {
 		global := "admin off\ndefault_bind 127.0.0.1"
 		if row.h2c {

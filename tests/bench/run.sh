@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Measures the gateway beside its peers, and prints medians as Markdown. It needs
-# Linux and two cores. Flags: -rounds 40, -time 400ms, -only <regexp for a table's title>
+# Linux and two cores. Flags: -rounds 40, -time 400ms, -only <regexp for a table's title>,
+# -against <absolute path of another build, to measure beside this one>
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 . tests/setup.sh

@@ -24,8 +24,23 @@ type row struct {
 	credential     string   // the header, if it is not the usual token
 	path, body     string   // if they are not the table's
 	headers        []string // beside the usual ones
+	binary         string   // if it is not this build of Caddy
 	newTokens      bool
 	h2c            bool
+}
+
+// beside returns the table with each row of the gateway a second time, for another build of it.
+func (t table) beside(binary string) table {
+	var rows []row
+	for _, own := range t.rows {
+		rows = append(rows, own)
+		if strings.HasPrefix(own.caddy, "a2a {") {
+			own.name, own.binary = own.name+", the other build", binary
+			rows = append(rows, own)
+		}
+	}
+	t.rows = rows
+	return t
 }
 
 const (
