@@ -21,6 +21,9 @@ const (
 	decodedValueSize = 320
 )
 
+// lenient has jsontext take all that a [jsonReader] does.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
 // ErrTooManyValues is a writer's error for a message with too much to convert.
 var ErrTooManyValues = fmt.Errorf("holds more than %d values in data and metadata, which is the limit for translating gRPC", maxValues)
 
@@ -36,7 +39,9 @@ func (w *Writer) convert(v Value, kind fieldKind, toProtobuf bool) Value {
 	// The value is there three times at most: as it is decoded, encoded, and rewritten in between.
 	values, size := 0, 3*len(v.Raw())
 	if toProtobuf {
-		values = v.countJSONValues()
+		r := v.message.jsonReader(v.node.from, v.node.end)
+		r.skip()
+		values = r.values
 	} else {
 		values, size = v.message.countValues(v.node, containerOf(kind), 0), len(v.Raw())+2*QuotedLength(v.Raw())
 	}
@@ -80,17 +85,4 @@ func recode(encoded []byte, decoded proto.Message, toProtobuf bool) ([]byte, err
 		return nil, err
 	}
 	return proto.Marshal(decoded)
-}
-
-// countJSONValues counts the values inside one, until there are too many.
-func (v Value) countJSONValues() (values int) {
-	r := v.message.newJSONReader(v.node.from, v.node.end)
-	defer r.release()
-	for r.token(); r.decoder.StackDepth() > 0 && values <= maxValues && !r.broken; r.token() {
-		container, position := r.decoder.StackIndex(r.decoder.StackDepth())
-		if kind := r.decoder.PeekKind(); kind != '}' && kind != ']' && (container == '[' || position%2 == 0) {
-			values++
-		}
-	}
-	return values
 }

@@ -3,12 +3,15 @@ package view_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -218,6 +221,29 @@ func FuzzSearch(f *testing.F) {
 		found.Search(text)
 		if json.Valid(text) && !slices.Contains(found.Tasks, "T") && found.Count() <= view.MaxMentions {
 			t.Fatalf("found only %v", found)
+		}
+	})
+}
+
+// FuzzJSONSyntax shows that the view takes for JSON exactly what package jsontext does.
+func FuzzJSONSyntax(f *testing.F) {
+	for _, seed := range append([]string{
+		``, ` `, `0`, `-0.0e+1`, `01`, `-`, `1.`, `.5`, `1e`, `+1`, `tru`, `truex`, `nul`, `[1,]`, `[,1]`, `[1 2]`, `[}`, `{]`, `{"a"}`, `{"a":}`, `{"a":1,}`, `{a:1}`, `{[]}`,
+		`{"a":1} 2`, "\ufeff1", "\v1", "1\x00", `"\ud800"`, `"\u12G4"`, `"\u123"`, `"\x41"`, `"\`, "\"12345678\tx\"", "\"\x7f\"", "\"\xff\"", `"1234567\"12345678\\"`,
+		" {\r\n\t\"task\" : { \"artifacts\" : [ { } , [ ] ] } } ",
+	}, events...) {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		want := utf8.Valid(data) && jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+		for _, message := range []*view.Message{view.Request(view.JSON, nil, data), view.Response(view.JSON, view.EventResult, data)} {
+			fault, _ := errors.AsType[*view.Fault](message.Err())
+			if isValid := fault == nil; isValid != want && (isValid || fault.Kind != view.OverLimit) {
+				t.Fatalf("%q: the view says %v, and jsontext says %v", data, message.Err(), want)
+			}
+			if fault == nil && !bytes.Equal(message.Root().Raw(), bytes.Trim(data, " \t\r\n")) {
+				t.Fatalf("%q: the value is taken to be %q", data, message.Root().Raw())
+			}
 		}
 	})
 }

@@ -1,9 +1,12 @@
 package view
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // This file finds ids in what no type describes: an agent's errors, and the events and members
@@ -55,17 +58,16 @@ func (ids *IDs) search(text []byte, scope searchScope) {
 		member, id string
 		isTask     bool
 	}
-	var open []object // for each depth; those of arrays stay empty
-	r := new(Message).With(text).newJSONReader(0, len(text))
-	defer r.release()
+	var open []object                                                 // for each depth; those of arrays stay empty
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), lenient...) // which reads a Buffer in place
 	for ids.Count() <= MaxMentions {
-		container, position := r.decoder.StackIndex(r.decoder.StackDepth())
-		isKey, start := container == '{' && position%2 == 0, r.nextOffset()
+		container, position := decoder.StackIndex(decoder.StackDepth())
+		isKey, start := container == '{' && position%2 == 0, decoder.InputOffset()
 		if scope == outsideContent && container == '{' && !isKey && slices.Contains([]string{"data", "metadata"}, open[len(open)-1].member) {
-			_ = r.decoder.SkipValue() // a fault shows at the next token
+			_ = decoder.SkipValue() // a fault shows at the next token
 			continue
 		}
-		token, err := r.decoder.ReadToken()
+		token, err := decoder.ReadToken()
 		switch kind := token.Kind(); {
 		case err != nil:
 			return
@@ -75,7 +77,7 @@ func (ids *IDs) search(text []byte, scope searchScope) {
 			open = open[:len(open)-1]
 		case kind == '"':
 			content := ""
-			if r.offset()-start <= len(`\u0000`)*MaxID+len(`""`) {
+			if quoted := bytes.TrimLeft(text[start:decoder.InputOffset()], separators+":"); len(quoted) <= len(`\u0000`)*MaxID+len(`""`) {
 				content = token.String()
 			}
 			if scope == everyString {

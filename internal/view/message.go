@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Limits on what is read, all far above real use.
@@ -17,8 +15,7 @@ const (
 	// maxDepth is the most levels that a client's JSON may nest. An agent's may nest twice as
 	// deep, or one caller's message could make a task or a list unreadable.
 	maxDepth = 128
-	// maxKeyBytes limits the keys in a client's JSON that lead to a value, taken together. On
-	// a syntax error the decoder makes many copies of them.
+	// maxKeyBytes limits each key in a client's JSON.
 	maxKeyBytes = 64 << 10
 )
 
@@ -131,17 +128,17 @@ type node struct {
 	// members are those that the type knows. For a list they are its elements, if isIndexed.
 	members []node
 
-	// kind is that of a JSON value, or one of those below.
-	kind                jsontext.Kind
+	// kind is the first byte of a JSON value, or one of the kinds below.
+	kind                byte
 	isList, isIndexed   bool
 	hasUnknown, hasTwin bool
 	// misspelled and repeated say that servers differ in how they read the member.
 	misspelled, repeated bool
 }
 
-// The kinds of a protobuf field. One with a length may be a text or an object.
+// The kinds of a protobuf field, which are no bytes of UTF-8. One with a length may be a text or an object.
 const (
-	withLength jsontext.Kind = iota + 1
+	withLength byte = 0xff - iota
 	varint
 	fixedSize
 )

@@ -2,8 +2,6 @@ package view
 
 import (
 	"iter"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Value is a place in a message, which may be absent. The zero Value is absent too. It is
@@ -32,8 +30,8 @@ func (v Value) Raw() []byte {
 
 func (v Value) inProtobuf() bool { return v.message != nil && v.message.Form.protobuf }
 
-// is reports whether the value is of a kind of JSON. Protobuf does not tell a text from an object.
-func (v Value) is(kind jsontext.Kind) bool {
+// is reports whether the value is of the kind of JSON that begins with a byte. Protobuf does not tell a text from an object.
+func (v Value) is(kind byte) bool {
 	return v.node != nil && (v.node.kind == kind || v.node.kind == withLength && (kind == '"' || kind == '{'))
 }
 
@@ -197,8 +195,7 @@ func (v Value) As(of *Type) Value {
 	if v.inProtobuf() {
 		v.message.readProtobuf(v.node)
 	} else if v.IsObject() {
-		r := v.message.newJSONReader(v.node.from, v.node.end)
-		defer r.release()
+		r := v.message.jsonReader(v.node.from, v.node.end)
 		*v.node = r.value(*v.node)
 	}
 	return v
