@@ -14,7 +14,7 @@ import (
 func addLegacyFields(doc object, card *a2apb.AgentCard) {
 	var interfaces []any
 	for _, i := range card.GetSupportedInterfaces() {
-		if i.GetProtocolVersion() != string(protocol.V03) {
+		if !protocol.Version(i.GetProtocolVersion()).Traits().LegacyCard {
 			continue
 		}
 		if interfaces == nil {

@@ -175,7 +175,7 @@ var refused = []example{
 	{"POST", "/rpc", sendWith("", `,"configuration":{"taskPushNotificationConfig":{"url":"U","tenant":"acme"}}`), "1.0", "INVALID_PARAMS"},
 	{"POST", "/rpc", sendWith("", `,"metadata":`+strings.Repeat("[", 127)+strings.Repeat("]", 127)), "1.0", "INVALID_REQUEST"},
 	{"POST", "/rpc", `{"` + strings.Repeat("~", 64<<10) + `": x}`, "1.0", "INVALID_REQUEST"},
-	{"POST", "/rpc", sendWith("", `,"metadata":`+`{"`+strings.Repeat("/", 64<<10)+`":1}`), "1.0", "INVALID_REQUEST"},
+	{"POST", "/rpc", sendWith("", `,"metadata":{"`+strings.Repeat("/", 64<<10)+`":1}`), "1.0", "INVALID_REQUEST"},
 	{"POST", "/rpc", rpc("GetTask", `{"id":"T"}`), "", "VERSION_NOT_SUPPORTED"},
 	{"POST", "/rpc", rpc("tasks/get", `{"id":"T"}`), "1.0", "VERSION_NOT_SUPPORTED"},
 	{"POST", "/rpc", rpc("Future", `{}`), "1.01", "VERSION_NOT_SUPPORTED"},

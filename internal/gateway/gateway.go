@@ -18,6 +18,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
@@ -178,7 +179,8 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 	g.cards.Start(ctx)
 	close(g.started)
 
-	go every(ctx, time.Second, func(now time.Time) {
+	periodic.Start(ctx, 0, func(context.Context) time.Duration {
+		now := time.Now()
 		if g.AgentAuth != nil {
 			g.AgentAuth.Maintain(now)
 		}
@@ -186,12 +188,14 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 			g.fault(KeySetFault, "keys not refreshed", s.Auth.Maintain(now, false))
 			g.publication(s, now) // so that an expired key is reported unasked
 		}
+		return time.Second
 	})
 	if interval := g.Keys.SyncInterval(); interval > 0 {
-		go every(ctx, interval, func(now time.Time) {
-			if err := g.Keys.Sync(ctx, now); ctx.Err() == nil {
+		periodic.Start(ctx, interval, func(ctx context.Context) time.Duration {
+			if err := g.Keys.Sync(ctx, time.Now()); ctx.Err() == nil {
 				g.fault(SigningKeyFault, "signing key not refreshed", err)
 			}
+			return interval
 		})
 	}
 	return nil
@@ -202,19 +206,6 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 func (g *Gateway) IsCredential(field authn.Field) bool {
 	s := g.cards.Current()
 	return g.Auth.HasKeyIn(field) || s != nil && slices.ContainsFunc(s.DeclaredSchemes, field.IsKeyOf)
-}
-
-func every(ctx context.Context, interval time.Duration, do func(time.Time)) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		do(time.Now())
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
 }
 
 type loggedFault struct {

@@ -30,8 +30,8 @@ var ErrNotReady = errors.New("the agent's card has not been loaded yet, so its s
 
 // LedgerOf returns what a caller owns, for an operator. The gateway must isolate tasks.
 func (g *Gateway) LedgerOf(identities ...authn.Identity) (*ledger.Ledger, error) {
-	s := g.cards.Current()
-	if s == nil || !g.isStarted() {
+	s := g.inForce()
+	if s == nil {
 		return nil, ErrNotReady
 	}
 	ids, err := s.Auth.OwnerIDs(identities...)

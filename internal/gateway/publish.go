@@ -81,8 +81,8 @@ func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapsho
 
 // Listing returns what a catalog may say of the agent.
 func (g *Gateway) Listing() catalog.Agent {
-	s := g.cards.Current()
-	if s == nil || !g.isStarted() {
+	s := g.inForce()
+	if s == nil {
 		return catalog.Agent{}
 	}
 	agent := catalog.Agent{Card: s.Card, CardURL: g.PublicURL.String() + cardcache.WellKnownPath, Signed: g.publication(s, time.Now()).card != nil}

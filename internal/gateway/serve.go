@@ -88,17 +88,14 @@ func (g *Gateway) newExchange(clientCtx context.Context, w http.ResponseWriter, 
 
 // awaitSnapshot waits for the gateway to start. It returns nil if no card is in force.
 func (g *Gateway) awaitSnapshot(ctx context.Context) *snapshot.Snapshot {
-	if !g.isStarted() {
+	if !isClosed(g.started) {
 		select {
 		case <-g.started:
 		case <-g.ended:
 		case <-ctx.Done():
 		}
-		if !g.isStarted() {
-			return nil
-		}
 	}
-	return g.cards.Current()
+	return g.inForce()
 }
 
 // match is [protocol.Router.Match] for a snapshot that may be nil.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 )
 
 // Status is what the admin API says of an agent.
@@ -50,8 +51,8 @@ func (g *Gateway) Status() Status {
 	if refresh.Err != nil {
 		status.Card.LastError = refresh.Err.Error()
 	}
-	s := g.cards.Current()
-	if s == nil || !g.isStarted() {
+	s := g.inForce()
+	if s == nil {
 		return status
 	}
 	p := g.publication(s, now)
@@ -66,7 +67,13 @@ func (g *Gateway) Status() Status {
 	return status
 }
 
-func (g *Gateway) isStarted() bool { return isClosed(g.started) }
+// inForce returns nil until the gateway has started and has a card.
+func (g *Gateway) inForce() *snapshot.Snapshot {
+	if !isClosed(g.started) {
+		return nil
+	}
+	return g.cards.Current()
+}
 
 func isClosed(signal <-chan struct{}) bool {
 	select {

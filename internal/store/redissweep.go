@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 )
@@ -34,15 +35,14 @@ const (
 func (r *Redis) StartSweeping() {
 	r.startSweeping.Do(func() {
 		time.AfterFunc(migrationWait, func() { close(r.migration.waitOver) })
-		s := &sweeper{connection: r.connection}
+		s := &sweeper{connection: r.connection, failureLog: rate.Sometimes{Interval: soonSweep}}
 		r.stopSweeping = periodic.Start(context.Background(), 0, s.run)
 	})
 }
 
 type sweeper struct {
 	*connection
-	// failureLoggedAt is when a failure was last logged.
-	failureLoggedAt time.Time
+	failureLog rate.Sometimes
 	// hasSwept says that this gateway has finished a sweep. Its first is not left to another.
 	hasSwept bool
 }
@@ -67,9 +67,8 @@ func (s *sweeper) run(ctx context.Context) time.Duration {
 }
 
 func (s *sweeper) logFailure(ctx context.Context, message string, err error) {
-	if ctx.Err() == nil && time.Since(s.failureLoggedAt) >= soonSweep {
-		s.failureLoggedAt = time.Now()
-		s.logger().Error(message, zap.Error(err))
+	if ctx.Err() == nil {
+		s.failureLog.Do(func() { s.logger().Error(message, zap.Error(err)) })
 	}
 }
 

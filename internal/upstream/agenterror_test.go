@@ -19,7 +19,7 @@ func TestOnlyTheAgentSaysThatATaskIsGone(t *testing.T) {
 		`{"message":"no Route matched"}`:                                                  protocol.InvalidAgentResponse,
 		`404 page not found`:                                                              protocol.InvalidAgentResponse,
 	} {
-		if got := ReadReply(call, Head{Status: http.StatusNotFound}, http.Header{}, []byte(body)).Failure; got.Reason != want {
+		if got := agentError(call, http.StatusNotFound, http.Header{}, call.Response([]byte(body))); got.Reason != want {
 			t.Errorf("%s: got %s", body, got.Reason)
 		}
 	}

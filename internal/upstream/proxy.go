@@ -73,7 +73,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 		}
 	}
 
-	w := &response{Request: request, to: to, header: to.Header(), reads: request.ReadsResponse}
+	w := &response{Request: request, to: to, header: to.Header()}
 	w.pending = request.Memory.Buffer(buffer.Response, request.MaxMessage)
 	w.joined = request.Memory.Buffer(buffer.Response, request.MaxMessage)
 	defer w.release()

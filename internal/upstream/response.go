@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"errors"
 	"net/http"
 	"strings"
@@ -12,13 +13,19 @@ import (
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
+// maxErrorSize is how much of a response is read for [Request.ReadsErrors].
+const maxErrorSize = 8 << 10
+
 // response is the [http.ResponseWriter] that the next handler writes to. It
 // divides what is written into messages for a receiver.
 type response struct {
 	*Request
 	to     Receiver
 	header http.Header // the receiver's
-	reads  bool        // the receiver needs whole messages
+	// reads says that the receiver gets whole messages. If it only looks for an error, that ends
+	// once more than maxErrorSize bytes have been written.
+	reads, seeksError bool
+	written           int
 
 	// awaitsBody is read by Flush, perhaps on another goroutine.
 	awaitsBody atomic.Bool
@@ -58,7 +65,8 @@ func (r *response) WriteHeader(status int) {
 		return
 	}
 	r.head = Head{Status: status}
-	r.reads = r.reads || r.mayAskForRetry()
+	readsAll := r.ReadsResponse || r.mayAskForRetry()
+	r.reads, r.seeksError = readsAll || r.ReadsErrors, !readsAll && r.ReadsErrors
 	h := r.header
 	switch mediaType := h.Get("Content-Type"); {
 	case !r.head.Succeeded():
@@ -76,6 +84,10 @@ func (r *response) WriteHeader(status int) {
 
 func (r *response) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
+	r.written += len(p)
+	if r.reads && r.seeksError && r.written > maxErrorSize && r.err == nil {
+		r.reads, r.err = false, r.to.Receive(Reply{Wire: r.pending.Bytes(), Partial: true})
+	}
 	switch {
 	case r.err != nil || len(p) == 0:
 	case r.reads && r.compressed == nil:
@@ -178,10 +190,17 @@ func (r *response) addToOutline(piece []byte, ended bool) *protocol.Error {
 func (r *response) relay(framed []byte) *protocol.Error {
 	defer r.release()
 	var reply Reply
-	if data, err := r.unframe(framed); err != nil {
+	switch data, err := r.unframe(framed); {
+	case err != nil:
 		reply.Message = view.Unreadable(err)
-	} else if len(data) > 0 || r.head.Framing != Events {
-		reply = ReadReply(r.Call, r.head, r.header, data)
+	case r.Call.Binding == protocol.GRPC && r.head.Framing != GRPCFrames && r.head.Succeeded():
+		reply.Message = view.Unreadable(errors.New("the response is not gRPC"))
+	case len(data) > 0 || r.head.Framing != Events:
+		reply.Message = r.Call.Response(data)
+	}
+	mayBeError := reply.Message != nil && (!r.seeksError || bytes.Contains(framed, []byte(`"error"`))) // which spares the parsing
+	if mayBeError && (!r.head.Succeeded() || reply.Message.ErrorObject().Given()) {
+		reply.Failure = agentError(r.Call, r.head.Status, r.header, reply.Message)
 	}
 	if r.mayAskForRetry() && reply.Failure.Reason == protocol.Unavailable {
 		return reply.Failure.WithoutDetails()

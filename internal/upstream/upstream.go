@@ -12,7 +12,6 @@
 package upstream
 
 import (
-	"errors"
 	"net/http"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
@@ -48,6 +47,8 @@ type Request struct {
 	// ReadsResponse asks for whole, uncompressed messages. Without it, the agent's
 	// bytes are passed on as they arrive.
 	ReadsResponse bool
+	// ReadsErrors is ReadsResponse for just the start of a response, which is enough for an error.
+	ReadsErrors bool
 	// Route, unless it is nil, chooses among the agent's replicas.
 	Route *replica.Route
 	// OnSend, unless it is nil, is called before any of Body is sent, perhaps from
@@ -104,16 +105,4 @@ type Reply struct {
 	Failure *protocol.Error
 	// IsMade says that the gateway has made the message. It then has no Wire yet.
 	IsMade bool
-}
-
-// ReadReply returns the reply for the data of one message in the response to a call.
-func ReadReply(call *protocol.Call, head Head, header http.Header, data []byte) Reply {
-	reply := Reply{Message: call.Response(data)}
-	if call.Binding == protocol.GRPC && head.Framing != GRPCFrames && head.Succeeded() {
-		reply.Message = view.Unreadable(errors.New("the response is not gRPC"))
-	}
-	if !head.Succeeded() || reply.Message.ErrorObject().Given() {
-		reply.Failure = agentError(call, head.Status, header, reply.Message)
-	}
-	return reply
 }

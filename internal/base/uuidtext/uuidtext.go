@@ -10,7 +10,11 @@ import (
 	"github.com/google/uuid"
 )
 
-const hexDigits = 32
+const (
+	hexDigits = 32
+	// shortest is a UUID as short as any parser takes it.
+	shortest = "0-0-0-0-0"
+)
 
 // Canonical returns the UUID that a parser could read in id, in lower case and with
 // hyphens. If id is no UUID, it is returned unchanged.
@@ -18,6 +22,9 @@ const hexDigits = 32
 // It accepts more than any one parser does. That is the safe side: two ids that the agent
 // keeps apart merely cannot have different owners.
 func Canonical(id string) (canonical string, isUUID bool) {
+	if len(id) < len(shortest) {
+		return id, false
+	}
 	parsed, err := uuid.Parse(id)
 	if err != nil {
 		parsed, err = uuid.Parse(digitsOf(id))

@@ -28,13 +28,13 @@ func checkCommand() *cobra.Command {
 			if printCard && len(args) > 1 {
 				return errors.New("--print takes one card")
 			}
-			header, err := cardHeader(cmd)
-			if err != nil {
-				return err
-			}
 			var reports []report
 			for _, location := range args {
-				reports = append(reports, check(cmd.Context(), &cardcache.Source{Location: location, Header: header}))
+				source, err := cardSource(cmd, location)
+				if err != nil {
+					return err
+				}
+				reports = append(reports, check(cmd.Context(), source))
 			}
 			if printCard {
 				if err := reports[0].printCard(o); err != nil {

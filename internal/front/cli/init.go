@@ -31,11 +31,10 @@ func initCommand() *cobra.Command {
 		Long:  "Prints a Caddyfile that is ready to run once the environment variables named in it are set.",
 		Args:  cobra.ExactArgs(1),
 		RunE: run(func(cmd *cobra.Command, args []string, o output) error {
-			header, err := cardHeader(cmd)
+			source, err := cardSource(cmd, args[0])
 			if err != nil {
 				return err
 			}
-			source := &cardcache.Source{Location: args[0], Header: header}
 			card, err := readCard(cmd.Context(), source)
 			if err != nil {
 				return err

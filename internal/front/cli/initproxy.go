@@ -60,7 +60,7 @@ func proxiesFor(agent *agentLocation, endpoints []protocol.Endpoint) (proxies []
 	}
 	if v1, v03 := grpcUpstreams[protocol.V1], grpcUpstreams[protocol.V03]; v1 != nil || v03 != nil {
 		if v1 != nil && v03 != nil {
-			proxies = append(proxies, proxy{matcher: "@grpc03", condition: "path /a2a.v1.A2AService/*", upstream: v03, grpc: true})
+			proxies = append(proxies, proxy{matcher: "@grpc03", condition: "path " + protocol.V03.Traits().GRPCService + "*", upstream: v03, grpc: true})
 		}
 		proxies = append(proxies, proxy{matcher: "@grpc", condition: "protocol grpc", upstream: cmp.Or(v1, v03), grpc: true})
 	}

@@ -18,20 +18,20 @@ func addHeaderFlag(cmd *cobra.Command) {
 	cmd.Flags().StringArrayP("header", "H", nil, "A header for fetching the card, as `'Name: value'`; may be repeated")
 }
 
-// cardHeader returns the headers given with --header. Its error does not repeat them, as
-// they may hold credentials.
-func cardHeader(cmd *cobra.Command) (http.Header, error) {
+// cardSource returns the source at a location, with the headers given with --header. Its error does
+// not repeat them, as they may hold credentials.
+func cardSource(cmd *cobra.Command, location string) (*cardcache.Source, error) {
 	lines, err := cmd.Flags().GetStringArray("header")
-	header := http.Header{}
+	source := &cardcache.Source{Location: location, Header: http.Header{}}
 	for _, text := range lines {
 		name, value, _ := strings.Cut(text, ":")
 		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
 		if !httpguts.ValidHeaderFieldName(name) || value == "" || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, errors.New("--header takes a name, a colon and a value on one line, as in --header 'Authorization: Bearer …'")
 		}
-		header.Add(name, value)
+		source.Header.Add(name, value)
 	}
-	return header, err
+	return source, err
 }
 
 func readCard(ctx context.Context, source *cardcache.Source) (*agentcard.Card, error) {

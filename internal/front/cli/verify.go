@@ -23,11 +23,10 @@ func verifyCommand() *cobra.Command {
 		Long:  "Verifies any agent's card. An unsigned card fails. Without --jwks, a signature's jku is followed, but only on the card's own origin.",
 		Args:  cobra.ExactArgs(1),
 		RunE: run(func(cmd *cobra.Command, args []string, o output) error {
-			header, err := cardHeader(cmd)
+			source, err := cardSource(cmd, args[0])
 			if err != nil {
 				return err
 			}
-			source := &cardcache.Source{Location: args[0], Header: header}
 			document, err := source.Read(cmd.Context())
 			if err != nil {
 				return err

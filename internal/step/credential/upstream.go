@@ -1,7 +1,6 @@
 package credential
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -107,6 +106,7 @@ type call struct {
 // gets the response.
 func (c *call) attempt(credential *agentauth.Credential) (*watcher, *protocol.Error) {
 	request := *c.Request
+	request.ReadsErrors = c.Call.Binding == protocol.JSONRPC
 	var content []byte
 	if c.body != nil {
 		borrowed := c.body.Borrow()
@@ -122,5 +122,6 @@ func (c *call) attempt(credential *agentauth.Credential) (*watcher, *protocol.Er
 		}
 	}
 	err := c.agent.Do(&request, w)
-	return w, cmp.Or(err, w.end(err == nil))
+	w.end(err == nil)
+	return w, err
 }

@@ -1,28 +1,21 @@
 package credential
 
 import (
-	"bytes"
 	"errors"
 	"maps"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
-	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-const (
-	// maxRefusalSize is the most that is read of a response which refuses a credential.
-	maxRefusalSize = 64 << 10
-	// maxRPCRefusalSize is the size above which a JSON-RPC message is not taken for a refusal.
-	maxRPCRefusalSize = 8 << 10
-)
+// maxRefusalSize is the most that is read of a response which refuses a credential.
+const maxRefusalSize = 64 << 10
 
 // watcher passes a response on, unless that refuses the credential. Each binding has its
 // own way to say so, and two of them say it after the header. So the header waits for the
@@ -44,8 +37,6 @@ type watcher struct {
 	// accepted says that a message has shown the contrary.
 	accepted  bool
 	discarded int
-	// held is the start of the first message.
-	held []byte
 
 	mu      sync.Mutex // against Flush
 	begun   bool       // the receiver has been given the header
@@ -78,80 +69,31 @@ func (w *watcher) Begin(head upstream.Head) {
 	}
 }
 
-// checkGRPCStatus reports whether the response's gRPC status refuses the credential.
+// checkGRPCStatus notes a gRPC status that refuses the credential, and reports whether there is any refusal.
 func (w *watcher) checkGRPCStatus() bool {
-	if w.call.Binding == protocol.GRPC && upstream.GRPCField(w.Header(), "Grpc-Status") == strconv.Itoa(int(codes.Unauthenticated)) {
+	if w.refusal == "" && w.call.Binding == protocol.GRPC && upstream.GRPCField(w.Header(), "Grpc-Status") == strconv.Itoa(int(codes.Unauthenticated)) {
 		w.refusal = "gRPC status 16"
 	}
 	return w.refusal != ""
 }
 
-func (w *watcher) Receive(m upstream.Reply) *protocol.Error {
+func (w *watcher) Receive(reply upstream.Reply) *protocol.Error {
+	isRPC := w.call.Binding == protocol.JSONRPC
 	switch {
 	case w.refusal != "":
 		// Reading a refusal to its end keeps the connection for the next attempt.
-		w.discarded += len(m.Wire)
+		w.discarded += len(reply.Wire)
 		if w.discarded > maxRefusalSize {
 			return protocol.Unreadable(errors.New("the refusal does not end"))
 		}
 		return nil
-	case w.accepted:
-	case w.call.Binding != protocol.JSONRPC || len(w.held)+len(m.Wire) > maxRPCRefusalSize:
-		w.accepted = true
-	default:
-		return w.inspect(m)
-	}
-	return w.pass(m)
-}
-
-// pass relays a message, after any bytes that were held back.
-func (w *watcher) pass(m upstream.Reply) *protocol.Error {
-	w.begin()
-	if held := w.held; held != nil {
-		w.held = nil
-		if err := w.Receiver.Receive(upstream.Reply{Wire: held, Partial: true}); err != nil {
-			return err
-		}
-	}
-	return w.Receiver.Receive(m)
-}
-
-// inspect holds back the pieces of a JSON-RPC response until they make its first message.
-// That may be the error for a wrong credential, which a2a-go sends with HTTP status 200.
-func (w *watcher) inspect(m upstream.Reply) *protocol.Error {
-	seen := m.Wire
-	if w.held != nil || m.Partial {
-		seen = slices.Concat(w.held, m.Wire)
-	}
-	data, found := seen, !m.Partial
-	if w.head.Framing == upstream.Events {
-		data, found = firstData(seen)
-	}
-	switch {
-	case !found && m.Partial:
-		w.held = seen
+	case isRPC && !w.accepted && reply.Failure.AgentReason() == protocol.Unauthenticated: // a2a-go sends it with HTTP status 200
+		w.refusal = "JSON-RPC error -31401"
 		return nil
-	case !found: // a comment, or another event without data
-	default:
-		if m.Message == nil && bytes.Contains(data, []byte(`"error"`)) { // nothing else is going to read it
-			m.Failure = upstream.ReadReply(w.call, upstream.Head{Status: http.StatusOK}, nil, data).Failure
-		}
-		if m.Failure.AgentReason() == protocol.Unauthenticated {
-			w.refusal = "JSON-RPC error -31401"
-			return nil
-		}
-		w.accepted = true
 	}
-	return w.pass(m)
-}
-
-// firstData returns the first whole line of data in a stream, which is where agents have
-// an event's JSON.
-func firstData(stream []byte) (data []byte, found bool) {
-	for data = range wire.DataLines(stream[:bytes.LastIndexAny(stream, "\r\n")+1]) {
-		return data, true
-	}
-	return nil, false
+	w.accepted = w.accepted || !isRPC || reply.Message != nil
+	w.begin()
+	return w.Receiver.Receive(reply)
 }
 
 func (w *watcher) Flush() {
@@ -179,12 +121,8 @@ func (w *watcher) begin() {
 
 // end gives the receiver what is left of a complete response. If the receiver gets no
 // response at all, its header is put back.
-func (w *watcher) end(complete bool) (err *protocol.Error) {
-	switch {
-	case !complete || w.accepted || w.refusal != "" || w.checkGRPCStatus():
-	case w.held != nil:
-		err = w.inspect(upstream.Reply{})
-	case !w.begun:
+func (w *watcher) end(complete bool) {
+	if complete && !w.accepted && !w.checkGRPCStatus() && !w.begun {
 		w.flushes = false // or a gRPC status would no longer end the response
 		upstream.JoinTrailers(w.Header())
 		w.begin()
@@ -193,5 +131,4 @@ func (w *watcher) end(complete bool) (err *protocol.Error) {
 		clear(header)
 		maps.Copy(header, w.ownHeader)
 	}
-	return err
 }

@@ -70,7 +70,7 @@ func (l *Ledger) Forget(ctx context.Context) (forgotten int, _ error) {
 func (l *Ledger) disown(ctx context.Context, tasks []Task) error {
 	byTenant := map[string][]subject{}
 	for _, task := range tasks {
-		l.tenant, l.recent = task.Tenant, nil
+		l.tenant, l.recentSubjects = task.Tenant, nil
 		byTenant[task.Tenant] = l.with(l.with(byTenant[task.Tenant], taskKind, task.ID), contextKind, task.ContextID)
 	}
 	for tenant, subjects := range byTenant {

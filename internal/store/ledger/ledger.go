@@ -44,8 +44,9 @@ type Ledger struct {
 	names []store.Key
 	// owners are those in force, once the store has been read. New records get the first.
 	owners []store.Key
-	// recent holds some records as this call last saw them.
-	recent []recentRecord
+	// recent holds the records that this call has last seen, if those were few. They are those of recentSubjects.
+	recentSubjects []subject
+	recent         []located
 
 	// home is the replica that has what the call names.
 	home replica.Replica
@@ -54,11 +55,6 @@ type Ledger struct {
 	// failedCheck says that the call has gone on although its check failed. The agent's response is
 	// then bound to have ids that are not the caller's.
 	failedCheck bool
-}
-
-type recentRecord struct {
-	subject
-	record located
 }
 
 // Ledger returns the view of a caller, named by a text that only it has. What is
@@ -77,7 +73,7 @@ func (l *Ledger) Book() *Book { return l.book }
 // Copy returns a ledger for work that outlasts the call.
 func (l *Ledger) Copy() *Ledger {
 	other := *l
-	other.recent = nil
+	other.recentSubjects = nil
 	return &other
 }
 
@@ -153,7 +149,10 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 				continue
 			}
 		}
-		l.remember(subjects, records)
+		l.recentSubjects, l.recent = subjects, records
+		if len(subjects) > maxRecent {
+			l.recentSubjects, l.recent = nil, nil
+		}
 		return nil
 	}
 	return storeFailed(errors.New("other calls keep changing the same records"))
@@ -184,23 +183,18 @@ func (l *Ledger) apply(subjects []subject, records []located, change edit) (chan
 // maxRecent is enough for the task and the context of one message.
 const maxRecent = 2
 
-func (l *Ledger) remember(subjects []subject, records []located) {
-	l.recent = slices.Grow(l.recent[:0], maxRecent)
-	for i := range min(len(subjects), maxRecent) {
-		l.recent = append(l.recent, recentRecord{subjects[i], records[i]})
-	}
-}
-
+// recall returns a copy of the records of some subjects, if all of them are recent.
 func (l *Ledger) recall(subjects []subject) (records []located, known bool) {
-	if len(subjects) > len(l.recent) {
+	if len(subjects) > len(l.recentSubjects) {
 		return nil, false
 	}
+	records = make([]located, 0, len(subjects))
 	for _, s := range subjects {
-		i := slices.IndexFunc(l.recent, func(r recentRecord) bool { return r.key == s.key })
+		i := slices.IndexFunc(l.recentSubjects, func(r subject) bool { return r.key == s.key })
 		if i < 0 {
 			return nil, false
 		}
-		records = append(records, l.recent[i].record)
+		records = append(records, l.recent[i])
 	}
 	return records, true
 }

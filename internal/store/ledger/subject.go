@@ -23,9 +23,9 @@ type subject struct {
 }
 
 func (l *Ledger) subject(kind, id string) subject {
-	for _, r := range l.recent { // which spares hashing the id again
+	for _, r := range l.recentSubjects { // which spares hashing the id again
 		if r.kind == kind && r.id == id {
-			return r.subject
+			return r
 		}
 	}
 	canonical, isUUID := uuidtext.Canonical(id)
