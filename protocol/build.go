@@ -54,7 +54,7 @@ func (c *Call) Build(o Outgoing, client *Call, clientRequest *http.Request, body
 			return nil, nil, Errorf(InvalidParams, "the id %s cannot reach this agent, which has it in a path", quote(id))
 		}
 	}
-	params, err := c.writeBody(o, inURL, body)
+	params, err := c.WriteRequest(body, func(w *view.Writer) { c.writeBody(w, o, inURL) })
 	if err != nil {
 		return nil, nil, err
 	}
@@ -87,16 +87,12 @@ func (c *Call) Build(o Outgoing, client *Call, clientRequest *http.Request, body
 }
 
 // writeBody leaves out what the URL is going to hold in its path.
-func (c *Call) writeBody(o Outgoing, inURL bool, body *buffer.Buffer) (*view.Message, error) {
-	row, w := c.Operation.row(), view.NewWriter(c.Form(), body)
-	before, after := "", ""
-	switch c.Binding {
-	case JSONRPC:
-		before, after = `{"jsonrpc":"2.0","id":`+string(c.id)+`,"method":"`+row.namesIn(c.Version.Traits()).rpc+`","params":`, "}"
-	case GRPC:
-		before = string(wire.FramePrefix(0))
+func (c *Call) writeBody(w *view.Writer, o Outgoing, inURL bool) {
+	row := c.Operation.row()
+	if c.Binding == JSONRPC {
+		w.Syntax(`{"jsonrpc":"2.0","id":` + string(c.id) + `,"method":"` + row.namesIn(c.Version.Traits()).rpc + `","params":`)
+		defer w.Syntax("}")
 	}
-	w.Syntax(before)
 	w.Body(row.params, func() {
 		if c.Binding != REST {
 			w.Text("tenant", c.tenant)
@@ -111,15 +107,24 @@ func (c *Call) writeBody(o Outgoing, inURL bool, body *buffer.Buffer) (*view.Mes
 			o.Params(w)
 		}
 	})
-	w.Syntax(after)
+}
+
+// WriteRequest fills the body of a request for the call with a message that write writes, and returns
+// a view of that. An error is that of a [view.Writer].
+func (c *Call) WriteRequest(body *buffer.Buffer, write func(*view.Writer)) (*view.Message, error) {
+	w, prefix := view.NewWriter(c.Form(), body), wire.FramePrefix(0)
+	if c.Binding == GRPC {
+		w.Encoded(prefix)
+	}
+	write(w)
 	if err := w.Close(); err != nil {
 		return nil, err
 	}
 	content := body.Bytes()
 	if c.Binding == GRPC {
-		content = content[copy(content, wire.FramePrefix(len(content)-len(before))):]
+		content = content[copy(content, wire.FramePrefix(len(content)-len(prefix))):]
 	}
-	return view.Request(c.Form(), row.params, content), nil
+	return view.Request(c.Form(), c.Operation.row().params, content), nil
 }
 
 func (c *Call) setOwnHeader(h http.Header) {

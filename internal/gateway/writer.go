@@ -104,10 +104,10 @@ func (c *writer) Receive(reply upstream.Reply) *protocol.Error {
 	if refusal := c.stream.refusal(); refusal != nil {
 		return refusal.Err
 	}
-	if reply.IsMade {
-		return c.writeResult(reply.Message.Bytes())
-	}
 	c.failure = cmp.Or(c.failure, reply.Failure)
+	if reply.IsMade {
+		return c.writeMade(reply)
+	}
 	c.sendHeader(c.head.Status)
 	if len(reply.Wire) == 0 {
 		return nil
@@ -116,27 +116,36 @@ func (c *writer) Receive(reply upstream.Reply) *protocol.Error {
 	return c.write(reply.Wire)
 }
 
-// writeResult frames a message that the gateway has made. It writes in pieces, as the message may be
-// too large to copy.
-func (c *writer) writeResult(message []byte) *protocol.Error {
-	isGRPC, streams := c.call.Binding == protocol.GRPC, c.call.Operation.Streams()
-	if !isGRPC && !streams {
-		protocol.SetBodyHeader(c.w.Header(), "application/json", len(message))
-		c.sendHeader(http.StatusOK)
-		return c.write(message)
+// writeMade frames a message that the gateway has made or edited. It writes in pieces, as the message
+// may be too large to copy.
+func (c *writer) writeMade(reply upstream.Reply) *protocol.Error {
+	h, message, streams := c.w.Header(), reply.Message.Bytes(), c.call.Operation.Streams()
+	isOwn, mediaType := c.head.Status == 0 && !c.sent, h.Get("Content-Type")
+	if isOwn {
+		mediaType = "application/json"
 	}
-	if !c.sent {
-		maps.Copy(c.w.Header(), c.staged)
+	if isOwn && (streams || c.call.Binding == protocol.GRPC) {
+		maps.Copy(h, c.staged)
 		c.startOwnStream()
+	} else if c.head.Framing == upstream.OneBody {
+		for _, name := range [...]string{"Etag", "Content-Digest", "Repr-Digest"} { // these describe the agent's bytes
+			delete(h, name)
+		}
+		protocol.SetBodyHeader(h, mediaType, len(message))
 	}
+	c.sendHeader(c.head.Status)
 	if streams {
 		defer c.flush()
 	}
-	if isGRPC {
+	switch c.head.Framing {
+	case upstream.GRPCFrames:
 		return c.write(wire.FramePrefix(len(message)), message)
+	case upstream.Events:
+		wire.JoinLines(message)
+		return c.write(wire.OtherFields(reply.Wire), []byte("data: "), message, []byte("\n\n"))
+	default:
+		return c.write(message)
 	}
-	wire.JoinLines(message)
-	return c.write([]byte("data: "), message, []byte("\n\n"))
 }
 
 func (c *writer) write(pieces ...[]byte) *protocol.Error {

@@ -1,10 +1,9 @@
 package upstream
 
 import (
-	"bytes"
+	"cmp"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -34,18 +33,11 @@ func (e *Editor) Do(request *Request, to Receiver) *protocol.Error {
 
 func (e *Editor) editRequest(request *Request) *protocol.Error {
 	message := request.Message
-	if err := e.Request(message); err != nil {
+	if err := cmp.Or(e.Request(message), RequestError(message.Err())); err != nil || !message.Edited() {
 		return err
 	}
-	if message.Err() != nil || !message.Edited() {
-		return RequestError(message.Err())
-	}
-	framing := OneBody
-	if request.Call.Binding == protocol.GRPC {
-		framing = GRPCFrames
-	}
 	body := request.Memory.Buffer(buffer.Request, request.MaxMessage)
-	edited, err := rewrite(message, framing, nil, &body)
+	edited, err := request.Call.WriteRequest(&body, func(w *view.Writer) { w.CopyEdited(message) })
 	request.Release()
 	*request.Body, request.Message = body, edited
 	return RequestError(err)
@@ -55,12 +47,6 @@ type editingReceiver struct {
 	Receiver
 	edit    func(*view.Message) *protocol.Error
 	request *Request
-	framing Framing
-}
-
-func (r *editingReceiver) Begin(head Head) {
-	r.framing = head.Framing
-	r.Receiver.Begin(head)
 }
 
 func (r *editingReceiver) Receive(reply Reply) *protocol.Error {
@@ -68,57 +54,16 @@ func (r *editingReceiver) Receive(reply Reply) *protocol.Error {
 	if message == nil || reply.Failure != nil && message.Err() != nil { // an HTTP error may be any text
 		return r.Receiver.Receive(reply)
 	}
-	switch err := r.edit(message); {
-	case err != nil:
+	if err := cmp.Or(r.edit(message), ResponseError(message.Err())); err != nil {
 		return err
-	case message.Err() != nil:
-		return ResponseError(message.Err())
-	case !message.Edited():
-		return r.Receiver.Receive(reply)
 	}
-
-	out := r.request.Memory.Buffer(buffer.Response, r.request.MaxMessage)
-	defer out.Release()
-	edited, err := rewrite(message, r.framing, reply.Wire, &out)
-	if err != nil {
-		return ResponseError(err)
-	}
-	if r.framing == OneBody && !reply.IsMade { // these describe the agent's bytes
-		for _, name := range [...]string{"Content-Length", "Etag", "Content-Digest", "Repr-Digest"} {
-			delete(r.Header(), name)
+	if message.Edited() {
+		out := r.request.Memory.Buffer(buffer.Response, r.request.MaxMessage)
+		defer out.Release()
+		if err := out.Append(message.EditedSize(), message.AppendEdited); err != nil {
+			return ResponseError(err)
 		}
+		reply.Message, reply.IsMade = message.With(out.Bytes()), true
 	}
-	reply.Wire, reply.Message = out.Bytes(), edited
 	return r.Receiver.Receive(reply)
-}
-
-// rewrite writes a message with its edits and its framing, and returns a view of it. An event
-// keeps the other fields that it had on the wire.
-func rewrite(message *view.Message, framing Framing, event []byte, out *buffer.Buffer) (*view.Message, error) {
-	var before, after []byte
-	switch framing {
-	case GRPCFrames:
-		before = wire.FramePrefix(0)
-	case Events:
-		for line := range bytes.FieldsFuncSeq(bytes.TrimPrefix(event, []byte("\ufeff")), func(r rune) bool { return r == '\r' || r == '\n' }) {
-			if name, _, _ := bytes.Cut(line, []byte(":")); string(name) != "data" {
-				before = append(append(before, line...), '\n')
-			}
-		}
-		before, after = append(before, "data: "...), []byte("\n\n")
-	case OneBody:
-	}
-	err := out.Append(len(before)+message.EditedSize()+len(after), func(to []byte) []byte {
-		return append(message.AppendEdited(append(to, before...)), after...)
-	})
-	if err != nil {
-		return nil, err
-	}
-	data := out.Bytes()[len(before) : out.Len()-len(after)]
-	if framing == GRPCFrames {
-		copy(out.Bytes(), wire.FramePrefix(len(data)))
-	} else if framing == Events {
-		wire.JoinLines(data)
-	}
-	return message.With(data), nil
 }

@@ -103,6 +103,6 @@ type Reply struct {
 	Message *view.Message
 	// Failure is the agent's error, if the message is one and has been read.
 	Failure *protocol.Error
-	// IsMade says that the gateway has made the message. It then has no Wire yet.
+	// IsMade says that the gateway has made or edited the message, which then has yet to be framed.
 	IsMade bool
 }

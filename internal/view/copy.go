@@ -14,6 +14,9 @@ import (
 // Copy writes a value as a member of the open object.
 func (w *Writer) Copy(name string, v Value) { w.copy(w.field(name), v) }
 
+// CopyEdited writes a whole message of the writer's own form, with its edits.
+func (w *Writer) CopyEdited(m *Message) { w.append(m.EditedSize(), m.AppendEdited) }
+
 // CopyMembers writes the members of an object into the open one.
 func (w *Writer) CopyMembers(source Value) {
 	w.Expect(len(source.Raw()))

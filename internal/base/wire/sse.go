@@ -80,6 +80,16 @@ func DataLines(event []byte) iter.Seq2[[]byte, error] {
 	}
 }
 
+// OtherFields returns the lines of an event that are not data, such as its id.
+func OtherFields(event []byte) (lines []byte) {
+	for line := range bytes.FieldsFuncSeq(bytes.TrimPrefix(event, []byte("\ufeff")), func(r rune) bool { return r == '\r' || r == '\n' }) {
+		if name, _, _ := bytes.Cut(line, []byte(":")); string(name) != "data" {
+			lines = append(append(lines, line...), '\n')
+		}
+	}
+	return lines
+}
+
 // JoinLines puts JSON on one line in place, as the data of an event needs it. In valid JSON a
 // line break can only be white space.
 func JoinLines(json []byte) {
