@@ -40,12 +40,12 @@ func (f FollowUp) Fetch(ctx context.Context, onTask func(*view.Message) *protoco
 		return err
 	}
 	request.HTTP, request.IsFollowUp = request.HTTP.WithContext(ctx), true
-	return Ask(f.Agent, Question{Request: request, OnResult: func(task *view.Message) *protocol.Error {
+	return Ask(f.Agent, request, func(task *view.Message) *protocol.Error {
 		if task.Event().Kind != view.TaskEvent {
 			return protocol.Unreadable(errors.New("the result of GetTask is no task"))
 		}
 		return onTask(task)
-	}})
+	})
 }
 
 const (

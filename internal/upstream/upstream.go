@@ -42,6 +42,8 @@ type Request struct {
 	// that is read or made.
 	Memory     *buffer.Account
 	MaxMessage int
+	// ResponseHeader is where [Ask] puts the header of the response to a derived request.
+	ResponseHeader http.Header
 	// IsFollowUp marks a GetTask with which the gateway follows the task of a send.
 	IsFollowUp bool
 	// ReadsResponse asks for whole, uncompressed messages. Without it, the agent's

@@ -56,7 +56,7 @@ func (c *toolCall) admit(a arguments, call *protocol.Call) (*upstream.Request, *
 func (c *toolCall) ask(request *upstream.Request, onResult func(*view.Message) *protocol.Error) *protocol.Error {
 	c.Body.Release()
 	c.copies.Release()
-	return upstream.Ask(c.Gateway, upstream.Question{Request: request, OnResult: onResult})
+	return upstream.Ask(c.Gateway, request, onResult)
 }
 
 // takeTask takes the result of GetTask or CancelTask.

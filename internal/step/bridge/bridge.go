@@ -47,7 +47,7 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 	}
 	t := &translation{
 		Step: s, request: request, call: call, to: to, client: call.Version.Traits(), agent: call.Endpoint.Via.Version.Traits(),
-		agentHeader: http.Header{}, historyLength: -1,
+		historyLength: -1,
 	}
 	if err := perform(t, request.Message.Body()); err != nil || t.replied {
 		return err
@@ -96,8 +96,8 @@ func (t *translation) ask(outgoing protocol.Outgoing, onResult func(*view.Messag
 		return err
 	}
 	t.request.Release()
-	clear(t.agentHeader)
-	return upstream.Ask(t.Next, upstream.Question{Request: request, Header: t.agentHeader, OnResult: onResult})
+	t.agentHeader = request.ResponseHeader
+	return upstream.Ask(t.Next, request, onResult)
 }
 
 // relay performs an operation that is one call to the agent, with a result of a type.

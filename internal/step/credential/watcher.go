@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -124,11 +125,23 @@ func (w *watcher) begin() {
 func (w *watcher) end(complete bool) {
 	if complete && !w.accepted && !w.checkGRPCStatus() && !w.begun {
 		w.flushes = false // or a gRPC status would no longer end the response
-		upstream.JoinTrailers(w.Header())
+		joinTrailers(w.Header())
 		w.begin()
 	}
 	if header := w.Header(); !w.begun {
 		clear(header)
 		maps.Copy(header, w.ownHeader)
+	}
+}
+
+// joinTrailers moves the trailers of a response that has not been sent into its header,
+// which makes a gRPC status a trailers-only response.
+func joinTrailers(header http.Header) {
+	delete(header, "Trailer")
+	for name, values := range header {
+		if plain, isTrailer := strings.CutPrefix(name, http.TrailerPrefix); isTrailer {
+			delete(header, name)
+			header[plain] = values
+		}
 	}
 }

@@ -42,19 +42,12 @@ func (u *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 		return u.serve(proto.CloneOf(u.Snapshot.Extended), request, to)
 	}
 
-	question := upstream.Question{Request: request, ErrorsTo: to}
-	if request.Call.Endpoint.Via != nil {
-		// Cards of either version are read anyway, so only the call is translated.
-		translated, err := request.Derive(protocol.Outgoing{Operation: protocol.GetExtendedAgentCard})
-		if err != nil {
-			return err
-		}
-		question = upstream.Question{Request: translated}
+	// Cards of either version are read anyway, so an interface of the bridge needs no translation.
+	question, refusal := request.Derive(protocol.Outgoing{Operation: protocol.GetExtendedAgentCard})
+	if refusal != nil {
+		return refusal
 	}
-	// A response that says "not modified" would hold no result.
-	delete(question.HTTP.Header, "If-None-Match")
-	delete(question.HTTP.Header, "If-Modified-Since")
-	question.OnResult = func(response *view.Message) *protocol.Error {
+	return upstream.Ask(u.Next, question, func(response *view.Message) *protocol.Error {
 		document := response.Body().Raw()
 		if len(document) > agentcard.MaxSize {
 			return protocol.Unreadable(errors.New("the extended card is larger than 1 MiB"))
@@ -69,8 +62,7 @@ func (u *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 			return protocol.Unreadable(err)
 		}
 		return u.serve(card, request, to)
-	}
-	return upstream.Ask(u.Next, question)
+	})
 }
 
 // read decodes the card that the agent gave as the result of a call.

@@ -79,12 +79,12 @@ func (l *listing) askReplica(c *candidate, route *replica.Route, historyLength i
 	request.Route = route
 	// Even a task that is too large tells how it stands.
 	request.OnOutline = func(outline *view.Message) { _ = l.note(c, outline, route) }
-	refusal = upstream.Ask(l.Next, upstream.Question{Request: request, OnResult: func(response *view.Message) *protocol.Error {
+	refusal = upstream.Ask(l.Next, request, func(response *view.Message) *protocol.Error {
 		if refusal := l.note(c, response, route); refusal != nil {
 			return refusal
 		}
 		return keep(response.Event().Value)
-	}})
+	})
 	if refusal.AgentReason() != "" { // its details have not been screened for other callers' tasks
 		return refusal.WithoutDetails()
 	}

@@ -160,7 +160,7 @@ func (l *Searcher) searchPage(filter view.ListFilter, route *replica.Route) (nex
 			skipped = page.Body().Given() && page.Err() == nil
 		}
 	}
-	refusal = upstream.Ask(l.Agent, upstream.Question{Request: request, OnResult: func(page *view.Message) *protocol.Error {
+	refusal = upstream.Ask(l.Agent, request, func(page *view.Message) *protocol.Error {
 		next = page.Body().Get("nextPageToken").Text()
 		findings := map[string]ledger.Finding{}
 		for listed := range page.Body().Get("tasks").Elements() {
@@ -174,7 +174,7 @@ func (l *Searcher) searchPage(filter view.ListFilter, route *replica.Route) (nex
 			}
 		}
 		return l.Ledger.Note(l.List.HTTP.Context(), findings, true)
-	}})
+	})
 	if refusal != nil && (!skipped || !refusal.CausedBy(buffer.ErrTooLarge)) {
 		return "", refusal
 	}
