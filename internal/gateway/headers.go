@@ -1,12 +1,17 @@
 package gateway
 
 import (
+	"encoding/binary"
+	"encoding/hex"
+	"math/rand/v2"
 	"net/http"
 	"regexp"
 	"strings"
 
 	"github.com/caddya2a/caddy-a2a/authn"
 )
+
+// This file holds the header fields that the gateway sets on every call.
 
 // correctHeader runs just before the header of any response to a call is sent.
 // The agent knows nothing of the gateway's authentication, so it cannot be relied
@@ -49,4 +54,30 @@ func markPrivate(h http.Header) {
 		}
 	}
 	h.Set("Cache-Control", strings.Join(kept, ", "))
+}
+
+const (
+	requestIDHeader = "X-Request-Id"
+	// A client's own id is kept if it is no longer than this, and has only these characters.
+	maxRequestID     = 64
+	requestIDLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:"
+)
+
+// identifyRequest gives a request its id, and returns that.
+func identifyRequest(r *http.Request) string {
+	id := r.Header[requestIDHeader]
+	if len(id) != 1 || id[0] == "" || len(id[0]) > maxRequestID || strings.Trim(id[0], requestIDLetters) != "" {
+		id = []string{newRequestID()}
+		r.Header[requestIDHeader] = id
+	}
+	return id[0]
+}
+
+// newRequestID returns 32 random hexadecimal digits. Caddy's {http.request.uuid} would cost
+// about as much as checking a known token.
+func newRequestID() string {
+	var random [16]byte
+	binary.BigEndian.PutUint64(random[:], rand.Uint64())  //nolint:gosec // an id is no secret
+	binary.BigEndian.PutUint64(random[8:], rand.Uint64()) //nolint:gosec // likewise
+	return hex.EncodeToString(random[:])
 }

@@ -1,8 +1,7 @@
 // Package rules decides whether an authenticated call may go to the agent.
 //
 // A rule sees the call and the caller, never the HTTP request, so it holds on
-// every binding and version. To add one, write it in a file of its own, and add a
-// line to the list in [New].
+// every binding and version. A new one is a [Rule], and a line in the list in [New].
 package rules
 
 import (
