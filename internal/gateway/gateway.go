@@ -113,7 +113,7 @@ type Gateway struct {
 	ended   <-chan struct{} // closed when the configuration is unloaded
 	started chan struct{}   // closed once the following are set
 	owners  *ledger.Book
-	rules   rules.List
+	rules   rules.Config
 
 	// searches holds the searches for tasks of ownership format 1 that are under way.
 	searches sync.Map
@@ -168,11 +168,11 @@ func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.
 		g.owners = &ledger.Book{Store: owners, Agent: g.Name, Retention: g.Retention, Replicated: g.Replicated, Started: time.Now(), Logger: g.Logger}
 	}
 	slots, _ := counter.(store.Slots)
-	g.rules = rules.New(rules.Config{
+	g.rules = rules.Config{
 		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
 		Rates: quota.NewRates(g.Name, g.Rates, counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
 		Streams: &quota.StreamLimits{Agent: g.Name, Plain: g.MaxStreams, Plans: g.StreamPlans, Local: g.Streams, Shared: slots},
-	})
+	}
 	if err := g.Keys.Sync(ctx, time.Now()); err != nil {
 		return err
 	}

@@ -76,7 +76,7 @@ func (g *Gateway) newExchange(clientCtx context.Context, w http.ResponseWriter, 
 	call.RequestID, record.ReportOnly = record.RequestID, g.ReportOnly
 	x := &exchange{
 		gateway: g, record: record, snapshot: s, clientCtx: clientCtx,
-		checked: rules.Request{Call: call, Caller: &record.Caller, Snapshot: s},
+		checked: rules.Request{Config: &g.rules, Call: call, Caller: &record.Caller, Snapshot: s},
 		proxy:   upstream.Proxy{Next: next},
 		client:  writer{w: w, call: call, caller: &record.Caller, keepalive: g.Keepalive},
 	}
@@ -161,7 +161,7 @@ func quotaKey(caller *authn.Caller, client netip.Addr) string {
 }
 
 func (x *exchange) applyRules(stage rules.Stage) *protocol.Error {
-	return x.gateway.rules.Check(x.request.HTTP.Context(), stage, &x.checked, &x.record.Verdict)
+	return rules.Check(x.request.HTTP.Context(), stage, &x.checked, &x.record.Verdict)
 }
 
 // errClientLeft takes the place of whatever failed because the client hung up.

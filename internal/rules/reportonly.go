@@ -15,7 +15,7 @@ type ReportOnly struct {
 
 // Names returns the names of the rules that can be chosen.
 func Names() (names []string) {
-	for _, entry := range New(Config{}) {
+	for _, entry := range list {
 		names = append(names, entry.name)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))

@@ -1,7 +1,7 @@
 // Package rules decides whether an authenticated call may go to the agent.
 //
 // A rule sees the call and the caller, never the HTTP request, so it holds on
-// every binding and version. A new one is a [Rule], and a line in the list in [New].
+// every binding and version. A new one is a function, and a line in the list below.
 package rules
 
 import (
@@ -39,34 +39,34 @@ const (
 	Protocol = "protocol"
 )
 
-// New returns the rules in the order in which they apply. The cheap ones come
-// first, and a call that those refuse does not count towards a limit.
-func New(c Config) List {
-	return List{
-		{Limits, BeforeBody, rateHasRoom{c.Rates}},
-		{Replay, AfterBody, notReplayable{}},
-		{Capabilities, AfterBody, declared{}},
-		{Capabilities, AfterBody, extendedCardExists{c.ExtendedFromAgent}},
-		{Auth, AfterBody, hasScopes{}},
-		{Auth, AfterBody, hasToken{c.NeedsToken}},
-		{Capabilities, AfterBody, inputModes{c.EnforceInputModes}},
-		{Limits, AfterBody, countRate{c.Rates}},
-		{Capabilities, AfterBody, translatable{}},
-		{Webhooks, AfterBody, allowedWebhooks{c.Webhooks}},
-		{Ownership, AfterBody, ownsTasks{}},
-		{Limits, AfterBody, countStream{c.Streams}},
-	}
-}
+// A rule says yes or no to a call. It returns nil to let the call go on, or the error that the client
+// gets, also if it cannot decide. It changes nothing, except that a limit counts the call.
+type rule func(context.Context, *Request) *protocol.Error
 
-// Rule says yes or no to a call. It changes nothing, except that a limit counts the call.
-type Rule interface {
-	// Check returns nil to let the call go on, or the error that the client gets.
-	// A rule that cannot decide refuses.
-	Check(ctx context.Context, request *Request) *protocol.Error
+// list has the rules in the order in which they apply. The cheap ones come first, and a call that
+// those refuse does not count towards a limit. Rules for one concern share a name.
+var list = []struct {
+	name  string
+	stage Stage
+	check rule
+}{
+	{Limits, BeforeBody, rateHasRoom},
+	{Replay, AfterBody, notReplayable},
+	{Capabilities, AfterBody, declared},
+	{Capabilities, AfterBody, extendedCardExists},
+	{Auth, AfterBody, hasScopes},
+	{Auth, AfterBody, hasToken},
+	{Capabilities, AfterBody, inputModes},
+	{Limits, AfterBody, countRate},
+	{Capabilities, AfterBody, translatable},
+	{Webhooks, AfterBody, allowedWebhooks},
+	{Ownership, AfterBody, ownsTasks},
+	{Limits, AfterBody, countStream},
 }
 
 // Request is what a rule decides on.
 type Request struct {
+	Config   *Config
 	Call     *protocol.Call
 	Caller   *authn.Caller
 	Snapshot *snapshot.Snapshot
@@ -102,21 +102,13 @@ const (
 	AfterBody
 )
 
-// List holds rules, each under the name that the log gives it. Rules for one
-// concern share a name.
-type List []struct {
-	name  string
-	stage Stage
-	rule  Rule
-}
-
 // Check applies the rules of a stage, and returns the first refusal that is enforced.
-func (l List) Check(ctx context.Context, stage Stage, request *Request, verdict *Verdict) *protocol.Error {
-	for _, entry := range l {
+func Check(ctx context.Context, stage Stage, request *Request, verdict *Verdict) *protocol.Error {
+	for _, entry := range list {
 		if entry.stage != stage {
 			continue
 		}
-		if refusal := verdict.Refuse(entry.name, entry.rule.Check(ctx, request)); refusal != nil {
+		if refusal := verdict.Refuse(entry.name, entry.check(ctx, request)); refusal != nil {
 			request.Close() // a refused call holds nothing while its client reads the error
 			return refusal
 		}
