@@ -41,6 +41,7 @@ func TestAlternativeOptionsGiveTheirJSON(t *testing.T) {
 	compact := regexp.MustCompile(`("[^"]*")|\s`)
 	for lines, want := range map[string]string{
 		"agent_auth header X-Key k":                                                  `{"agent_auth":{"kind":"header","name":"X-Key","value":"k"}}`,
+		"bridge drop_unknown":                                                        `{"bridge":true,"bridge_drops_unknown":true}`,
 		"agent_auth oauth2 {\nclient_id a\n}\nbridge":                                `{"agent_auth":{"client_id":"a","kind":"oauth2"},"bridge":true}`,
 		"agent_auth google {\naudience a\nscopes b\ncredentials_file c\n}":           `{"agent_auth":{"audience":"a","credentials_file":"c","kind":"google","scopes":["b"]}}`,
 		"agent_auth aws {\nregion a\nservice b\nprofile c\n}":                        `{"agent_auth":{"kind":"aws","profile":"c","region":"a","service":"b"}}`,
@@ -86,7 +87,7 @@ func TestSyntaxErrorsSayWhatToWrite(t *testing.T) {
 		"agent_auth header Authorization Bearer Hunter2": "expected `agent_auth header <name> \"<value>\"`",
 		"agent_auth header A b\nagent_auth aws":          "given twice",
 		"agent_auth oauth2 {\non_behalf_of\n}":           "unknown option",
-		"bridge off":                                     "expected `bridge`",
+		"bridge off":                                     "expected drop_unknown",
 		"isolate":                                        "isolate_tasks",
 		"isolate_tasks 30":                               "with its unit",
 		"max_age 300":                                    "with its unit",
