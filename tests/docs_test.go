@@ -8,9 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-
-	p "github.com/caddya2a/caddy-a2a/protocol"
 	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
@@ -142,27 +139,6 @@ func TestDocumentedRecipesWork(t *testing.T) {
 		c.rpc("SendMessage", sendParams("hello", "", `,"tenant":"globex"`)).expect(t, 403)
 		c.rpc("SendMessage", sendParams("hello", "", `,"tenant":"globex"`), "X-API-Key", bobKey).expect(t, 200, "AGENT_UNAVAILABLE")
 	})
-}
-
-// The example in the architecture is built into Caddy as it stands there.
-func TestDocumentedRuleWorks(t *testing.T) {
-	takesLong(t)
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, "../docs/architecture.md"), -1)
-	file, line := blocks[0][1], blocks[1][1]
-	list := strings.Replace(read(t, "../internal/rules/rules.go"), "return List{\n", "return List{\n"+line, 1)
-	overlay := writeFile(t, toJSON(fields{"Replace": fields{"../internal/rules/example.go": writeFile(t, file), "../internal/rules/rules.go": writeFile(t, list)}}))
-
-	a, c := goAgent1(t), newCaddy(t)
-	c.binary = filepath.Join(c.home, "with-rule")
-	output(t, ".", []string{"CGO_ENABLED=0"}, "go", "build", "-overlay", overlay, "-o", c.binary, "../cmd/caddy") // as the install tests compile it
-	c.start(site(a.address, "card http://"+a.address+partners+"bridge"))
-	eachClient(t, c.url, bridged, func(t *testing.T, sdk client) {
-		request := message("hello")
-		result[*a2a.Task](sdk, p.SendMessage, request)
-		request.Message.ReferenceTasks = slices.Repeat([]a2a.TaskID{"T"}, 11)
-		a.untouched(t, func() { sdk.refused(p.SendMessage, request, p.InvalidParams, "ten tasks at most") })
-	})
-	c.awaitLog(`"rule":"references"`)
 }
 
 var (

@@ -150,6 +150,21 @@ func TestMCPReachesEveryAgentThatTheBridgeDoes(t *testing.T) {
 	}
 }
 
+// The JavaScript SDK 0.3 ends a stream at a Message, and never ends the task.
+func TestMCPTakesAClosingMessageAsTheAnswer(t *testing.T) {
+	t.Parallel()
+	const text = "close with a message"
+	for _, binding := range []string{"JSONRPC", "HTTP+JSON"} {
+		t.Run(binding, func(t *testing.T) {
+			t.Parallel()
+			c := front(t, jsAgent(t, "0.3", binding), partners+"mcp")
+			if got := c.tool(aliceKey, "send_message", fields{"message": text}).in(t, "completed").Output; got.Text != text {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
+}
+
 func TestMCPClientsFindTheProvider(t *testing.T) {
 	t.Parallel()
 	a, idp, js := goAgent(t), newProvider(t), startJSMCP(t)

@@ -36,7 +36,10 @@ const executor = {
     const [first] = userMessage.parts;
     bus.publish(event('task', 'task', { id: taskId, contextId, status: status('submitted'), history: [userMessage], artifacts: [] }));
     bus.publish(update(ids, 'working'));
-    if ((first.text ?? first.content?.value) === 'wait') {
+    const text = first.text ?? first.content?.value;
+    if (text === 'close with a message') { // The task stays working for good.
+      bus.publish({ kind: 'message', messageId: 'closing', role: 'agent', ...ids, parts: userMessage.parts });
+    } else if (text === 'wait') {
       await new Promise((cancel) => waiting.set(taskId, cancel));
       bus.publish(update(ids, 'canceled'));
     } else {

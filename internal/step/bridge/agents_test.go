@@ -85,7 +85,8 @@ func TestWhatALaterVersionAddsPasses(t *testing.T) {
 	// Protobuf has room for neither.
 	encoded, err := proto.Marshal(&a2apb.SendMessageRequest{Message: new(a2apb.Message)})
 	testkit.Must(t, err)
-	if c = agent1(events).call(t, "POST /lf.a2a.v1.A2AService/SendStreamingMessage", string(wire.Frame(encoded))); c.err != nil || len(c.results) != 2 {
+	c = agent1(events).call(t, "POST /lf.a2a.v1.A2AService/SendStreamingMessage", string(wire.Frame(encoded)))
+	if c.err != nil || len(c.results) != 2 {
 		t.Errorf("got %q, %v", c.results, c.err)
 	}
 	agent1(stream(result(unknown))).rpc(t, "message/stream", send("")).expectError(t, p.InvalidAgentResponse, "not valid A2A")

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"context"
 	"encoding/hex"
 	"path/filepath"
 	"testing"
@@ -109,5 +110,38 @@ func TestUseRenewsOwnership(t *testing.T) {
 	must(t, err)
 	if refusal != nil || time.Until(records[0].Expires) < 59*time.Minute {
 		t.Errorf("%v, %v", refusal, records)
+	}
+}
+
+// countingStore counts the writes to a real store.
+type countingStore struct {
+	store.Owners
+	writes int
+}
+
+func (s *countingStore) Swap(ctx context.Context, changes []store.Change) (bool, error) {
+	s.writes++
+	return s.Owners.Swap(ctx, changes)
+}
+
+// A rule only says yes or no, so a call that a later rule refuses has claimed and renewed nothing.
+func TestCheckStoresNothing(t *testing.T) {
+	owners := &countingStore{Owners: openFile(t, filepath.Join(t.TempDir(), "tasks.db"))}
+	book := &Book{Store: owners, Retention: time.Minute}
+	if err := book.Ledger("alice", "").Learn(t.Context(), new(protocol.Call), Sighting{IDs: view.IDs{Tasks: []string{"t"}}}, nil); err != nil {
+		t.Fatal(err)
+	}
+	book.Retention, owners.writes = time.Hour, 0 // so that the task is due for renewal
+	call := &protocol.Call{Operation: protocol.SendMessage, ContextID: "new", OtherTaskIDs: []string{"t"}}
+	alice := book.Ledger("alice", "")
+	if refusal := alice.Check(t.Context(), call); refusal != nil || owners.writes > 0 {
+		t.Fatalf("the check gave %v, and wrote %d times", refusal, owners.writes)
+	}
+	inContext := &protocol.Call{Operation: protocol.SendMessage, ContextID: "new"}
+	if refusal := book.Ledger("bob", "").Check(t.Context(), inContext); refusal != nil {
+		t.Errorf("the check has claimed the context: %v", refusal)
+	}
+	if refusal := alice.Claim(t.Context(), call); refusal != nil || book.Ledger("bob", "").Check(t.Context(), inContext) == nil {
+		t.Errorf("the claim gave %v, and bob may still use the context", refusal)
 	}
 }
