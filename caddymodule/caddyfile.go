@@ -95,7 +95,7 @@ func (c *Config) options() options {
 		"max_streams":         {usage: "<count>", repeats: true, block: c.streamLimitOptions},
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
-		"bridge":              {usage: "[drop_unknown]", set: c.setBridge},
+		"bridge":              {usage: "[<drop_unknown>]", set: c.setBridge},
 		"mcp":                 {usage: "[<path>]", block: c.mcpOptions},
 	}
 }

@@ -90,6 +90,18 @@ func TestBridgeServesEveryClient(t *testing.T) {
 	}
 }
 
+func TestBridgePassesUnknownMembersUnlessToldToDropThem(t *testing.T) {
+	t.Parallel()
+	a := goAgent03(t)
+	c := frontBridged(t, a.address, partners)
+	a.answers(http.StatusOK, "application/json", `{"jsonrpc":"2.0","id":1,"result":{"kind":"task","id":"T","contextId":"C","status":{"state":"completed"},"cost":7}}`)
+	c.rpc("SendMessage", hello).expect(t, 200, "COMPLETED", `"cost":7`)
+	c.reload(site(a.address, "card http://"+a.address+partners+"bridge drop_unknown"))
+	if got := c.rpc("SendMessage", hello).expect(t, 200, "COMPLETED"); strings.Contains(got.body, "cost") {
+		t.Errorf("got %s", got.body)
+	}
+}
+
 func TestBridgedCard(t *testing.T) {
 	t.Parallel()
 	a := goAgent03(t)

@@ -155,7 +155,7 @@ func TestRecipeForAgentCore(t *testing.T) {
 	send().expect(t, 200, "COMPLETED")
 	alices := a.last().Header.Get(sessionHeader)
 	send("X-API-Key", bobKey, sessionHeader, alices, "X-Amzn-Bedrock-AgentCore-Runtime-User-Id", "alice", "X-Amz-Target", "x").expect(t, 200, "COMPLETED")
-	if got := a.last(); got.Header.Get(sessionHeader) == alices || got.URL.RawQuery != "qualifier=DEFAULT&a=2&z=1" ||
+	if got := a.last(); got.Header.Get(sessionHeader) == alices || got.URL.RawQuery != "qualifier=DEFAULT&z=1&a=2" ||
 		got.Header.Get("X-Amzn-Bedrock-AgentCore-Runtime-User-Id")+got.Header.Get("X-Amz-Target") != "" {
 		t.Errorf("the agent got %s with %v", got.URL, got.Header)
 	}
