@@ -54,24 +54,32 @@ func TestWhereverTheAnswerIs(t *testing.T) {
 		agent upstream.Next
 		want  string
 	}{
-		"in the history, beside an image":            {finished("", image+","+history), "42"},
-		"in the history, beside data":                {finished("", artifact(`{"data":{}}`)+","+history), "42"},
-		"in the history, beside a status":            {finished("Done.", history), "42\n\nDone."},
-		"in an artifact, and not the history":        {finished("", artifact(`{"text":"43"}`)+","+history), "43"},
-		"in a message that ends the stream":          {streams(start, messageEvent("42")), "42"},
-		"in a message between updates":               {streams(start, messageEvent("4"), artifactEvent("a", `{"text":"2"}`, false), end), "2\n\n4"},
-		"in two parts":                               {finished("", artifact(`{"text":"Total: 1"},{"text":"2 items are late"}`)), "Total: 1\n\n2 items are late"},
-		"in two parts of one update":                 {streams(start, artifactEvent("a", `{"text":"Total: 1"},{"text":"2 items"}`, false), end), "Total: 1\n\n2 items"},
-		"after a thought":                            {finished("", artifact(`{"text":"hmm","metadata":{"adk_thought":true}},{"text":"42","metadata":{"adk_thought":false}}`)), "42"},
-		"in a status, and again in an artifact":      {finished("42", artifact(`{"text":"42"}`)), "42"},
-		"in tokens, and then whole in an artifact":   {streams(start, statusEvent("WORKING", "4"), statusEvent("WORKING", "2"), artifactEvent("a", `{"text":"42"}`, false), end), "42"},
-		"in nothing but several statuses":            {streams(start, statusEvent("WORKING", "4"), statusEvent("WORKING", "2"), end), "4\n\n2"},
-		"in the last status, after progress":         {streams(start, statusEvent("WORKING", "Looking…"), statusEvent("COMPLETED", "42")), "42"},
-		"beside an event of a later version":         {streams(start, event(result(`{"future":{}}`)), statusEvent("COMPLETED", "42")), "42"},
-		"not in the question, which a status echoes": {streams(strings.Replace(taskEvent("SUBMITTED", "hello"), "ROLE_AGENT", "ROLE_USER", 1), end), ""},
+		"in the history, beside an image":              {finished("", image+","+history), "42"},
+		"in the history, beside data":                  {finished("", artifact(`{"data":{}}`)+","+history), "42"},
+		"in the history, beside a status":              {finished("Done.", history), "42\n\nDone."},
+		"in an artifact, and not the history":          {finished("", artifact(`{"text":"43"}`)+","+history), "43"},
+		"in a message that ends the stream":            {streams(start, messageEvent("42")), "42"},
+		"in a message between updates":                 {streams(start, messageEvent("4"), artifactEvent("a", `{"text":"2"}`, false), end), "2\n\n4"},
+		"in two parts":                                 {finished("", artifact(`{"text":"Total: 1"},{"text":"2 items are late"}`)), "Total: 1\n\n2 items are late"},
+		"in two parts of one update":                   {streams(start, artifactEvent("a", `{"text":"Total: 1"},{"text":"2 items"}`, false), end), "Total: 1\n\n2 items"},
+		"after a thought":                              {finished("", artifact(`{"text":"hmm","metadata":{"adk_thought":true}},{"text":"42","metadata":{"adk_thought":false}}`)), "42"},
+		"in a status, and again in an artifact":        {finished("42", artifact(`{"text":"42"}`)), "42"},
+		"in tokens, and then whole in an artifact":     {streams(start, statusEvent("WORKING", "4"), statusEvent("WORKING", "2"), artifactEvent("a", `{"text":"42"}`, false), end), "42"},
+		"in nothing but several statuses":              {streams(start, statusEvent("WORKING", "4"), statusEvent("WORKING", "2"), end), "4\n\n2"},
+		"in the last status, after progress":           {streams(start, statusEvent("WORKING", "Looking…"), statusEvent("COMPLETED", "42")), "42"},
+		"beside an event of a later version":           {streams(start, event(result(`{"future":{}}`)), statusEvent("COMPLETED", "42")), "42"},
+		"not in the question, which a status echoes":   {streams(strings.Replace(taskEvent("SUBMITTED", "hello"), "ROLE_AGENT", "ROLE_USER", 1), end), ""},
+		"in the history, after a message":              {streams(start, messageEvent("Looking…"), event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,`+history+`}}`))), "Looking…\n\n42"},
+		"in the history, beside a blank artifact":      {finished("", artifact(`{"text":" "}`)+","+history), " \n\n42"},
+		"in the chunks of a stored task":               {finished("", artifact(`{"text":"The"},{"text":" ans"},{"text":"wer"},{"text":" is"},{"text":" 4"},{"text":"2"}`)), "The answer is 42"},
+		"in parts, of which one ends in a space":       {finished("", artifact(`{"text":"Total: 1"},{"text":"2 items "},{"text":"Bye"}`)), "Total: 1\n\n2 items \n\nBye"},
+		"beside a part of a later version":             {finished("", artifact(`{"widget":{}},{"text":"42"}`)), "42"},
+		"in a last status that has the wrong role":     {streams(start, strings.Replace(statusEvent("COMPLETED", "42"), "ROLE_AGENT", "ROLE_USER", 1)), "42"},
+		"in a reply that has the wrong role":           {streams(strings.Replace(messageEvent("42"), "ROLE_AGENT", "ROLE_USER", 1)), "42"},
+		"in an artifact that the last task leaves out": {streams(start, artifactEvent("a", `{"text":"42"}`, false), event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,"artifacts":[]}}`))), "42"},
 		"in chunks, which the last task has as parts": {
-			streams(start, artifactEvent("a", `{"text":"Hel"}`, false), artifactEvent("a", `{"text":"lo"}`, true),
-				event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,`+artifact(`{"text":"Hel"},{"text":"lo"}`)+`}}`))), "Hello",
+			streams(start, artifactEvent("a", `{"text":"Note"},{"text":"Hel"}`, false), artifactEvent("a", `{"text":"lo"}`, true),
+				event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,`+artifact(`{"text":"Note"},{"text":"Hel"},{"text":"lo"},{"text":"!"}`)+`}}`))), "Note\n\nHello!",
 		},
 	} {
 		g.agent = c.agent
@@ -84,13 +92,13 @@ func TestWhereverTheAnswerIs(t *testing.T) {
 
 func TestADataURLIsAFile(t *testing.T) {
 	g := newRig(t, withMCP)
-	g.agent = finished("", `"artifacts":[{"artifactId":"a","parts":[{"url":"data:image/png;base64,/9j/"},{"url":"DATA:,a%20b","filename":"a b.txt"}]}]`)
+	g.agent = finished("", `"artifacts":[{"artifactId":"a","parts":[{"url":"data:image/png;base64,/9j/"},{"url":"DATA:,a%20b%","filename":"a b.txt"}]}]`)
 	got := g.do(mcpRequest(sayHello, "X-Request-Id", "trace:1"))
 	content := got.output().Content
 	if content[0].Type != "image" || content[0].MIMEType != "image/png" || string(content[0].Data) != "\xff\xd8\xff" || strings.Count(got.body, "/9j/") != 1 {
 		t.Errorf("got %v", got)
 	}
-	if uri, err := url.Parse(content[1].Resource.URI); err != nil || uri.Path != "/trace:1/1/a b.txt" || !strings.Contains(got.body, `"text":"a b"`) {
+	if uri, err := url.Parse(content[1].Resource.URI); err != nil || uri.Path != "/trace:1/1/a b.txt" || !strings.Contains(got.body, `"text":"a b%"`) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
@@ -127,6 +135,8 @@ func TestSloppyArgumentsWithAPlainMeaning(t *testing.T) {
 	for arguments, parts := range map[string]string{
 		`{"message":"a","data":"{\"n\":12345678901234567891}"}`:                     `{"text":"a"},{"data":{"n":12345678901234567891}}`,
 		`{"message":"a","files":" [{\"text\":\"b\"}] "}`:                            `{"text":"a"},{"raw":"Yg==","mediaType":"text/plain"}`,
+		`{"message":null,"data":{"a":1}}`:                                           `{"data":{"a":1}}`,
+		`{"message":"a","files":[{"name":"empty.txt","text":""}]}`:                  `{"text":"a"},{"raw":"","mediaType":"text/plain","filename":"empty.txt"}`,
 		`"{\"message\":\"a\"}"`:                                                     `{"text":"a"}`,
 		`{"message":"a","data":"","files":"","task_id":"","context_id":null}`:       `{"text":"a"}`,
 		`{"message":"a","data":[],"files":{ },"task_id":{},"context_id":[]}`:        `{"text":"a"}`,

@@ -30,6 +30,7 @@ func TestAnEditorChangesOnlyWhatItEdits(t *testing.T) {
 	for _, test := range []struct{ request, wantRequest, mediaType, response, wantResponse string }{
 		{edited, want, "application/a2a+json", edited, want},
 		{unedited, unedited, "application/json", unedited, unedited},
+		{unedited, unedited, "application/json", "", ""}, // as after a delete
 		{edited, want, "text/event-stream", "id: 1\r\ndata: " + edited + "\r\n\r\n: hi\ndata:" + unedited + "\r\r", "id: 1\ndata: " + want + "\n\n: hi\ndata:" + unedited + "\r\r"},
 	} {
 		budget, got := buffer.NewBudget(16<<20, 1<<20), ""

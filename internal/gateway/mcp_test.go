@@ -333,9 +333,9 @@ func TestAFailedLookAtATaskInvitesNoSecondSend(t *testing.T) {
 			return agent(w, r)
 		}
 	}
-	g.agent = failingLooks(2)
+	g.agent = failingLooks(4)
 	g.do(mcpRequest(sayHello)).toolResult(`"text":"done"`)
-	g.agent = failingLooks(3)
+	g.agent = failingLooks(10)
 	if got := g.do(mcpRequest(sayHello)).toolError("do not send it again", "call get_task", `"task_id":"T"`); strings.Contains(got.body, "retry_after") {
 		t.Errorf("got %v", got)
 	}

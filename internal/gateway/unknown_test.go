@@ -10,6 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	. "github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 )
 
 // These tests have an agent that sends what A2A 1.0.1 does not define.
@@ -33,12 +35,18 @@ func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
 			for _, unknown := range []string{
 				`{"future":{"taskId":"T","contextId":"C","id":"nobody's"}}`,
 				`{` + update + `,"generation":2,"timeline":[{"message":{"taskId":"T","parts":[{"data":{"taskId":"B"}}]}}]}}`,
+				`{"heartbeat":1}`, `{"kind":"future","id":7}`,
+				`{"artifactUpdate":{"taskId":"T","contextId":"C","artifact":{"artifactId":"a","parts":[{"text":"B"},{"widget":{"size":1}}]}}}`,
 			} {
 				withEvent(unknown).expect(http.StatusOK, `{"hello":{}}`, unknown, "COMPLETED")
 			}
 			for _, unknown := range []string{
 				`{"future":{"taskId":"B","secret":1}}`, `{"future":{"context_id":"D","secret":1}}`, `{"future":{"about":["B"],"secret":1}}`,
 				`{"kind":"future","taskId":"B","secret":1}`, `{` + update + `,"parent":{"taskId":"B","secret":1}}}`, `{` + update + `},"parent":{"task":{"id":"B","secret":1}}}`,
+				`{"future":{"name":"tasks/B","secret":1}}`, `{` + update + `,"parentTaskId":"B","secret":1}}`, `{` + update + `,"secret":{"task_ids":["B"]}}}`,
+				`{` + update + `,"secret":{"data":{"id":"B","status":{}}}}}`, `{` + update + `,"timeline":[{"message":{"role":"ROLE_USER","taskId":"B","parts":[{"text":"secret"}]}}]}}`,
+				`{"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING","secret":{"taskId":"B"}}}}`,
+				`{"artifactUpdate":{"taskId":"T","contextId":"C","artifact":{"artifactId":"a","parts":[{"text":"secret","from":{"taskId":"B"}}]}}}`,
 			} {
 				if got := withEvent(unknown).expect(http.StatusOK, "withheld"); strings.Contains(got.body, "secret") {
 					t.Errorf("got %v", got)
@@ -48,6 +56,30 @@ func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
 			g.call("POST /rpc", rpc("GetTask", `{"id":"B"}`), "X-API-Key", bobKey).expect(http.StatusOK, `"id":"B"`)
 		})
 	}
+}
+
+func TestAListHidesATaskThatNamesAnothers(t *testing.T) {
+	s := newShelf(newRig(t, native, isolated))
+	s.make("B", "COMPLETED", "2026-01-01T00:00:00Z", "", "X-API-Key", bobKey)
+	s.make("A", "WORKING", "2026-01-01T00:00:00Z", "")
+	s.set("A", "COMPLETED", "2026-01-02T00:00:00Z", `,"parent":{"id":"B","status":{},"secret":1}`)
+	if got := s.call("GET /rpc/tasks", "").expect(http.StatusOK, `"id":"A"`, "COMPLETED"); strings.Contains(got.body, "secret") {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAnEchoedMessageDoesNotTellWhichTasksExist(t *testing.T) {
+	g := newRig(t, native, isolated)
+	g.giveBobATask()
+	message := `{"messageId":"m","parts":[{"text":"a","taskId":"B"}],"role":"ROLE_USER"}`
+	g.agent = replies(http.StatusOK, "application/json", result(`{"task":{"id":"T","contextId":"C","history":[`+message+`],"timeline":[{"message":`+message+`}]}}`))
+	g.call("POST /rpc", rpc("SendMessage", `{"message":`+message+`}`)).expect(http.StatusOK, `"timeline"`)
+}
+
+func TestBrokenJSONBesideAnUnknownMemberEndsTheSearch(t *testing.T) {
+	g := newRig(t, native, isolated, func(c *Config) { c.ReportOnly = &rules.ReportOnly{Rules: []string{rules.Ownership}} })
+	g.agent = replies(http.StatusOK, "application/json", `{"id":"T","createdAt":"now","metadata":{"score":NaN}}`)
+	g.call("GET /rpc/tasks/T", "").expect(http.StatusOK, "NaN")
 }
 
 func TestUnknownEventsOverGRPC(t *testing.T) {

@@ -96,7 +96,7 @@ func (a *asker) Receive(reply Reply) *protocol.Error {
 		return nil
 	case reply.Failure != nil && !isRESTResult:
 		return reply.Failure
-	case mayBeNothing && len(result.Bytes()) == 0 && a.head.Framing == OneBody:
+	case mayBeNothing && result.IsEmpty() && a.head.Framing == OneBody:
 		result = view.Response(view.JSON, view.Other, []byte("null"))
 	case result.Err() != nil:
 		return ResponseError(result.Err())

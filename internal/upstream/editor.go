@@ -51,7 +51,7 @@ type editingReceiver struct {
 
 func (r *editingReceiver) Receive(reply Reply) *protocol.Error {
 	message := reply.Message
-	if message == nil || reply.Failure != nil && message.Err() != nil { // an HTTP error may be any text
+	if message == nil || message.IsEmpty() || reply.Failure != nil && message.Err() != nil { // an HTTP error may be any text
 		return r.Receiver.Receive(reply)
 	}
 	if err := cmp.Or(r.edit(message), ResponseError(message.Err())); err != nil {

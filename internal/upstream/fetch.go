@@ -52,8 +52,9 @@ const (
 	// The pause before each fetch of a poll grows from firstPause to longestPause.
 	firstPause   = 25 * time.Millisecond
 	longestPause = 2 * time.Second
-	// maxFailures is how many fetches in a row have to fail before the poll does.
-	maxFailures = 3
+	// maxFailures is how many fetches in a row have to fail before the poll does. That takes
+	// from 3 to 20 seconds.
+	maxFailures = 10
 )
 
 // Poll gets the task again and again until onTask is done with it. The fetch at the deadline is the last.

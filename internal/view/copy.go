@@ -52,7 +52,7 @@ func (w *Writer) CopyUnknown(source Value) {
 		return
 	}
 	for key, member := range source.Members() {
-		// A 0.3 event has no wrapper, so its members stand where those of any event could.
+		// In 0.3 an event has no wrapper, so a client could take a member such as "artifact" for that of another kind of event.
 		if !source.node.of.Knows(key) && !w.open.Knows(key) && (w.open.tag == "" || !anyEvent.Knows(key)) {
 			w.separate()
 			w.Encoded(source.message.data[member.node.start:member.node.end])
@@ -168,8 +168,14 @@ func (w *Writer) copyFile(v Value) {
 	}
 }
 
-// Part writes an element of "parts".
+// Part writes an element of "parts". One of an unknown kind has a place only in its own dialect.
 func (w *Writer) Part(p Part) {
+	if p.Kind == UnknownPart {
+		if w.KeepsUnknown && w.form.SharesJSON(p.source.message.Form) {
+			w.member(w.field("parts"), func() { w.Encoded(p.source.Raw()) })
+		}
+		return
+	}
 	w.Object("parts", func() {
 		isFile := p.Kind == RawPart || p.Kind == URLPart
 		content := func() {

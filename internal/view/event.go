@@ -50,11 +50,11 @@ func (m *Message) Event() Event {
 			wrapped = Event{EventKind(wrapper.name), inner}
 		}
 	}
+	if tag != "" && (wrapped.Kind == NoEvent || dialects[m.Form.dialect].tagged) {
+		return Event{UnknownEvent, body}
+	}
 	if wrapped.Kind != NoEvent {
 		return wrapped
-	}
-	if tag != "" {
-		return Event{UnknownEvent, body}
 	}
 	return Event{kindByMembers(body), body}
 }
@@ -73,11 +73,8 @@ func kindByMembers(event Value) EventKind {
 		return UnknownEvent
 	case has("id"):
 		return TaskEvent
-	}
-	for _, member := range event.Members() {
-		if member.IsObject() { // which may be the wrapper of a new kind
-			return UnknownEvent
-		}
+	case event.node.hasUnknown:
+		return UnknownEvent
 	}
 	return NoEvent
 }

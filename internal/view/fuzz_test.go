@@ -215,11 +215,12 @@ func TestAnEventSurvivesEveryForm(t *testing.T) {
 func FuzzSearch(f *testing.F) {
 	f.Add(`{"task":{"id":"A","history":[{"context_id":"C"}]},"id":1}`)
 	f.Add(`[{"a":"}"},`)
+	f.Add(`{"metadata":{"score":NaN}}`)
 	f.Fuzz(func(t *testing.T, before string) {
 		var found view.IDs
 		text := []byte(`{"data":[` + before + `,{"taskId":"T"}]}`)
 		found.Search(text)
-		if json.Valid(text) && !slices.Contains(found.Tasks, "T") && found.Count() <= view.MaxMentions {
+		if view.Response(view.JSON, view.Other, text).Err() == nil && !slices.Contains(found.Tasks, "T") && found.Count() <= view.MaxMentions {
 			t.Fatalf("found only %v", found)
 		}
 	})

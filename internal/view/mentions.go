@@ -1,11 +1,12 @@
 package view
 
 import (
-	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -18,90 +19,136 @@ const MaxMentions = 1000
 // Count returns the number of ids.
 func (ids *IDs) Count() int { return len(ids.Tasks) + len(ids.Contexts) }
 
-// searchScope says where a search looks for ids.
+// searchScope says which strings a search takes for ids. Each scope includes those before it.
 type searchScope int
 
 const (
-	// byName takes the members that are named as ids are.
-	byName searchScope = iota
-	// outsideContent does so too, but not in data and metadata, which are the sender's own.
-	outsideContent
-	// everyString also takes each key and each string for a task's id.
+	// namedIDs are the values of members such as taskId, and the ids of what looks like a task.
+	namedIDs searchScope = iota
+	// namedTasks are also the values of members such as parentTask, and resource names of tasks.
+	namedTasks
+	// everyString is each key and each string.
 	everyString
 )
 
 // Search adds the ids that JSON names. It reads values up to the end of a text, or to where
 // that is no longer JSON.
-func (ids *IDs) Search(text []byte) { ids.search(text, byName) }
+func (ids *IDs) Search(text []byte) { ids.search(text, nil, namedIDs) }
 
-// UnknownIDs returns what may be ids in a result that has more than 1.0.1 defines. In an
-// unknown event that is any string, and beside an unknown member whatever is named as a task.
+// UnknownIDs returns what may be ids in a result that has more than 1.0.1 defines. In an unknown
+// event that is any string. In an unknown member, at any depth, it is whatever is named as a task.
 func (m *Message) UnknownIDs() (ids IDs) {
-	switch event, body := m.Event(), m.Body(); {
-	case event.Kind == NoEvent:
-	case event.Kind == UnknownEvent && m.Form.protobuf:
-		ids.searchProtobuf(body.Raw(), 0)
-	case event.Kind == UnknownEvent:
-		ids.search(body.Raw(), everyString)
-	case !m.Form.protobuf && (body.node.hasUnknown || event.node.hasUnknown):
-		ids.search(body.Raw(), outsideContent)
+	switch isUnknown := m.Event().Kind == UnknownEvent; {
+	case isUnknown && m.Form.protobuf:
+		ids.searchProtobuf(m.data, 0)
+	case isUnknown:
+		ids.search(m.Body().Raw(), nil, everyString)
+	case m.hasUnknown:
+		ids.search(m.data, m.root.of, namedTasks)
 		ids.Contexts = nil // callers choose those, so an agent's fixed value could be anyone's
 	}
 	return ids
 }
 
+// search reads values of a type, and looks only where that type does not describe them.
+func (ids *IDs) search(text []byte, of *Type, scope searchScope) {
+	// The search has a view of its own, since a fault that it meets is no fault of the message.
+	s := search{jsonReader: Response(JSON, Other, text).jsonReader(0, len(text)), IDs: ids, scope: scope}
+	for s.peek() != 0 && !s.broken && s.hasRoom() {
+		s.value(of, "")
+	}
+}
+
+// search is one pass over JSON that collects ids.
+type search struct {
+	jsonReader
+	*IDs
+	scope searchScope
+}
+
+func (ids *IDs) hasRoom() bool { return ids.Count() <= MaxMentions }
+
+// value searches the next value, which is a member with a name or an element of one. The name is in
+// lower case, without underscores. The search returns the value if that is a short string.
+func (s *search) value(of *Type, name string) string {
+	switch kind, from := s.peek(), s.at; kind {
+	case '{':
+		s.object(of, name)
+	case '[':
+		s.each(func([]byte, int) bool {
+			s.value(of, name)
+			return s.hasRoom()
+		})
+	case '"':
+		s.text()
+		if of == nil {
+			text := shortContent(s.data[from:s.at])
+			s.note(name, text)
+			return text
+		}
+	default:
+		s.skip()
+	}
+	return ""
+}
+
+// shortContent returns the content of a quoted string, or "" if that is far too long for an id.
+func shortContent(quoted []byte) string {
+	if len(quoted) > len(`\u0000`)*MaxID+len(`"tasks/"`) {
+		return ""
+	}
+	content, _ := jsontext.AppendUnquote(nil, quoted) // a string that is cut off still counts
+	return string(content)
+}
+
+// endsIn reports whether a name ends in a word or in its plural.
+func endsIn(name, word string) bool { return strings.HasSuffix(strings.TrimSuffix(name, "s"), word) }
+
+func (s *search) note(name, text string) {
+	if resource, isResource := strings.CutPrefix(text, "tasks/"); isResource && s.scope >= namedTasks {
+		id, _, _ := strings.Cut(resource, "/")
+		s.Tasks = appendID(s.Tasks, id)
+	}
+	if name == "contextid" {
+		s.Contexts = appendID(s.Contexts, text)
+	}
+	if s.scope == everyString || endsIn(name, "taskid") || s.scope == namedTasks && endsIn(name, "task") {
+		s.Tasks = appendID(s.Tasks, text)
+	}
+}
+
 // taskMembers are those by which an object with an "id" is known for a task.
 var taskMembers = []string{"status", "contextid", "history", "artifacts"}
 
-func (ids *IDs) search(text []byte, scope searchScope) {
-	type object struct {
-		member, id string
-		isTask     bool
-	}
-	var open []object                                                 // for each depth; those of arrays stay empty
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), lenient...) // which reads a Buffer in place
-	for ids.Count() <= MaxMentions {
-		container, position := decoder.StackIndex(decoder.StackDepth())
-		isKey, start := container == '{' && position%2 == 0, decoder.InputOffset()
-		if scope == outsideContent && container == '{' && !isKey && slices.Contains([]string{"data", "metadata"}, open[len(open)-1].member) {
-			_ = decoder.SkipValue() // a fault shows at the next token
-			continue
+func (s *search) object(of *Type, name string) {
+	before, id, taskID, isTask, isUsers := *s.IDs, "", "", endsIn(name, "task"), false
+	s.each(func(quoted []byte, _ int) bool {
+		key, from := shortContent(quoted), s.at
+		s.note("", key)
+		member := strings.ToLower(strings.ReplaceAll(key, "_", ""))
+		isContent := member == "metadata" || member == "data" && name == "parts"
+		switch known := of.member(key); {
+		case known != nil && known.of != nil:
+			s.value(known.of, member)
+		case known != nil, isContent && s.scope == namedTasks:
+			s.skip()
+		case member == "id":
+			id = cmp.Or(s.value(nil, member), id)
+		case member == "taskid":
+			taskID = s.value(nil, member)
+		default:
+			s.value(nil, member)
 		}
-		token, err := decoder.ReadToken()
-		switch kind := token.Kind(); {
-		case err != nil:
-			return
-		case kind == '{' || kind == '[':
-			open = append(open, object{isTask: len(open) > 0 && open[len(open)-1].member == "task"})
-		case kind == '}' || kind == ']':
-			open = open[:len(open)-1]
-		case kind == '"':
-			content := ""
-			if quoted := bytes.TrimLeft(text[start:decoder.InputOffset()], separators+":"); len(quoted) <= len(`\u0000`)*MaxID+len(`""`) {
-				content = token.String()
-			}
-			if scope == everyString {
-				ids.Tasks = appendID(ids.Tasks, content)
-			}
-			if container != '{' {
-				continue
-			}
-			o := &open[len(open)-1]
-			switch {
-			case isKey:
-				o.member = strings.ToLower(strings.ReplaceAll(content, "_", ""))
-				o.isTask = o.isTask || slices.Contains(taskMembers, o.member)
-			case o.member == "id":
-				o.id = content
-			case o.member == "taskid":
-				ids.Tasks = appendID(ids.Tasks, content)
-			case o.member == "contextid":
-				ids.Contexts = appendID(ids.Contexts, content)
-			}
-			if o.isTask {
-				ids.Tasks = appendID(ids.Tasks, o.id)
-			}
-		}
+		isTask = isTask || slices.Contains(taskMembers, member)
+		isUsers = isUsers || member == "role" && Response(JSON, Other, s.data[from:s.at]).Root().Role() == a2apb.Role_ROLE_USER
+		return s.hasRoom()
+	})
+	// Agents echo the user's message. If the ids in its content counted, a client could find out which
+	// tasks exist. Its own taskId is one that the client has had to own.
+	if isUsers && s.scope == namedTasks && s.hasRoom() {
+		*s.IDs = IDs{appendID(before.Tasks, taskID), before.Contexts}
+	} else if isTask {
+		s.Tasks = appendID(s.Tasks, id)
 	}
 }
 
@@ -115,6 +162,6 @@ func (ids *IDs) searchProtobuf(data []byte, depth int) {
 			}
 			ids.searchProtobuf(content, depth+1)
 		}
-		return ids.Count() <= MaxMentions
+		return ids.hasRoom()
 	})
 }

@@ -30,8 +30,10 @@ type Message struct {
 
 	isRead bool
 	root   node
-	err    error
-	edits  []edit
+	// hasUnknown says that JSON has a member, at any depth, which its type does not know.
+	hasUnknown bool
+	err        error
+	edits      []edit
 	// twins removes each object that stands a second time, under its other spelling. An edited
 	// message must not keep such an unedited copy.
 	twins []edit
@@ -58,6 +60,9 @@ func (m *Message) With(data []byte) *Message {
 
 // Bytes returns the message as it came, without any edits.
 func (m *Message) Bytes() []byte { return m.data }
+
+// IsEmpty reports whether a message that has arrived whole has no bytes.
+func (m *Message) IsEmpty() bool { return len(m.data) == 0 && m.body != nil }
 
 // Release makes the view forget its bytes, before their memory serves another message. The
 // message may be nil.

@@ -15,6 +15,8 @@ const (
 	DataPart PartKind = "data"
 	RawPart  PartKind = "raw"
 	URLPart  PartKind = "url"
+	// UnknownPart is a kind that A2A 1.0.1 does not define. Only an agent may send one.
+	UnknownPart PartKind = "unknown"
 )
 
 // DefaultMediaType returns the media type of a part of this kind that names none.
@@ -92,9 +94,12 @@ func (v Value) Part() Part {
 	if p.Content.Blank() && data.node != nil && v.Get("kind").Scalar() == string(DataPart) {
 		p.Kind, p.Content = DataPart, data
 	}
-	if p.Kind == "" {
+	switch {
+	case p.Kind == "" && v.IsObject() && v.node.hasUnknown && v.message.isResponse:
+		p.Kind = UnknownPart
+	case p.Kind == "":
 		v.Fail("must each hold text, data or a file")
-	} else if p.Kind == DataPart && dialects[v.message.Form.dialect].dataIsObject {
+	case p.Kind == DataPart && dialects[v.message.Form.dialect].dataIsObject:
 		p.unbox()
 	}
 	return p

@@ -42,17 +42,36 @@ func (r *jsonReader) value(n node) node {
 	case n.of != nil && n.kind == '[' && n.isList && r.room > 0:
 		r.list(&n)
 	default:
-		r.skip()
+		r.skipAs(n.of)
 	}
 	n.end = r.at
 	return n
 }
 
-// maxKeyLength is above any way to write a name of the protocol.
-const maxKeyLength = 1024
+// skipAs is skip for a value of a type, which may be nil. It only notes whether a member is unknown.
+func (r *jsonReader) skipAs(of *Type) {
+	if kind := r.peek(); of == nil || kind != '{' && kind != '[' || r.message.hasUnknown {
+		r.skip()
+		return
+	}
+	r.each(func(quoted []byte, _ int) bool {
+		if quoted == nil {
+			r.skipAs(of)
+		} else if name, _ := of.lookUp(unquoteKey(quoted)); name != nil {
+			r.skipAs(name.of)
+		} else {
+			r.message.hasUnknown = true
+			r.skip()
+		}
+		return true
+	})
+}
+
+// maxNameLength is above any way to write a name of the protocol.
+const maxNameLength = 1024
 
 func unquoteKey(quoted []byte) []byte {
-	if len(quoted) > maxKeyLength || bytes.IndexByte(quoted, '\\') < 0 {
+	if len(quoted) > maxNameLength || bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}
 	key, _ := jsontext.AppendUnquote(nil, quoted) // half a surrogate pair spells no name
@@ -64,7 +83,7 @@ func (r *jsonReader) object(n *node) {
 	r.each(func(quoted []byte, start int) bool {
 		name, proper := n.of.lookUp(unquoteKey(quoted))
 		if name == nil {
-			n.hasUnknown = true
+			n.hasUnknown, r.message.hasUnknown = true, true
 			r.skip()
 			return true
 		}
@@ -102,7 +121,7 @@ func (r *jsonReader) list(n *node) {
 			r.room--
 		} else {
 			n.members, n.isIndexed = nil, false
-			r.skip()
+			r.skipAs(n.of)
 		}
 		return true
 	})

@@ -26,10 +26,11 @@ func eachProtoField(data []byte, from, end int, visit func(protoField) bool) boo
 			return false
 		}
 		f := protoField{node{start: from, from: from + tagLength, end: from + tagLength + length, kind: fixedSize}, number}
-		if kind == protowire.BytesType {
+		switch kind { //nolint:exhaustive // the others have a fixed size
+		case protowire.BytesType:
 			content, _ := protowire.ConsumeBytes(rest)
 			f.from, f.kind = f.end-len(content), withLength
-		} else if kind == protowire.VarintType {
+		case protowire.VarintType:
 			f.kind = varint
 		}
 		if !visit(f) {

@@ -215,7 +215,12 @@ func (t *Type) lookUp(key []byte) (_ *spelling, proper bool) {
 }
 
 // Knows reports whether some server would take a key for one of the type's members.
-func (t *Type) Knows(key string) bool {
-	s, _ := t.lookUp([]byte(key))
-	return s != nil
+func (t *Type) Knows(key string) bool { return t.member(key) != nil }
+
+// member returns the member that some server would take a key for, or nil. The type may be nil.
+func (t *Type) member(key string) (s *spelling) {
+	if t != nil {
+		s, _ = t.lookUp([]byte(key))
+	}
+	return s
 }

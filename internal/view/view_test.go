@@ -39,7 +39,8 @@ func TestTheIDsOfAResponse(t *testing.T) {
 		{view.JSON03, `{"msg":{"contextId":"X"}}`, "message {[] [X]}"},
 		{view.JSONRPC, `{"result":{"job":{"id":"T"}}}`, "unknown {[] []}"},
 		{view.JSONRPC03, `{"result":{"kind":"job","taskId":"T"}}`, "unknown {[T] []}"},
-		{view.JSON, `{"job":1}`, " {[] []}"},
+		{view.JSON, `{"job":1}`, "unknown {[] []}"},
+		{view.JSONRPC03, `{"result":{"kind":"job","message":{"text":"a"}}}`, "unknown {[] []}"},
 		{view.JSONRPC, `{"result":{"task":{"id":"T","ID":"U"}}}`, "task.id is misspelled, in a way that servers read differently"},
 		{view.JSONRPC, `{"result":{"task":{"id":7}}}`, "task.id must be a string"},
 		{view.JSON, `{"task":{"id":"T"},"message":{}}`, "message stands beside another task, message or update"},
@@ -170,7 +171,7 @@ func TestAViewOfAnyMessageStaysSmall(t *testing.T) {
 			var stats runtime.MemStats
 			runtime.GC()
 			runtime.ReadMemStats(&stats)
-			return int(stats.HeapAlloc) //nolint:gosec // far below the limit
+			return int(stats.HeapAlloc)
 		}
 		before, m := live(), view.Request(view.JSON, nil, data)
 		var last view.Part

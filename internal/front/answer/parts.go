@@ -3,7 +3,8 @@ package answer
 import (
 	"bytes"
 	"cmp"
-	"net/url"
+	"encoding/hex"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -38,62 +39,85 @@ func (p parts) equals(other parts) bool {
 	return p.id == other.id && slices.EqualFunc(p.list, other.list, Part.equals)
 }
 
-func (p parts) joined() (content []byte) {
-	for _, part := range p.list {
-		content = append(content, part.Content...)
-	}
-	return content
-}
-
 // EntrySize is about the memory that a part, an artifact or a listed task takes beside its content.
 const EntrySize = 256
 
 func isUsers(message view.Value) bool { return message.Get("role").Role() == a2apb.Role_ROLE_USER }
 
-// readMessage returns nothing for the user's own message, which some agents echo.
-func (t *Task) readMessage(message view.Value) (p parts) {
-	if message.Given() && !isUsers(message) {
+// readMessage returns nothing for the user's own message, which some agents echo. Where a message
+// can only be the agent's, a wrong role does not count.
+func (t *Task) readMessage(message view.Value, isAgents bool) (p parts) {
+	if message.Given() && (isAgents || !isUsers(message)) {
 		p.id = message.Get("messageId").TextUpTo(EntrySize / 2)
-		t.readParts(&p, message.Get("parts"), false)
+		t.readParts(&p, message.Get("parts"))
 	}
 	return p
 }
 
-// readParts adds parts, but for a model's reasoning. It returns the text of the last text part
-// among them. With appends, a text that comes first is a chunk of the text before it.
-func (t *Task) readParts(into *parts, list view.Value, appends bool) (lastText []byte) {
+// readParts adds parts, but for a model's reasoning and those of an unknown kind. It returns the text
+// of the last text part among them.
+func (t *Task) readParts(into *parts, list view.Value) (lastText []byte) {
 	for element := range list.Elements() {
 		source := element.Part()
-		if source.IsThought() {
+		if source.IsThought() || source.Kind == view.UnknownPart {
 			continue
 		}
-		size := len(source.Content.Raw()) + len(source.MediaType.Raw()) + len(source.Filename.Raw())
-		if !t.grow(size + EntrySize) {
+		size := len(source.Content.Raw()) + len(source.MediaType.Raw()) + len(source.Filename.Raw()) + EntrySize
+		if !t.grow(size) {
 			return nil
 		}
 		part := Part{Kind: source.Kind, MediaType: source.MediaType.Text(), Filename: source.Filename.Text()}
-		if appends && into.goesOnWith(part) {
-			t.size, into.size, into.hasChunks = t.size-EntrySize, into.size+size, true
-		} else {
-			into.list, into.size = append(into.list, part), into.size+size+EntrySize
-		}
-		appends = false
-
-		switch p := &into.list[len(into.list)-1]; p.Kind {
+		switch part.Kind {
 		case view.TextPart:
-			start := len(p.Content)
-			p.Content = source.Content.AppendText(p.Content)
-			lastText = p.Content[start:]
-		case view.DataPart:
-			p.Content = slices.Clone(source.Content.Raw())
+			part.Content = source.Content.AppendText(nil)
+			lastText = part.Content
 		case view.RawPart:
-			p.Content = source.Content.FileBytes()
+			part.Content = source.Content.FileBytes()
 		case view.URLPart:
-			p.Content = source.Content.AppendText(nil)
-			p.unpackDataURL()
+			part.Content = source.Content.AppendText(nil)
+			part.unpackDataURL()
+		default:
+			part.Content = slices.Clone(source.Content.Raw())
 		}
+		into.list, into.size = append(into.list, part), into.size+size
 	}
 	return lastText
+}
+
+// joinChunks joins the chunks among an artifact's new parts, which begin at a position, to the text
+// before them. A stream marks its chunks as appended. A task holds them as parts like any others, so
+// there they are known by the artifact as it was streamed, which may be nil, or by their cuts.
+func (t *Task) joinChunks(p *parts, from int, appends bool, streamed *parts) {
+	added := slices.Clone(p.list[from:])
+	p.list = slices.Delete(p.list, from, len(p.list))
+	allAreChunks := areCutAtSpaces(added)
+	for i, part := range added {
+		last := len(p.list) - 1
+		if !p.goesOnWith(part) || !allAreChunks && (!appends || i > 0) && !streamed.goesOnAfter(last, len(p.list[last].Content)) {
+			p.list = append(p.list, part)
+			continue
+		}
+		p.list[last].Content = append(p.list[last].Content, part.Content...)
+		t.size, p.size, p.hasChunks = t.size-EntrySize, p.size-EntrySize, true
+	}
+}
+
+// areCutAtSpaces reports whether most texts are parted from the next by a space of their own. A
+// model's tokens are, and texts that stand by themselves are not.
+func areCutAtSpaces(list []Part) bool {
+	atSpaces := 0
+	for i := 1; i < len(list); i++ {
+		if list[i].Kind == view.TextPart && (bytes.HasSuffix(list[i-1].Content, []byte(" ")) || bytes.HasPrefix(list[i].Content, []byte(" "))) {
+			atSpaces++
+		}
+	}
+	return 2*atSpaces >= len(list)
+}
+
+// goesOnAfter reports whether a stream's chunks have made the part at a position longer than a length,
+// or may have gone on doing so.
+func (p *parts) goesOnAfter(position, length int) bool {
+	return p != nil && p.hasChunks && position < len(p.list) && (length < len(p.list[position].Content) || position == len(p.list)-1)
 }
 
 // goesOnWith reports whether an appended part is a chunk of the last one. A chunk need not repeat
@@ -106,6 +130,9 @@ func (p *parts) goesOnWith(chunk Part) bool {
 	return last.Kind == view.TextPart && cmp.Or(chunk.Filename, last.Filename) == last.Filename && cmp.Or(chunk.MediaType, last.MediaType) == last.MediaType
 }
 
+// percentEscape leaves out a bare %, which browsers take as it stands.
+var percentEscape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+
 // unpackDataURL turns a part whose URL holds its content (RFC 2397) into a file.
 func (p *Part) unpackDataURL() {
 	head, escaped, found := bytes.Cut(p.Content, []byte(","))
@@ -113,9 +140,11 @@ func (p *Part) unpackDataURL() {
 	if !found || !strings.EqualFold(scheme, "data") {
 		return
 	}
-	text, err := url.PathUnescape(string(escaped))
-	content, isValid := []byte(text), err == nil
-	if end := len(mediaType) - len(";base64"); end >= 0 && strings.EqualFold(mediaType[end:], ";base64") && isValid {
+	content, isValid := percentEscape.ReplaceAllFunc(escaped, func(escape []byte) []byte {
+		decoded, _ := hex.AppendDecode(nil, escape[1:]) // the pattern has checked the digits
+		return decoded
+	}), true
+	if end := len(mediaType) - len(";base64"); end >= 0 && strings.EqualFold(mediaType[end:], ";base64") {
 		mediaType = mediaType[:end]
 		content, isValid = wire.DecodeBase64(content)
 	}

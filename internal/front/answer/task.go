@@ -50,11 +50,13 @@ func (t *Task) Answer() (all []Part) {
 	for _, artifact := range t.artifacts {
 		all = append(all, artifact.list...)
 	}
+	hasText := holds(all, view.TextPart)
 	all = appendNew(all, t.direct...)
+	hasText = hasText || t.endsWithMessage && holds(all, view.TextPart) // any other message may be progress
 
 	// Earlier messages are mostly progress reports, so they count only if nothing else says as much.
 	var earlier []parts
-	switch hasText := holds(all, view.TextPart); {
+	switch {
 	case view.Interrupted(t.State) && len(t.status.list) == 0: // the question has to be somewhere
 		earlier = lastOf(slices.Concat(t.history, t.progress))
 	case hasText:
@@ -69,7 +71,7 @@ func (t *Task) Answer() (all []Part) {
 }
 
 func holds(all []Part, kind view.PartKind) bool {
-	return slices.ContainsFunc(all, func(p Part) bool { return p.Kind == kind && len(p.Content) > 0 })
+	return slices.ContainsFunc(all, func(p Part) bool { return p.Kind == kind && len(bytes.TrimSpace(p.Content)) > 0 })
 }
 
 func lastOf(messages []parts) []parts { return messages[max(0, len(messages)-1):] }
@@ -115,19 +117,20 @@ func (t *Task) Apply(event view.Event) (fresh []byte, _ error) {
 	t.ContextID, t.endsWithMessage = cmp.Or(event.ContextID(), t.ContextID), event.Kind == view.MessageEvent
 	if event.Kind == view.MessageEvent { // the task that it may name need not exist
 		t.grow(EntrySize)
-		t.direct, t.Replied = append(t.direct, t.readMessage(event.Value)), t.ID == ""
+		t.direct, t.Replied = append(t.direct, t.readMessage(event.Value, t.ID == "")), t.ID == ""
 		return nil, t.err
 	}
 	t.ID, t.Replied = cmp.Or(t.ID, event.TaskID()), false
 	if event.Kind == view.ArtifactEvent {
-		return t.readArtifact(event.Get("artifact"), event.Get("append").Bool(false)), t.err
+		return t.readArtifact(event.Get("artifact"), event.Get("append").Bool(false), nil), t.err
 	}
-	t.setStatus(event.Status(), t.readMessage(event.Get("status").Get("message")))
-	// Some agents leave these out of a task in a stream.
-	if artifacts := event.Get("artifacts"); artifacts.Given() {
+	status := event.Status()
+	t.setStatus(status, t.readMessage(event.Get("status").Get("message"), view.Settled(status.State)))
+	// Some agents leave these out of a task in a stream, or empty.
+	if artifacts := event.Get("artifacts"); !artifacts.Empty() {
 		t.replaceArtifacts(artifacts)
 	}
-	if history := event.Get("history"); history.Given() {
+	if history := event.Get("history"); !history.Empty() {
 		t.replaceHistory(history)
 	}
 	return nil, t.err
@@ -169,14 +172,12 @@ func (t *Task) replaceHistory(history view.Value) {
 		if isUsers(message) {
 			t.drop(t.history...)
 			t.history = nil
-		} else if said := t.readMessage(message); len(said.list) > 0 {
+		} else if said := t.readMessage(message, true); len(said.list) > 0 {
 			t.history = append(t.history, said)
 		}
 	}
 }
 
-// replaceArtifacts keeps an artifact that has been streamed if it says the same. A task holds the
-// chunks of a text as parts of their own, and no longer shows that they were appended.
 func (t *Task) replaceArtifacts(artifacts view.Value) {
 	streamed := t.byID
 	for _, old := range t.artifacts {
@@ -184,16 +185,12 @@ func (t *Task) replaceArtifacts(artifacts view.Value) {
 	}
 	t.artifacts, t.byID = nil, nil
 	for artifact := range artifacts.Elements() {
-		t.readArtifact(artifact, false)
-	}
-	for _, artifact := range t.artifacts {
-		if old := streamed[artifact.id]; old != nil && old.hasChunks && bytes.Equal(old.joined(), artifact.joined()) {
-			artifact.list, artifact.hasChunks = old.list, true
-		}
+		t.readArtifact(artifact, false, streamed)
 	}
 }
 
-func (t *Task) readArtifact(artifact view.Value, appends bool) (fresh []byte) {
+// readArtifact takes an artifact or a chunk of one. streamed holds those that a whole task replaces.
+func (t *Task) readArtifact(artifact view.Value, appends bool, streamed map[string]*parts) (fresh []byte) {
 	id := artifact.Get("artifactId").ShortText(view.MaxURL)
 	own := t.byID[id]
 	if own == nil || id == "" && !appends { // artifacts without ids are not one and the same
@@ -208,7 +205,10 @@ func (t *Task) readArtifact(artifact view.Value, appends bool) (fresh []byte) {
 		*own = parts{id: id, size: EntrySize + len(id)}
 		t.grow(own.size)
 	}
-	return t.readParts(own, artifact.Get("parts"), appends)
+	from := len(own.list)
+	fresh = t.readParts(own, artifact.Get("parts"))
+	t.joinChunks(own, from, appends, streamed[id])
+	return fresh
 }
 
 // grow charges memory, and reports whether the task may take it.

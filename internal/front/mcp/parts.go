@@ -32,7 +32,7 @@ func (a arguments) parts() (parts []view.Part) {
 	} else if !files.Empty() {
 		a.fail("files", "must be an array")
 	}
-	if !a.values["message"].IsText() || len(parts) == 0 {
+	if len(parts) == 0 {
 		a.fail("message", "is required, and may be empty only beside data or files")
 	}
 	return parts
@@ -61,6 +61,9 @@ func (a arguments) file() view.Part {
 		a.fail("media_type", "must be a media type, such as image/png")
 	}
 
+	if name != "" && a.values["text"].IsText() && !a.values["base64"].Given() && !a.values["url"].Given() {
+		text = a.values["text"] // so that a file may be empty
+	}
 	part := view.Part{Filename: a.get("name")}
 	switch {
 	case text.Given() && !encoded.Given() && !location.Given():

@@ -186,7 +186,8 @@ const sdkCopies = 6
 
 // reserveEncoding holds the memory for a result of a size in JSON, until it has been sent.
 func (c *toolCall) reserveEncoding(size int) *protocol.Error {
-	const usualResult = 32 << 10 // which, like any message of that size, never waits for memory
+	// A small result needs no reservation, so that it gets out even when the budget is used up.
+	const usualResult = 32 << 10
 	if size <= usualResult {
 		return nil
 	}

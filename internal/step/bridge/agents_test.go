@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,9 +28,10 @@ func TestAnAgentOf02GetsItsOutputModes(t *testing.T) {
 }
 
 func TestABlockingSendWaitsForAnAgentThatDoesNot(t *testing.T) {
-	submitted, working := result(task03("submitted")), result(task03("working"))
+	t.Parallel()
+	submitted := result(task03("submitted"))
 	for _, state := range []string{"completed", "input-required"} {
-		a := agent03(submitted, working, rpcError(`{"code":-32603,"message":"a hiccup"}`), result(task03(state)))
+		a := agent03(submitted, result(task03("unknown")), rpcError(`{"code":-32603,"message":"a hiccup"}`), result(task03(state)))
 		a.rpc(t, "SendMessage", `{"message":{},"configuration":{"historyLength":2}}`).expect(t, taskEvent(strings.ToUpper(strings.ReplaceAll(state, "-", "_"))))
 		if !strings.Contains(a.got[3], `"tasks/get"`) || a.params(t, 3) != `{"id":"T","historyLength":2}` {
 			t.Errorf("the agent got %s", a.got)
@@ -39,7 +41,7 @@ func TestABlockingSendWaitsForAnAgentThatDoesNot(t *testing.T) {
 	agent03(submitted).rpc(t, "SendMessage", `{"message":{},"configuration":{"returnImmediately":true}}`).expect(t, taskEvent("SUBMITTED"))
 
 	gone := rpcError(`{"code":-32001,"message":"Task not found"}`)
-	agent03(submitted, gone, gone, gone).rpc(t, "SendMessage", `{"message":{}}`).expectError(t, p.AgentUnavailable, `the task "T"`)
+	agent03(append([]string{submitted}, slices.Repeat([]string{gone}, 10)...)...).rpc(t, "SendMessage", `{"message":{}}`).expectError(t, p.AgentUnavailable, `the task "T"`)
 }
 
 func TestAMessageBetweenUpdatesBecomesAStatus(t *testing.T) {
@@ -50,7 +52,8 @@ func TestAMessageBetweenUpdatesBecomesAStatus(t *testing.T) {
 		`{"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING","message":`+said1+`}}}`,
 		`{"artifactUpdate":{`+artifact+`}}`, update1("COMPLETED"))
 	agent1(stream(result(taskEvent("WORKING")), result(`{"message":`+said1+`}`))).rpc(t, "message/stream", send("")).expect(t, task03("working"),
-		`{"kind":"status-update","taskId":"T","contextId":"C","status":{"state":"working","message":`+said03+`},"final":false}`)
+		`{"kind":"status-update","taskId":"T","contextId":"C","status":{"state":"working","message":`+said03+`},"final":false}`,
+		`{"kind":"status-update","taskId":"T","contextId":"C","status":{"state":"completed"},"final":true}`) // since the message ends the stream
 }
 
 func TestATimeFailsNothing(t *testing.T) {
@@ -89,6 +92,7 @@ func TestWhatALaterVersionAddsPasses(t *testing.T) {
 	if c.err != nil || len(c.results) != 2 {
 		t.Errorf("got %q, %v", c.results, c.err)
 	}
+	agent1(result(`{"message":`+message1(`{"widget":1},{"text":"a"}`)+`}`)).rpc(t, "message/send", send("")).expect(t, message03(`{"kind":"text","text":"a"}`))
 	agent1(stream(result(unknown))).rpc(t, "message/stream", send("")).expectError(t, p.InvalidAgentResponse, "not valid A2A")
 
 	a = agent1(events)

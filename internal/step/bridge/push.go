@@ -170,7 +170,7 @@ func (t *translation) listPushConfigs(params view.Value) *protocol.Error {
 	return t.reply(nil, func(w *view.Writer) {
 		var err *protocol.Error
 		seen, next := 0, ""
-		write := func(_ *view.Message, config view.Value) *protocol.Error {
+		write := func(_ *view.Message, config view.Value) *protocol.Error { //nolint:unparam // the type of a visitor
 			seen++
 			if passesPages || seen > first && (size == 0 || seen-first <= size) {
 				w.Object("configs", func() { t.writeConfig(w, config) })

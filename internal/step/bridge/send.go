@@ -45,7 +45,8 @@ func (t *translation) sendMessage(params view.Value) *protocol.Error {
 		if event.Kind != view.TaskEvent && event.Kind != view.MessageEvent {
 			return true, protocol.Unreadable(errors.New("the result is neither a task nor a message"))
 		}
-		if state := event.Status().State; blocks && event.TaskID() != "" && (state == view.Submitted || state == view.Working) {
+		// An agent that gives no state at all is taken to have blocked.
+		if state := event.Status().State; blocks && event.TaskID() != "" && !view.Settled(state) && (state != 0 || waitsFor != "") {
 			waitsFor = event.TaskID()
 			return false, nil
 		}
@@ -72,7 +73,12 @@ func (t *translation) sendMessage(params view.Value) *protocol.Error {
 	return protocol.Errorf(protocol.AgentUnavailable, "the agent has the task %q, but waiting for it failed, so fetch it with GetTask", waitsFor).Because(cause)
 }
 
+// streamMessage completes a task whose stream the agent ends with a message. With the 0.3 SDKs such
+// a message is the answer, and the client would otherwise take it for progress and wait on.
 func (t *translation) streamMessage(params view.Value) *protocol.Error {
 	outgoing, _ := t.send(params)
-	return t.ask(outgoing, t.streamEvent)
+	if err := t.ask(outgoing, t.streamEvent); err != nil || !t.streamed.endsWithMessage || view.Settled(t.streamed.state) {
+		return err
+	}
+	return t.replyWithStatus(view.Completed, nil)
 }

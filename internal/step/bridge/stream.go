@@ -15,6 +15,8 @@ import (
 type streamedTask struct {
 	id, contextID string
 	state         view.State
+	// endsWithMessage says that a message has come since the last update.
+	endsWithMessage bool
 }
 
 func (t *translation) replyWithEvent(response *view.Message) *protocol.Error {
@@ -31,13 +33,15 @@ func (t *translation) streamEvent(response *view.Message) *protocol.Error {
 	case event.Kind == view.UnknownEvent:
 		return t.passUnknown(response)
 	case event.Kind == view.MessageEvent && t.streamed.id != "":
-		return t.replyWithMessageAsStatus(response)
+		// A message is valid only alone in a stream (§3.1.2), and clients stop reading at one.
+		t.streamed.endsWithMessage = true
+		return t.replyWithStatus(cmp.Or(t.streamed.state, view.Working), response)
 	case event.Kind == view.MessageEvent:
 		return t.replyWithEvent(response)
 	}
 
 	lacksTask := !t.replied && event.Kind != view.TaskEvent && t.client.StreamsBeginWithTask && !t.agent.StreamsBeginWithTask
-	t.streamed = streamedTask{event.TaskID(), cmp.Or(event.ContextID(), t.streamed.contextID), cmp.Or(event.Status().State, t.streamed.state)}
+	t.streamed = streamedTask{id: event.TaskID(), contextID: cmp.Or(event.ContextID(), t.streamed.contextID), state: cmp.Or(event.Status().State, t.streamed.state)}
 	return t.reply(response, func(w *view.Writer) {
 		w.CopyEvent(response)
 		if !lacksTask || response.Err() != nil {
@@ -75,17 +79,17 @@ func (t *translation) replyWithTaskBefore() *protocol.Error {
 	})
 }
 
-// replyWithMessageAsStatus turns a message in a task's stream into an update that leaves the state
-// as it is. A message is valid only alone in a stream (§3.1.2), and clients stop reading at one.
-func (t *translation) replyWithMessageAsStatus(response *view.Message) *protocol.Error {
-	state := cmp.Or(t.streamed.state, view.Working)
+// replyWithStatus gives the client an update with a state, and with the message in a response unless that is nil.
+func (t *translation) replyWithStatus(state view.State, response *view.Message) *protocol.Error {
 	return t.reply(response, func(w *view.Writer) {
 		w.Event(view.StatusEvent, func() {
 			w.Text("taskId", t.streamed.id)
 			w.Text("contextId", t.streamed.contextID)
 			w.Object("status", func() {
 				w.Enum("state", int32(state))
-				w.Copy("message", response.Event().Value)
+				if response != nil {
+					w.Copy("message", response.Event().Value)
+				}
 			})
 			w.Bool("final", view.Terminal(state))
 		})

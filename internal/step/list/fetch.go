@@ -1,6 +1,7 @@
 package list
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/step/screen"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
@@ -80,7 +82,7 @@ func (l *listing) askReplica(c *candidate, route *replica.Route, historyLength i
 	// Even a task that is too large tells how it stands.
 	request.OnOutline = func(outline *view.Message) { _ = l.note(c, outline, route) }
 	refusal = upstream.Ask(l.Next, request, func(response *view.Message) *protocol.Error {
-		if refusal := l.note(c, response, route); refusal != nil {
+		if refusal := cmp.Or(l.note(c, response, route), screen.Unknown(l.ctx, l.Ledger, response)); refusal != nil {
 			return refusal
 		}
 		return keep(response.Event().Value)

@@ -165,6 +165,9 @@ func (r *recorder) check(reply upstream.Reply) *protocol.Error {
 		return nil
 	}
 	event := message.Event()
+	if event.Kind == view.UnknownEvent && op.Streams() && (r.learned || event.Get("taskId").Blank()) && message.Err() == nil {
+		return nil // it need not be about this call's task, so its ids are only screened
+	}
 	seen := ledger.Sighting{IDs: message.IDs(), Status: event.Status()}
 	if !r.failed && (event.Kind == view.NoEvent || event.Kind == view.UnknownEvent && !op.Streams() && len(seen.Tasks) == 0) {
 		message.Root().Fail("holds no task, message, update or error")
@@ -175,8 +178,6 @@ func (r *recorder) check(reply upstream.Reply) *protocol.Error {
 		return upstream.ResponseError(err)
 	case err != nil, r.failed && seen.Status.State == 0: // an HTTP error may be any text, and its id that of anything
 		return nil
-	case event.Kind == view.UnknownEvent && op.Streams() && (r.learned || event.Get("taskId").Blank()):
-		return nil // it need not be about this call's task, so its ids are only screened
 	}
 	return r.learn(seen)
 }

@@ -67,7 +67,7 @@ func (r *receiver) Receive(reply upstream.Reply) *protocol.Error {
 	if reply.Failure != nil {
 		refusal = r.screenError(reply.Failure, reply.Message.Bytes())
 	} else if reply.Message != nil {
-		refusal = r.screenUnknown(reply.Message.UnknownIDs())
+		refusal = Unknown(r.ctx, r.step.Ledger, reply.Message)
 	}
 	if r.step.Refuse(refusal) != nil {
 		return refusal
@@ -75,12 +75,14 @@ func (r *receiver) Receive(reply upstream.Reply) *protocol.Error {
 	return r.Receiver.Receive(reply)
 }
 
-// screenUnknown refuses only the ids of other callers, as most of what has been found is no id at all.
-func (r *receiver) screenUnknown(found view.IDs) *protocol.Error {
+// Unknown refuses a result in which an unknown event or member names another caller's task. An id
+// without an owner passes, as most of what the search finds is no id at all.
+func Unknown(ctx context.Context, owners *ledger.Ledger, result *view.Message) *protocol.Error {
+	found := result.UnknownIDs()
 	if found.Count() > view.MaxMentions {
 		return ledger.Withheld(fmt.Errorf("what A2A 1.0.1 does not define holds more than %d possible ids", view.MaxMentions))
 	}
-	if cause := r.step.Ledger.CheckMentions(r.ctx, found, false); cause != nil {
+	if cause := owners.CheckMentions(ctx, found, false); cause != nil {
 		return ledger.Withheld(cause)
 	}
 	return nil
