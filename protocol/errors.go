@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/grpc/codes"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
 // Reason is the kind of an error, as in google.rpc.ErrorInfo (§11.6).
@@ -185,10 +187,4 @@ func (e *Error) AgentReason() Reason {
 }
 
 // quote quotes text from a client for an error message, and truncates it if it is long.
-func quote(text string) string {
-	const maxQuotedBytes = 80
-	if len(text) > maxQuotedBytes {
-		return strconv.Quote(text[:maxQuotedBytes]) + "..."
-	}
-	return strconv.Quote(text)
-}
+func quote(text string) string { return strconv.Quote(wire.Clip(text, 80)) }

@@ -172,7 +172,7 @@ func (w *Writer) copyFile(v Value) {
 func (w *Writer) Part(p Part) {
 	if p.Kind == UnknownPart {
 		if w.KeepsUnknown && w.form.SharesJSON(p.source.message.Form) {
-			w.member(w.field("parts"), func() { w.Encoded(p.source.Raw()) })
+			w.Raw("parts", p.source.Raw())
 		}
 		return
 	}

@@ -66,9 +66,15 @@ var dialects = [dialectCount]struct {
 	dataIsObject, wrapsData bool
 	// strict says that readers refuse a member which they do not know.
 	strict bool
+	// bareResults says that a list of configs is an array by itself, and that no result is null.
+	bareResults bool
+	// hasSecondNames says that readers differ in the names that they know, and needsOutputModes that
+	// some refuse a send's configuration without those, as agents of 0.2 do.
+	hasSecondNames, needsOutputModes bool
 }{
 	current: {name: "A2A 1.0", states: stateNames("TASK_STATE_CANCELED"), roles: roleNames},
-	rpc03:   {name: "A2A 0.3", states: shortStateNames, roles: []string{"", "user", "agent"}, tagged: true, dataIsObject: true},
+	rpc03: {name: "A2A 0.3", states: shortStateNames, roles: []string{"", "user", "agent"}, tagged: true, dataIsObject: true,
+		bareResults: true, hasSecondNames: true, needsOutputModes: true},
 	proto03: {name: "A2A 0.3 over HTTP+JSON", states: stateNames("TASK_STATE_CANCELLED"), roles: roleNames, dataIsObject: true, wrapsData: true, strict: true},
 }
 

@@ -37,9 +37,7 @@ func (v Value) SendOptions() SendOptions {
 
 // SendOptions writes members of a send's configuration.
 func (w *Writer) SendOptions(o SendOptions) {
-	// Agents of 0.2, which count as 0.3, refuse a configuration without the modes. An empty
-	// list accepts them all.
-	if o.OutputModes.Given() || w.form.dialect == rpc03 {
+	if o.OutputModes.Given() || dialects[w.form.dialect].needsOutputModes { // An empty list accepts them all.
 		w.copyList(w.field("acceptedOutputModes"), o.OutputModes, 0)
 	}
 	if o.HistoryLength >= 0 {

@@ -122,7 +122,7 @@ func (w *Writer) member(f *field, write func()) {
 	default:
 		w.key(f.names[w.form.dialect])
 		write()
-		if f.second != "" && w.form.dialect == rpc03 {
+		if f.second != "" && dialects[w.form.dialect].hasSecondNames {
 			w.key(f.second)
 			write()
 		}
@@ -160,11 +160,13 @@ func (w *Writer) Body(of *Type, write func()) {
 }
 
 // isBareList reports whether the open object is written as its only list.
-func (w *Writer) isBareList() bool { return w.open == ConfigPage && w.form.dialect == rpc03 }
+func (w *Writer) isBareList() bool {
+	return w.open == ConfigPage && dialects[w.form.dialect].bareResults
+}
 
 // Nothing writes the result of an operation that has none.
 func (w *Writer) Nothing() {
-	if w.form.dialect == rpc03 {
+	if dialects[w.form.dialect].bareResults {
 		w.Syntax("null")
 	} else {
 		w.Body(Other, func() {})

@@ -73,18 +73,17 @@ func (c *toolCall) taskResult(err *protocol.Error) *sdk.CallToolResult {
 	result := &sdk.CallToolResult{StructuredContent: &output}
 	var texts []string
 	for i, p := range parts {
+		if p.Kind == view.RawPart || p.Kind == view.TextPart && p.Filename != "" {
+			output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, Size: len(p.Content)})
+		}
 		switch p.Kind {
 		case view.TextPart:
 			if text := string(p.Content); text != "" {
 				texts, result.Content = append(texts, text), append(result.Content, &sdk.TextContent{Text: text})
 			}
-			if p.Filename != "" {
-				output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, Size: len(p.Content)})
-			}
 		case view.DataPart:
 			output.Data, result.Content = append(output.Data, p.Content), append(result.Content, &sdk.TextContent{Text: string(p.Content)})
 		case view.RawPart:
-			output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, Size: len(p.Content)})
 			result.Content = append(result.Content, fileContent(p, fmt.Sprintf("a2a://files/%s/%d/", url.PathEscape(c.RequestID), i)))
 		case view.URLPart:
 			output.Files = append(output.Files, fileOutput{Name: p.Filename, MediaType: p.MediaType, URL: string(p.Content)})

@@ -82,7 +82,6 @@ func (l *Ledger) Claim(ctx context.Context, call *protocol.Call) *protocol.Error
 			if !l.owns(*record) {
 				return unchanged, nil
 			}
-			l.home = cmp.Or(l.home, record.Replica)
 			return l.use(s, record), nil
 		})
 	case sends:
