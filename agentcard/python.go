@@ -13,58 +13,33 @@ import (
 // to use RFC 8785, but in fact writes the pruned card with Python's json.dumps.
 
 // pythonPayload returns the pruned doc as json.dumps writes it, with sorted keys and no
-// spaces.
-func pythonPayload(doc object) []byte { return appendPython(nil, pruned(doc)) }
+// spaces, and with everything but printable ASCII escaped.
+func pythonPayload(doc object) (payload []byte) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(withPythonNumbers(pruned(doc))) // the doc has been encoded in canonical form before
+	for _, unit := range utf16.Encode([]rune(strings.TrimSpace(text.String()))) {
+		if unit > '~' {
+			payload = fmt.Appendf(payload, `\u%04x`, unit)
+		} else {
+			payload = append(payload, byte(unit))
+		}
+	}
+	return payload
+}
 
-func appendPython(out []byte, value any) []byte {
+// withPythonNumbers returns a JSON value with each float spelled as Python spells it.
+func withPythonNumbers(value any) any {
 	switch v := value.(type) {
-	case object:
-		out = append(out, '{')
-		for _, key := range sortedKeys(v) {
-			out = append(appendPython(append(appendPython(out, key), ':'), v[key]), ',')
-		}
-		return closeWith(out, '}')
-	case []any:
-		out = append(out, '[')
-		for _, item := range v {
-			out = append(appendPython(out, item), ',')
-		}
-		return closeWith(out, ']')
-	case string:
-		return appendASCII(out, v)
 	case float64:
-		return append(out, pythonFloat(v)...)
+		return json.Number(pythonFloat(v))
 	case json.Number: // Python tells a whole number from a float by how it is written
 		if f, _ := v.Float64(); strings.ContainsAny(v.String(), ".eE") {
-			return append(out, pythonFloat(f)...)
+			return json.Number(pythonFloat(f))
 		}
 	}
-	return fmt.Append(out, value)
-}
-
-// closeWith puts a bracket in the place of the last comma, if there is one.
-func closeWith(out []byte, bracket byte) []byte {
-	if out[len(out)-1] == ',' {
-		out = out[:len(out)-1]
-	}
-	return append(out, bracket)
-}
-
-// appendASCII appends text as a JSON string, and escapes everything but printable ASCII.
-func appendASCII(out []byte, text string) []byte {
-	const special, escapes = "\"\\\b\f\n\r\t", `"\bfnrt`
-	out = append(out, '"')
-	for _, unit := range utf16.Encode([]rune(text)) {
-		switch i := strings.IndexRune(special, rune(unit)); {
-		case i >= 0:
-			out = append(out, '\\', escapes[i])
-		case unit < ' ' || unit > '~':
-			out = fmt.Appendf(out, `\u%04x`, unit)
-		default:
-			out = append(out, byte(unit))
-		}
-	}
-	return append(out, '"')
+	return eachElement(withPythonNumbers)(value)
 }
 
 // pythonFloat is Python's repr of a float.
