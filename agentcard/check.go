@@ -45,8 +45,8 @@ func (r *reader) check(card *a2apb.AgentCard) {
 		skill.InputModes = r.repairModes(path+".inputModes", skill.GetInputModes())
 		skill.OutputModes = r.repairModes(path+".outputModes", skill.GetOutputModes())
 	}
-	origins := (&Card{AgentCard: card}).Origins()
-	eachLeaf("", jsonValues(card.ProtoReflect()), func(path string, value any) { r.checkURLs(path, value, origins) })
+	interfaces := (&Card{AgentCard: card}).Interfaces()
+	eachLeaf("", jsonValues(card.ProtoReflect()), func(path string, value any) { r.checkURLs(path, value, interfaces) })
 }
 
 func (r *reader) require(path, value string) {
@@ -93,7 +93,7 @@ var (
 // checkURLs warns of URLs that a public card should not hold (§13.3): those with
 // credentials or private addresses. The warning does not repeat the URL, which may be the
 // secret.
-func (r *reader) checkURLs(path string, value any, origins []*url.URL) {
+func (r *reader) checkURLs(path string, value any, interfaces []Interface) {
 	prose, _ := value.(string)
 	for _, text := range urlInText.FindAllString(prose, 8) {
 		u, err := url.Parse(strings.TrimRight(text, ".,;)"))
@@ -107,7 +107,7 @@ func (r *reader) checkURLs(path string, value any, origins []*url.URL) {
 		if secret {
 			r.note(Warning, path, "a URL here seems to hold a credential, and the card is public")
 		}
-		if address.PrivateHost(u.Hostname()) && staysPublished(path, u, origins) {
+		if address.PrivateHost(u.Hostname()) && staysPublished(path, u, interfaces) {
 			r.note(Warning, path, "names the private address %s", u.Host)
 		}
 	}
@@ -116,9 +116,9 @@ func (r *reader) checkURLs(path string, value any, origins []*url.URL) {
 // staysPublished reports whether a private URL would remain in the card that the gateway
 // publishes. The gateway replaces the interfaces, and removes the documentation, icon and
 // provider links that point to their origins.
-func staysPublished(path string, link *url.URL, origins []*url.URL) bool {
+func staysPublished(path string, link *url.URL, interfaces []Interface) bool {
 	if path == "documentationUrl" || path == "iconUrl" || path == "provider.url" {
-		return !slices.ContainsFunc(origins, func(origin *url.URL) bool { return address.Listener(origin) == address.Listener(link) })
+		return !slices.ContainsFunc(interfaces, func(i Interface) bool { return address.Listener(i.Origin) == address.Listener(link) })
 	}
 	return !strings.HasPrefix(path, "supportedInterfaces")
 }

@@ -48,14 +48,6 @@ func (c *Card) Interfaces() (all []Interface) {
 	return all
 }
 
-// Origins returns the address of each interface, in order, as a URL.
-func (c *Card) Origins() (origins []*url.URL) {
-	for _, i := range c.Interfaces() {
-		origins = append(origins, &url.URL{Scheme: cmp.Or(i.Origin.Scheme, "https"), Host: i.Origin.Host})
-	}
-	return origins
-}
-
 // MainInterface returns the interface whose server a gateway with one upstream is taken to
 // reach, and false if the card has no interface.
 //

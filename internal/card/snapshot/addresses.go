@@ -19,9 +19,9 @@ type agentAddresses []string
 // agentAddresses takes the address that the card comes from, and the private ones
 // among its interfaces. A public host may well serve the agent's website too.
 func (c *Config) agentAddresses(card *agentcard.Card) (addresses agentAddresses) {
-	for _, origin := range card.Origins() {
-		if address.PrivateHost(origin.Hostname()) {
-			addresses = append(addresses, address.Listener(origin))
+	for _, i := range card.Interfaces() {
+		if address.PrivateHost(i.Origin.Hostname()) {
+			addresses = append(addresses, address.Listener(i.Origin))
 		}
 	}
 	if source, err := url.Parse(c.Card.Location); err == nil && fetch.IsURL(c.Card.Location) {
