@@ -10,25 +10,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyserver/certmagic"
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
 )
 
-// Storage is the part of Caddy's storage that a managed key needs. Load fails
-// with fs.ErrNotExist for a name that is not there.
-type Storage interface {
-	Load(ctx context.Context, name string) ([]byte, error)
-	Store(ctx context.Context, name string, value []byte) error
-	Lock(ctx context.Context, name string) error
-	Unlock(ctx context.Context, name string) error
-}
-
 // Managed describes a key that the gateway generates, stores and rotates itself. The
 // stored record holds the whole schedule, so replicas that share a storage agree on which
 // keys are in force.
 type Managed struct {
-	Storage Storage
+	Storage certmagic.Storage
 	Name    string
 	// Rotate is how long a key signs; 0 is for ever.
 	Rotate time.Duration
