@@ -30,13 +30,7 @@ func (r Rate) hasOperationsOf(other Rate) bool {
 // Rates applies an agent's rate limits.
 type Rates struct {
 	counter store.Counter
-	groups  []rateGroup
-}
-
-// rateGroup holds the limits on the same operations.
-type rateGroup struct {
-	first        Rate
-	plans, plain []namedRate
+	limits  []namedRate // those with a plan come first
 }
 
 type namedRate struct {
@@ -44,39 +38,23 @@ type namedRate struct {
 	name string // the same on every replica and after a reload
 }
 
-// coversAny reports whether the group's limits count one of the operations.
-func (g *rateGroup) coversAny(operations ...protocol.Operation) bool {
-	named := g.first.Operations
-	return len(named) == 0 || slices.ContainsFunc(named, func(op protocol.Operation) bool { return slices.Contains(operations, op) })
-}
-
-// of returns the limits that apply to a caller.
-func (g *rateGroup) of(caller *authn.Caller) []namedRate {
-	for i := range g.plans {
-		if g.plans[i].matches(caller) {
-			return g.plans[i : i+1]
-		}
-	}
-	return g.plain
+// coversAny reports whether the limit counts one of the operations.
+func (r Rate) coversAny(operations []protocol.Operation) bool {
+	return len(r.Operations) == 0 || slices.ContainsFunc(r.Operations, func(op protocol.Operation) bool { return slices.Contains(operations, op) })
 }
 
 // NewRates returns the limits of the named agent.
 func NewRates(agent string, rates []Rate, counter store.Counter) *Rates {
-	r := &Rates{counter: counter}
+	var plans, plain []namedRate
 	for _, rate := range rates {
-		i := slices.IndexFunc(r.groups, func(g rateGroup) bool { return g.first.hasOperationsOf(rate) })
-		if i < 0 {
-			i, r.groups = len(r.groups), append(r.groups, rateGroup{first: rate})
-		}
-		group := &r.groups[i]
 		named := namedRate{rate, fmt.Sprintf("%q %d %v %v", agent, rate.Count, rate.Window, slices.Sorted(slices.Values(rate.Operations)))}
 		if !rate.IsPlain() {
-			group.plans = append(group.plans, named)
-		} else if !slices.ContainsFunc(group.plain, func(other namedRate) bool { return other.name == named.name }) { // or each call would count twice
-			group.plain = append(group.plain, named)
+			plans = append(plans, named)
+		} else if !slices.ContainsFunc(plain, func(other namedRate) bool { return other.name == named.name }) { // or each call would count twice
+			plain = append(plain, named)
 		}
 	}
-	return r
+	return &Rates{counter, slices.Concat(plans, plain)}
 }
 
 // Admit counts a call under a key, or refuses it without counting it.
@@ -91,26 +69,25 @@ func (r *Rates) Check(ctx context.Context, key string, caller *authn.Caller, cal
 }
 
 func (r *Rates) windows(key string, caller *authn.Caller, call *protocol.Call) (windows []store.Window) {
-	countsAs := call.CountsAs(r.setsStreamedSendsApart(caller))
-	for i := range r.groups {
-		group := &r.groups[i]
-		if !group.coversAny(countsAs...) {
-			continue
+	applying := make([]namedRate, 0, 4) // which usually stays off the heap
+	for _, rate := range r.limits {
+		replaces := func(earlier namedRate) bool { return !earlier.IsPlain() && earlier.hasOperationsOf(rate.Rate) }
+		if (rate.IsPlain() || rate.matches(caller)) && !slices.ContainsFunc(applying, replaces) {
+			applying = append(applying, rate)
 		}
-		for _, rate := range group.of(caller) {
+	}
+	countsAs := call.CountsAs(slices.ContainsFunc(applying, namedRate.setsStreamedSendsApart))
+	for _, rate := range applying {
+		if rate.coversAny(countsAs) {
 			windows = append(windows, store.Window{Key: store.Hash(rate.name, key), Limit: rate.Count, Length: rate.Window})
 		}
 	}
 	return windows
 }
 
-// setsStreamedSendsApart reports whether a limit that applies to the caller names
-// SendStreamingMessage without SendMessage.
-func (r *Rates) setsStreamedSendsApart(caller *authn.Caller) bool {
-	return slices.ContainsFunc(r.groups, func(g rateGroup) bool {
-		named := g.first.Operations
-		return slices.Contains(named, protocol.SendStreamingMessage) && !slices.Contains(named, protocol.SendMessage) && len(g.of(caller)) > 0
-	})
+// setsStreamedSendsApart reports whether the limit names SendStreamingMessage without SendMessage.
+func (r Rate) setsStreamedSendsApart() bool {
+	return slices.Contains(r.Operations, protocol.SendStreamingMessage) && !slices.Contains(r.Operations, protocol.SendMessage)
 }
 
 func (r *Rates) consult(ctx context.Context, windows []store.Window, ask func(store.Counter, context.Context, []store.Window) (time.Duration, error)) *protocol.Error {
