@@ -34,14 +34,6 @@ var (
 	otherCallers    = callerLabels{name: "other"}
 )
 
-func newCallerMetrics(agent string, limit int) *callerMetrics {
-	return &callerMetrics{
-		agent: agent, limit: limit, known: map[callerLabels]bool{},
-		requests: counter("caller_requests_total", "Calls of each caller, whatever became of them.", "scheme", "caller"),
-		refusals: counter("caller_refusals_total", "Calls of each caller that were refused, or would have been.", "scheme", "caller", "outcome"),
-	}
-}
-
 func (h *Handler) callerMetrics(s *settings, agent string) *callerMetrics {
 	if h.CallerMetrics == nil {
 		return nil
@@ -50,7 +42,13 @@ func (h *Handler) callerMetrics(s *settings, agent string) *callerMetrics {
 	if limit < 1 || limit > largestMaxCallers {
 		s.fail("caller_metrics: the number of callers must be between 1 and %d", largestMaxCallers)
 	}
-	return shareNew(h, []any{agent, limit}, func() *callerMetrics { return newCallerMetrics(agent, limit) })
+	return shareNew(h, []any{agent, limit}, func() *callerMetrics {
+		return &callerMetrics{
+			agent: agent, limit: limit, known: map[callerLabels]bool{},
+			requests: counter("caller_requests_total", "Calls of each caller, whatever became of them.", "scheme", "caller"),
+			refusals: counter("caller_refusals_total", "Calls of each caller that were refused, or would have been.", "scheme", "caller", "outcome"),
+		}
+	})
 }
 
 func (m *callerMetrics) count(caller *authn.Caller, outcome string, refused bool) {

@@ -42,28 +42,15 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, agentCollector{a}} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, prometheus.CollectorFunc(a.collect)} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
 }
 
-// agentCollector reads the agents' state, and their callers' series, when it is scraped.
-type agentCollector struct{ app *app }
-
-func (agentCollector) Describe(out chan<- *prometheus.Desc) {
-	out <- openStreams
-	out <- cardAge
-	out <- ready
-	out <- reportOnly
-	out <- keyExpiry
-	sample := newCallerMetrics("", 0)
-	sample.requests.Describe(out)
-	sample.refusals.Describe(out)
-}
-
-func (c agentCollector) Collect(out chan<- prometheus.Metric) {
-	for _, h := range c.app.agents() {
+// collect reads the agents' state, and their callers' series, when they are scraped.
+func (a *app) collect(out chan<- prometheus.Metric) {
+	for _, h := range a.agents() {
 		status := h.gateway.Status()
 		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{status.Name}, labels...)...)
@@ -81,7 +68,7 @@ func (c agentCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	collected := map[string]bool{} // two handlers may stand before one agent
-	for _, h := range c.app.handlers {
+	for _, h := range a.handlers {
 		if m := h.callers; m != nil && !collected[m.agent] {
 			collected[m.agent] = true
 			m.requests.Collect(out)
