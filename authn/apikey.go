@@ -17,30 +17,6 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// APIKeyConfig configures an API key scheme.
-type APIKeyConfig struct {
-	// In is "header", "query" or "cookie", and Name is the name of that header, parameter
-	// or cookie. If they are empty, the card decides. If the card does not say either, the
-	// key is in the header X-API-Key.
-	In, Name string
-	Keys     []Key
-	// File holds more keys, one on each line: caller, secret, scopes and attributes.
-	File string
-}
-
-// Key is one caller's API key.
-type Key struct {
-	Caller string
-	// Secret is the key itself, or what [HashKey] returns for it.
-	Secret string
-	Scopes []string
-	// NotAfter, unless it is zero, is the last moment at which the key works.
-	NotAfter time.Time
-	// ID is an optional label that distinguishes the key from the caller's other keys in
-	// the log.
-	ID string
-}
-
 const (
 	defaultKeyHeader = "X-API-Key"
 	hashPrefix       = "sha256:"

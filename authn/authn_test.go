@@ -64,7 +64,7 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 
 func apiKey(t *testing.T, header, caller, secret string, scopes ...string) authn.Scheme {
 	t.Helper()
-	scheme, err := authn.NewAPIKey(authn.APIKeyConfig{In: "header", Name: header, Keys: []authn.Key{{Caller: caller, Secret: secret, Scopes: scopes}}})
+	scheme, err := authn.NewAPIKey(authn.APIKeyConfig{In: "header", Name: header, Keys: []authn.Account{{Caller: caller, Secret: secret, Scopes: scopes}}})
 	must(t, err)
 	return scheme
 }

@@ -18,17 +18,6 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// User is one account of HTTP basic authentication.
-type User struct {
-	Caller string
-	// Matches compares a password with the user's hash. It is slow by design.
-	Matches func(password []byte) bool
-	Scopes  []string
-	// Hash is the password hash that Matches compares with. If it is set, [Rules.Recheck]
-	// treats a changed hash as a withdrawal of the old password.
-	Hash string
-}
-
 const (
 	maxPasswordLength = 1024
 	maxWrongPasswords = 10_000
@@ -39,20 +28,23 @@ const (
 var hashingSlots = semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2)))
 
 type basic struct {
-	users []User
-	index map[string]int
+	users   []Account
+	matches func(hash, password []byte) bool
+	index   map[string]int
 	// Checked credentials are cached under their HMAC. Rejected ones have a cache of their
 	// own, so that they cannot evict the accepted ones.
 	secret             []byte
 	accepted, rejected *lru.Cache[[sha256.Size]byte, *grant]
 }
 
-// NewBasic returns an HTTP basic scheme (RFC 7617).
-func NewBasic(users []User) (Scheme, error) {
+// NewBasic returns an HTTP basic scheme (RFC 7617). Each user's secret is a password hash,
+// with which matches compares a password. That is slow by design. [Rules.Recheck] treats a
+// changed hash as a withdrawal of the old password.
+func NewBasic(users []Account, matches func(hash, password []byte) bool) (Scheme, error) {
 	if len(users) == 0 {
 		return nil, errors.New("it has no users; add `user <caller> <hash>`")
 	}
-	s := &basic{users: users, index: map[string]int{}, secret: []byte(rand.Text())}
+	s := &basic{users: users, matches: matches, index: map[string]int{}, secret: []byte(rand.Text())}
 	for i, user := range users {
 		if _, taken := s.index[user.Caller]; taken || user.Caller == "" || strings.Contains(user.Caller, ":") {
 			return nil, fmt.Errorf("user %q is empty, holds a colon or is given twice", user.Caller)
@@ -118,18 +110,18 @@ func (s *basic) verify(r *http.Request, _ netip.Addr, credential string) (*grant
 	if granted, ok := s.accepted.Get(key); ok { // another request has checked it meanwhile
 		return granted, nil
 	}
-	if matches := s.users[i].Matches([]byte(password)); !matches || !known {
+	if matches := s.matches([]byte(s.users[i].Secret), []byte(password)); !matches || !known {
 		s.rejected.Add(key, nil)
 		return nil, refusal
 	}
-	granted := &grant{subject: name, scopes: s.users[i].Scopes, secret: sha256.Sum256([]byte(s.users[i].Hash))}
+	granted := &grant{subject: name, scopes: s.users[i].Scopes, secret: sha256.Sum256([]byte(s.users[i].Secret))}
 	s.accepted.Add(key, granted)
 	return granted, nil
 }
 
 func (s *basic) recheck(earlier *grant) (*grant, error) {
 	i, known := s.index[earlier.subject]
-	if !known || sha256.Sum256([]byte(s.users[i].Hash)) != earlier.secret {
+	if !known || sha256.Sum256([]byte(s.users[i].Secret)) != earlier.secret {
 		return nil, fail(badPassword, "the user has been removed, or has a new password")
 	}
 	return &grant{subject: earlier.subject, scopes: s.users[i].Scopes, secret: earlier.secret}, nil

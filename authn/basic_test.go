@@ -14,10 +14,10 @@ import (
 // the password hashes computed.
 func passwords(t *testing.T) (func(user, password string, from netip.Addr) string, *atomic.Int64) {
 	hashes := new(atomic.Int64)
-	p := only(authn.NewBasic([]authn.User{{Caller: "alice", Matches: func(password []byte) bool {
+	p := only(authn.NewBasic([]authn.Account{{Caller: "alice"}}, func(_, password []byte) bool {
 		hashes.Add(1)
 		return string(password) == "right"
-	}}}))(t)
+	}))(t)
 	return func(user, password string, from netip.Addr) string {
 		r := request("Authorization", "")
 		r.SetBasicAuth(user, password)

@@ -11,7 +11,7 @@ import (
 
 // hider returns a function that hides one key with an asterisk.
 func hider(t testing.TB, key string) func(text string) string {
-	scheme, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Key{{Caller: "alice", Secret: key}}})
+	scheme, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Account{{Caller: "alice", Secret: key}}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -174,7 +174,7 @@ func addKeyLine(keys keyTable, line string) error {
 	if err != nil {
 		return err
 	}
-	return keys.add(Key{Caller: columns[0], Secret: columns[1], Scopes: granted.Scopes, NotAfter: granted.NotAfter, ID: granted.ID})
+	return keys.add(Account{Caller: columns[0], Secret: columns[1], Scopes: granted.Scopes, NotAfter: granted.NotAfter, ID: granted.ID})
 }
 
 func (f *keyFile) health() Health {

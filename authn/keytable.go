@@ -41,7 +41,7 @@ func digestOf(secret string) (digest [sha256.Size]byte, _ error) {
 	return [sha256.Size]byte(decoded), nil
 }
 
-func (t keyTable) add(key Key) error {
+func (t keyTable) add(key Account) error {
 	digest, err := digestOf(key.Secret)
 	if err == nil && key.ID != "" {
 		err = keyline.CheckID(key.ID)

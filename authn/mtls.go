@@ -14,19 +14,12 @@ import (
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 )
 
-// Peer is a client certificate that is let in.
-type Peer struct {
-	// Name is one of its subject alternative names: a DNS name, an email or IP
-	// address, or a URI such as a SPIFFE id.
-	Name   string
-	Scopes []string
-}
-
-type mtls []Peer
+type mtls []Account
 
 // NewMTLS returns a mutual TLS scheme. The TLS server verifies the chain, and the scheme
-// accepts only certificates that the server has verified.
-func NewMTLS(peers []Peer) (Scheme, error) {
+// accepts only certificates that the server has verified. The caller of each peer is a
+// subject alternative name: a DNS name, an email or IP address, or a URI such as a SPIFFE id.
+func NewMTLS(peers []Account) (Scheme, error) {
 	if len(peers) == 0 {
 		return nil, errors.New("it lets nobody in; add `allow <SAN or SPIFFE id>`")
 	}
@@ -62,16 +55,16 @@ func (s mtls) verify(r *http.Request, _ netip.Addr, _ string) (*grant, error) {
 	}
 	for _, peer := range s {
 		// A DNS name must not stand in for a URI or an email address.
-		isHost := !strings.ContainsAny(peer.Name, ":@")
-		if slices.Contains(names, peer.Name) || isHost && slices.ContainsFunc(leaf.DNSNames, func(dns string) bool { return strings.EqualFold(dns, peer.Name) }) {
-			return &grant{subject: peer.Name, scopes: peer.Scopes, notAfter: notAfter}, nil
+		isHost := !strings.ContainsAny(peer.Caller, ":@")
+		if slices.Contains(names, peer.Caller) || isHost && slices.ContainsFunc(leaf.DNSNames, func(dns string) bool { return strings.EqualFold(dns, peer.Caller) }) {
+			return &grant{subject: peer.Caller, scopes: peer.Scopes, notAfter: notAfter}, nil
 		}
 	}
 	return nil, fail(badCertificate, "no `allow` line names the certificate, whose names are %q", slices.Concat(names, leaf.DNSNames))
 }
 
 func (s mtls) recheck(earlier *grant) (*grant, error) {
-	i := slices.IndexFunc(s, func(peer Peer) bool { return peer.Name == earlier.subject })
+	i := slices.IndexFunc(s, func(peer Account) bool { return peer.Caller == earlier.subject })
 	if i < 0 {
 		return nil, fail(badCertificate, "the certificate's `allow` line has been removed")
 	}

@@ -9,7 +9,7 @@ import (
 
 func TestRecheckCoversEveryCredential(t *testing.T) {
 	user := func(hash string) authn.Scheme {
-		scheme, err := authn.NewBasic([]authn.User{{Caller: "ann", Hash: hash, Matches: func([]byte) bool { return true }}})
+		scheme, err := authn.NewBasic([]authn.Account{{Caller: "ann", Secret: hash}}, func(_, _ []byte) bool { return true })
 		must(t, err)
 		return scheme
 	}

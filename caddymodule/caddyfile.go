@@ -67,7 +67,7 @@ func (c *Config) options() options {
 		"compat_signatures": pointer("<on|off>", &c.CompatSignatures, parseSwitch),
 		"jwks_path":         word("<path>", &c.JWKSPath),
 
-		"api_key":             named(&c.APIKey, (*APIKeyScheme).options),
+		"api_key":             named(&c.APIKey, apiKeyOptions),
 		"basic":               named(&c.Basic, (*BasicScheme).options),
 		"bearer":              named(&c.Bearer, (*TokenScheme).options),
 		"oauth2":              named(&c.OAuth2, (*TokenScheme).options),

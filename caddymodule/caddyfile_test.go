@@ -70,7 +70,7 @@ func TestReferenceNamesEveryOption(t *testing.T) {
 			t.Errorf("the reference lacks the option %s", name[1])
 		}
 	}
-	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "config.go")+read(t, "agentkinds.go"), -1) {
+	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "config.go")+read(t, "agentkinds.go")+read(t, "../authn/config.go"), -1) {
 		if !regexp.MustCompile("[`.]" + name[1] + "[`.[]").MatchString(reference) {
 			t.Errorf("the reference lacks the JSON field %s", name[1])
 		}

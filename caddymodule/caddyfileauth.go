@@ -43,30 +43,30 @@ func require(into *[]authn.Requirement) option {
 	}}
 }
 
-func accounts(usage string, into *[]Account, hasSecret bool) option {
+func accounts(usage string, into *[]authn.Account, hasSecret bool) option {
 	return option{usage: usage, repeats: true, set: func(args []string) error {
-		account := Account{Caller: args[0], Scopes: args[1:]}
+		account := authn.Account{Caller: args[0], Scopes: args[1:]}
 		if hasSecret {
 			account.Secret, account.Scopes = args[1], args[2:]
 		}
 		*into = append(*into, account)
-		return account.refuseAttributes()
+		return refuseAttributes(account)
 	}}
 }
 
-func (s *APIKeyScheme) addKey(args []string) error {
+func addKey(s *authn.APIKeyConfig, args []string) error {
 	if slices.ContainsFunc(args[:2], keyline.NamesAttribute) {
 		return keyline.ErrMisplaced
 	}
 	granted, err := keyline.Parse(args[2:])
-	s.Keys = append(s.Keys, Account{Caller: args[0], Secret: args[1], Scopes: granted.Scopes, NotAfter: granted.NotAfter, ID: granted.ID})
+	s.Keys = append(s.Keys, authn.Account{Caller: args[0], Secret: args[1], Scopes: granted.Scopes, NotAfter: granted.NotAfter, ID: granted.ID})
 	return err
 }
 
-func (s *APIKeyScheme) options() options {
+func apiKeyOptions(s *authn.APIKeyConfig) options {
 	all := options{
-		"key":       {usage: "<caller> <secret> [<scopes...>] [not_after=<date or time>] [id=<label>]", repeats: true, set: s.addKey},
-		"keys_file": word("<file>", &s.KeysFile),
+		"key":       {usage: "<caller> <secret> [<scopes...>] [not_after=<date or time>] [id=<label>]", repeats: true, set: func(args []string) error { return addKey(s, args) }},
+		"keys_file": word("<file>", &s.File),
 	}
 	for _, in := range [...]string{"header", "query", "cookie"} {
 		all[in] = option{usage: "<name>", set: func(args []string) error {

@@ -42,12 +42,12 @@ type Config struct {
 
 	// Security schemes by type and name. A name that the card declares supplies
 	// what the card cannot hold; any other adds its scheme to the card.
-	APIKey map[string]APIKeyScheme `json:"api_key,omitempty"`
-	Basic  map[string]BasicScheme  `json:"basic,omitempty"`
-	Bearer map[string]TokenScheme  `json:"bearer,omitempty"`
-	OAuth2 map[string]TokenScheme  `json:"oauth2,omitempty"`
-	OIDC   map[string]TokenScheme  `json:"oidc,omitempty"`
-	MTLS   map[string]MTLSScheme   `json:"mtls,omitempty"`
+	APIKey map[string]authn.APIKeyConfig `json:"api_key,omitempty"`
+	Basic  map[string]BasicScheme        `json:"basic,omitempty"`
+	Bearer map[string]TokenScheme        `json:"bearer,omitempty"`
+	OAuth2 map[string]TokenScheme        `json:"oauth2,omitempty"`
+	OIDC   map[string]TokenScheme        `json:"oidc,omitempty"`
+	MTLS   map[string]MTLSScheme         `json:"mtls,omitempty"`
 	// Replaces the card's requirements: a caller meets any one of them. Each names
 	// schemes that are all needed, with their scopes.
 	Require []authn.Requirement `json:"require,omitempty"`
@@ -157,40 +157,16 @@ type SignKey struct {
 	NotAfter time.Time `json:"not_after,omitzero"`
 }
 
-// APIKeyScheme checks API keys.
-type APIKeyScheme struct {
-	// "header", "query" or "cookie", and the name there. Default: as the card
-	// says, or else the header X-API-Key.
-	In   string `json:"in,omitempty"`
-	Name string `json:"name,omitempty"`
-	// Each secret is a key, or "sha256:" and the key's hash in hexadecimal.
-	Keys []Account `json:"keys,omitempty"`
-	// A file with a caller, a secret, scopes and attributes on each line. It is read
-	// again when it changes.
-	KeysFile string `json:"keys_file,omitempty"`
-}
-
 // BasicScheme checks HTTP basic authentication.
 type BasicScheme struct {
 	// Each secret is a hash from `caddy hash-password`.
-	Users []Account `json:"users,omitempty"`
+	Users []authn.Account `json:"users,omitempty"`
 }
 
 // MTLSScheme checks client certificates that Caddy has verified.
 type MTLSScheme struct {
 	// Each caller is a subject alternative name or a SPIFFE id, with no secret.
-	Allow []Account `json:"allow,omitempty"`
-}
-
-// Account is a caller, what proves it, and the scopes that it has.
-type Account struct {
-	Caller string   `json:"caller,omitempty"`
-	Secret string   `json:"secret,omitempty"`
-	Scopes []string `json:"scopes,omitempty"`
-	// API keys only: the last moment at which the key works. Default: it never ends.
-	NotAfter time.Time `json:"not_after,omitzero"`
-	// API keys only: a label that tells the key from the caller's others in the log.
-	ID string `json:"id,omitempty"`
+	Allow []authn.Account `json:"allow,omitempty"`
 }
 
 // TokenScheme checks bearer tokens: JWTs, and opaque ones by introspection.

@@ -71,20 +71,19 @@ func addSchemes[T any](s *settings, rules authn.Rules, kind string, blocks map[s
 }
 
 // apiKey is not shared between configs, so that a reload reads its file anew.
-func (s *settings) apiKey(block string, c APIKeyScheme) (authn.Scheme, error) {
+func (s *settings) apiKey(block string, c authn.APIKeyConfig) (authn.Scheme, error) {
 	if (c.In != "" || c.Name != "") && (c.Name == "" || !slices.Contains([]string{"header", "query", "cookie"}, c.In)) {
 		return nil, errors.New("the key is in a header, query or cookie, which needs a name")
 	}
-	config := authn.APIKeyConfig{In: c.In, Name: c.Name, File: s.text(block, c.KeysFile)}
-	for _, key := range c.Keys {
-		secret := s.secret(fmt.Sprintf("%s: key of %q", block, key.Caller), key.Secret)
-		config.Keys = append(config.Keys, authn.Key{Caller: key.Caller, Secret: secret, Scopes: key.Scopes, NotAfter: key.NotAfter, ID: key.ID})
+	c.File, c.Keys = s.text(block, c.File), slices.Clone(c.Keys)
+	for i, key := range c.Keys {
+		c.Keys[i].Secret = s.secret(fmt.Sprintf("%s: key of %q", block, key.Caller), key.Secret)
 	}
-	return authn.NewAPIKey(config)
+	return authn.NewAPIKey(c)
 }
 
 // refuseAttributes is for an account that is no API key, and so would never end.
-func (a Account) refuseAttributes() error {
+func refuseAttributes(a authn.Account) error {
 	if !a.NotAfter.IsZero() || a.ID != "" || slices.ContainsFunc(a.Scopes, keyline.ResemblesAttribute) {
 		return errors.New("a word looks like an attribute or a date, but only an API key has not_after= and id=")
 	}
@@ -92,38 +91,41 @@ func (a Account) refuseAttributes() error {
 }
 
 func (s *settings) mtls(block string, c MTLSScheme) (authn.Scheme, error) {
-	var peers []authn.Peer
-	for _, peer := range c.Allow {
+	peers := slices.Clone(c.Allow)
+	for i, peer := range peers {
 		if peer.Caller == "" || strings.Contains(peer.Caller, "*") {
 			return nil, errors.New("`allow` takes one whole name, without wildcards")
 		}
-		s.check(block, peer.refuseAttributes())
-		peers = append(peers, authn.Peer{Name: s.text(block, peer.Caller), Scopes: peer.Scopes})
+		s.check(block, refuseAttributes(peer))
+		peers[i].Caller = s.text(block, peer.Caller)
 	}
 	return authn.NewMTLS(peers)
 }
 
 func (h *Handler) basic(s *settings, block string, c BasicScheme) (authn.Scheme, error) {
-	var users []authn.User
-	accounts := slices.Clone(c.Users)
-	for i, account := range accounts {
-		accounts[i].Secret = s.secret(fmt.Sprintf("%s: user %q", block, account.Caller), account.Secret)
-		s.check(block, account.refuseAttributes())
-		hash := []byte(accounts[i].Secret)
-		var comparer caddyauth.Comparer
-		if _, err := bcrypt.Cost(hash); err == nil {
-			comparer = caddyauth.BcryptHash{}
-		} else if _, _, err := caddyauth.DecodeHash(hash); err == nil {
-			comparer = caddyauth.Argon2idHash{}
-		} else {
-			return nil, fmt.Errorf("user %q: expected a hash from `caddy hash-password`, not a password", account.Caller)
+	users := slices.Clone(c.Users)
+	for i, user := range users {
+		users[i].Secret = s.secret(fmt.Sprintf("%s: user %q", block, user.Caller), user.Secret)
+		s.check(block, refuseAttributes(user))
+		if comparerFor([]byte(users[i].Secret)) == nil {
+			return nil, fmt.Errorf("user %q: expected a hash from `caddy hash-password`, not a password", user.Caller)
 		}
-		users = append(users, authn.User{Caller: account.Caller, Scopes: account.Scopes, Hash: accounts[i].Secret, Matches: func(password []byte) bool {
-			same, err := comparer.Compare(hash, password)
-			return same && err == nil
-		}})
 	}
-	return share(h, accounts, func() (authn.Scheme, error) { return authn.NewBasic(users) })
+	matches := func(hash, password []byte) bool {
+		same, err := comparerFor(hash).Compare(hash, password)
+		return same && err == nil
+	}
+	return share(h, users, func() (authn.Scheme, error) { return authn.NewBasic(users, matches) })
+}
+
+// comparerFor returns nil for anything but a password hash.
+func comparerFor(hash []byte) caddyauth.Comparer {
+	if _, err := bcrypt.Cost(hash); err == nil {
+		return caddyauth.BcryptHash{}
+	} else if _, _, err := caddyauth.DecodeHash(hash); err == nil {
+		return caddyauth.Argon2idHash{}
+	}
+	return nil
 }
 
 func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.Scheme, error) {

@@ -80,7 +80,7 @@ func eachStore(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig {
-	keys, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Key{{Caller: "alice", Secret: aliceKey}, {Caller: "bob", Secret: bobKey}}})
+	keys, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Account{{Caller: "alice", Secret: aliceKey}, {Caller: "bob", Secret: bobKey}}})
 	testkit.Must(t, err)
 	ring, err := keyring.Fixed([]keyring.Key{{JWK: testkit.Key(0, "k1")}}, time.Now())
 	testkit.Must(t, err)
