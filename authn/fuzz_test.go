@@ -32,7 +32,7 @@ func FuzzClaims(f *testing.F) {
 		f.Add(valid + seed)
 	}
 	issuers := []string{"https://idp.test"}
-	scheme, err := NewToken(TokenConfig{Type: "bearer", Issuers: issuers, Audiences: []string{"a"}})
+	scheme, err := NewToken(TokenConfig{TokenOptions: TokenOptions{Issuers: issuers, Audiences: []string{"a"}}, Type: "bearer"})
 	if err != nil {
 		f.Fatal(err)
 	}

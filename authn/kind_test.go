@@ -20,7 +20,7 @@ func typed(t *testing.T, issuer *testkit.Issuer, typ any) string {
 
 func TestTypHeader(t *testing.T) {
 	issuer := testkit.NewIssuer(t)
-	usual, strict := tokens(t, issuer, authn.TokenConfig{}), tokens(t, issuer, authn.TokenConfig{TokenTypes: []string{"at+jwt", "own+jwt"}})
+	usual, strict := tokens(t, issuer, authn.TokenConfig{}), tokens(t, issuer, authn.TokenConfig{TokenOptions: options{TokenTypes: []string{"at+jwt", "own+jwt"}}})
 	const refused = "wrong_claim"
 	for _, test := range []struct {
 		typ           any
@@ -48,7 +48,7 @@ func TestTypHeader(t *testing.T) {
 // The provider reports each of these as active, and says no more of it.
 func TestIntrospectedJWTIsTakenAtItsWord(t *testing.T) {
 	issuer := testkit.NewIssuer(t)
-	p := only(bearerScheme(authn.TokenConfig{TokenTypes: []string{"at+jwt"}, ClientID: "gateway", ClientSecret: "introspection-secret", IntrospectionURL: issuer.URL + "/introspect"}))(t)
+	p := only(bearerScheme(authn.TokenConfig{TokenOptions: options{TokenTypes: []string{"at+jwt"}}, ClientID: "gateway", ClientSecret: "introspection-secret", IntrospectionURL: issuer.URL + "/introspect"}))(t)
 	symmetric := func(typ jose.ContentType, changes claims) string {
 		return testkit.Sign(t, jose.JSONWebKey{Key: make([]byte, 32), Algorithm: "HS256"}, new(jose.SignerOptions).WithType(typ), issuer.Claims(changes))
 	}
@@ -93,6 +93,6 @@ func TestKindInClaims(t *testing.T) {
 		expect(t, fmt.Sprint("an opaque token with ", test.claims), bearer(p, opaque), test.opaque)
 	}
 
-	own := tokens(t, issuer, authn.TokenConfig{Claims: map[string][]string{"token_type": {"service"}}})
+	own := tokens(t, issuer, authn.TokenConfig{TokenOptions: options{Claims: map[string][]string{"token_type": {"service"}}}})
 	expect(t, "a value that the operator lists", bearer(own, issuer.Token(t, claims{"token_type": "service"})), "alice")
 }

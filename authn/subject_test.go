@@ -64,7 +64,7 @@ func TestSpellingsOfAnIssuerAreOneCaller(t *testing.T) {
 		{"https://login.microsoftonline.com/ours/v2.0", "https://sts.windows.net/ours/"},
 		{"https://idp.test", "idp.test"},
 	} {
-		p := only(bearerScheme(authn.TokenConfig{JWKSURL: issuer.URL + "/keys", Issuers: []string{names[1], "https://other.test", names[0]}}))(t)
+		p := only(bearerScheme(authn.TokenConfig{TokenOptions: options{JWKSURL: issuer.URL + "/keys", Issuers: []string{names[1], "https://other.test", names[0]}}}))(t)
 		id := func(name string) string { return fmt.Sprintf("1:s%d:%s5:alice", len(name), name) }
 		for _, name := range names {
 			caller := callerOf(t, p, issuer.Token(t, claims{"iss": name}))
@@ -84,7 +84,7 @@ func TestJWTSVID(t *testing.T) {
 		return testkit.PublishedKey{Key: testkit.Key(n, kid), Changes: claims{"use": use, "alg": nil}}
 	}
 	file := testkit.WriteFile(t, "bundle.json", "\ufeff"+testkit.JWKS(t, marked(0, "jwt", "jwt-svid"), marked(1, "x509", "x509-svid"), marked(2, "unmarked", nil))+"\r\n")
-	p := only(bearerScheme(authn.TokenConfig{TrustDomain: "example.test", JWKSFile: file}))(t)
+	p := only(bearerScheme(authn.TokenConfig{TokenOptions: options{TrustDomain: "example.test", JWKSFile: file}}))(t)
 	svid := func(n int, kid, subject string) string {
 		return testkit.Sign(t, testkit.Key(n, kid), nil, claims{"sub": subject, "aud": []string{testkit.Audience}, "exp": time.Now().Add(time.Hour).Unix()})
 	}
@@ -118,7 +118,7 @@ func TestJWTSVID(t *testing.T) {
 func TestTrustDomainBesideAnIssuer(t *testing.T) {
 	const workload = "spiffe://example.test/billing"
 	issuer := testkit.NewIssuer(t)
-	p := only(bearerScheme(authn.TokenConfig{TrustDomain: "spiffe://example.test", Issuers: []string{issuer.URL}}))(t)
+	p := only(bearerScheme(authn.TokenConfig{TokenOptions: options{TrustDomain: "spiffe://example.test", Issuers: []string{issuer.URL}}}))(t)
 	expect(t, "both right", bearer(p, issuer.Token(t, claims{"sub": workload})), workload)
 	expect(t, "no issuer", bearer(p, issuer.Token(t, claims{"sub": workload, "iss": nil})), "wrong_issuer")
 	expect(t, "no workload", bearer(p, issuer.Token(t, nil)), "wrong_issuer")
@@ -132,18 +132,18 @@ func TestJWTSVIDCannotUseEdDSA(t *testing.T) {
 	issuer.Publish(key)
 	token := testkit.Sign(t, key, nil, issuer.Claims(claims{"sub": workload}))
 	expect(t, "as an ordinary token", bearer(tokens(t, issuer, authn.TokenConfig{}), token), workload)
-	expect(t, "as a JWT-SVID", bearer(tokens(t, issuer, authn.TokenConfig{TrustDomain: "example.test"}), token), "malformed")
+	expect(t, "as a JWT-SVID", bearer(tokens(t, issuer, authn.TokenConfig{TokenOptions: options{TrustDomain: "example.test"}}), token), "malformed")
 }
 
 func TestWorkloadConfigIsChecked(t *testing.T) {
 	for want, config := range map[string]authn.TokenConfig{
-		"list single workloads": {TrustDomain: "spiffe://example.test/billing"},
-		"in lower case":         {TrustDomain: "Example.test"},
-		"not introspected":      {TrustDomain: "example.test", ClientID: "gateway"},
-		"no such file":          {JWKSFile: "absent.json"},
-		"not a JWKS":            {JWKSFile: testkit.WriteFile(t, "key.pem", "-----BEGIN PUBLIC KEY-----")},
-		"the name of a file":    {JWKSFile: `{"keys":[]}`},
-		"no keys are fetched":   {JWKSFile: "keys.json", JWKSURL: "https://idp.test/keys"},
+		"list single workloads": {TokenOptions: options{TrustDomain: "spiffe://example.test/billing"}},
+		"in lower case":         {TokenOptions: options{TrustDomain: "Example.test"}},
+		"not introspected":      {TokenOptions: options{TrustDomain: "example.test"}, ClientID: "gateway"},
+		"no such file":          {TokenOptions: options{JWKSFile: "absent.json"}},
+		"not a JWKS":            {TokenOptions: options{JWKSFile: testkit.WriteFile(t, "key.pem", "-----BEGIN PUBLIC KEY-----")}},
+		"the name of a file":    {TokenOptions: options{JWKSFile: `{"keys":[]}`}},
+		"no keys are fetched":   {TokenOptions: options{JWKSFile: "keys.json", JWKSURL: "https://idp.test/keys"}},
 	} {
 		_, err := bearerScheme(config)
 		expectText(t, "error", err, want)

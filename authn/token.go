@@ -23,50 +23,17 @@ import (
 
 // TokenConfig configures a scheme whose credential is a bearer token.
 type TokenConfig struct {
+	TokenOptions
 	// Type is how the card declares it: "bearer", "oauth2" or "oidc".
 	Type string
-
-	// DiscoveryURL is that of an OpenID Connect or RFC 8414 document. It
-	// defaults to the well-known one of each issuer, and without Issuers to the
-	// card's.
-	DiscoveryURL string
-	// JWKSURL replaces the one that is discovered.
-	JWKSURL string
-	// Issuers are those whose tokens are accepted. A discovery document must be
-	// that of one of them. Without any, the discovered one is accepted.
-	Issuers []string
-	// Audiences must hold a value of the token's AudienceClaim.
-	Audiences []string
-	// The names of claims. Dots lead into nested objects.
-	AudienceClaim, CallerClaim, ScopeClaim string
-	// ScopePrefix precedes a scope when a client asks for it, but not in a token.
-	ScopePrefix string
-	// Claims holds further claims that the token must have, each with the
-	// values allowed.
-	Claims map[string][]string
-
 	// With a ClientID, tokens that are no JWT are introspected (RFC 7662).
 	ClientID, ClientSecret, IntrospectionURL string
-	// TokenURL is published as an oauth2 scheme's client-credentials flow.
-	TokenURL string
-
 	// Roots replaces the system's certificate authorities.
 	Roots *x509.CertPool
-	// AllowHTTP permits calls to the provider without TLS.
-	AllowHTTP bool
 	// Refresh is how often keys are fetched (5m). MaxStale is how much longer
 	// they serve while that fails (1h). IntrospectionCache is how long an
 	// introspection response serves (30s).
 	Refresh, MaxStale, IntrospectionCache time.Duration
-
-	// JWKSFile holds the keys, in place of JWKSURL. It is read again when it changes.
-	JWKSFile string
-	// TrustDomain accepts the SPIFFE JWT-SVIDs of that domain. The domain in a
-	// token's subject then stands in for its issuer.
-	TrustDomain string
-	// TokenTypes are the values of typ that a JWT may have. By default those are
-	// the usual ones of access tokens and ID tokens, or none.
-	TokenTypes []string
 	// Header returns headers for a fetch of metadata or keys. It is called for
 	// each fetch, so that a credential in it can be rotated.
 	Header func() (http.Header, error) `json:"-"`

@@ -17,6 +17,8 @@ import (
 
 type claims = testkit.Claims
 
+type options = authn.TokenOptions
+
 // tokens returns a policy for an issuer's tokens.
 func tokens(t *testing.T, issuer *testkit.Issuer, config authn.TokenConfig) *authn.Policy {
 	t.Helper()
@@ -49,22 +51,22 @@ func TestProviderHabits(t *testing.T) {
 		claims claims
 		want   string
 	}{
-		"Entra ID": {entra, []jose.JSONWebKey{withoutAlg}, authn.TokenConfig{Claims: ours}, ofTenant("ours", claims{"scp": "read write"}), "alice read write"},
-		"Entra ID, app token": {entra, nil, authn.TokenConfig{Claims: ours, ScopeClaim: "roles", CallerClaim: "oid"},
+		"Entra ID": {entra, []jose.JSONWebKey{withoutAlg}, authn.TokenConfig{TokenOptions: options{Claims: ours}}, ofTenant("ours", claims{"scp": "read write"}), "alice read write"},
+		"Entra ID, app token": {entra, nil, authn.TokenConfig{TokenOptions: options{Claims: ours, ScopeClaim: "roles", CallerClaim: "oid"}},
 			ofTenant("ours", claims{"oid": "app", "roles": []string{"Agent.Call"}}), "app Agent.Call"},
-		"Entra ID, another tenant":   {entra, nil, authn.TokenConfig{Claims: ours}, ofTenant("theirs", claims{}), "wrong_claim"},
+		"Entra ID, another tenant":   {entra, nil, authn.TokenConfig{TokenOptions: options{Claims: ours}}, ofTenant("theirs", claims{}), "wrong_claim"},
 		"Entra ID, no tenant listed": {entra, nil, authn.TokenConfig{}, ofTenant("ours", claims{}), "wrong_issuer"},
 		"Okta":                       {claims: claims{"scp": []string{"read", "write"}}, want: "alice read write"},
-		"Keycloak": {"", []jose.JSONWebKey{encrypting, testkit.Key(0, "k1")}, authn.TokenConfig{ScopeClaim: "realm_access.roles"},
+		"Keycloak": {"", []jose.JSONWebKey{encrypting, testkit.Key(0, "k1")}, authn.TokenConfig{TokenOptions: options{ScopeClaim: "realm_access.roles"}},
 			claims{"aud": []string{"account", testkit.Audience}, "scope": "email", "realm_access": claims{"roles": []string{"use"}}}, "alice use"},
-		"Cognito": {config: authn.TokenConfig{AudienceClaim: "client_id", Audiences: []string{"app"}, Claims: map[string][]string{"token_use": {"access"}}},
+		"Cognito": {config: authn.TokenConfig{TokenOptions: options{AudienceClaim: "client_id", Audiences: []string{"app"}, Claims: map[string][]string{"token_use": {"access"}}}},
 			claims: claims{"aud": nil, "client_id": "app", "token_use": "access", "scope": "agent/use"}, want: "alice agent/use"},
-		"Cognito, another client": {config: authn.TokenConfig{AudienceClaim: "client_id", Audiences: []string{"app"}},
+		"Cognito, another client": {config: authn.TokenConfig{TokenOptions: options{AudienceClaim: "client_id", Audiences: []string{"app"}}},
 			claims: claims{"aud": nil, "client_id": "other"}, want: "wrong_audience"},
-		"Auth0": {issuer: "https://org.auth0.test/", config: authn.TokenConfig{ScopeClaim: "https://org.test/roles"},
+		"Auth0": {issuer: "https://org.auth0.test/", config: authn.TokenConfig{TokenOptions: options{ScopeClaim: "https://org.test/roles"}},
 			claims: claims{"iss": "https://org.auth0.test/", "https://org.test/roles": []string{"use"}}, want: "alice use"},
 		"Auth0, no slash": {issuer: "https://org.auth0.test/", claims: claims{"iss": "https://org.auth0.test"}, want: "wrong_issuer"},
-		"Google": {issuer: "https://accounts.google.test", config: authn.TokenConfig{Issuers: []string{"https://accounts.google.test", "accounts.google.test"}, CallerClaim: "email", Claims: map[string][]string{"email_verified": {"true"}}},
+		"Google": {issuer: "https://accounts.google.test", config: authn.TokenConfig{TokenOptions: options{Issuers: []string{"https://accounts.google.test", "accounts.google.test"}, CallerClaim: "email", Claims: map[string][]string{"email_verified": {"true"}}}},
 			claims: claims{"iss": "accounts.google.test", "email": "a@org.test", "email_verified": true}, want: "a@org.test"},
 		"Google's other spelling": {issuer: "https://accounts.google.com", claims: claims{"iss": "accounts.google.com"}, want: "alice"},
 		"client credentials":      {claims: claims{"sub": nil, "client_id": "robot"}, want: "robot"},
@@ -127,8 +129,8 @@ func TestForgedTokens(t *testing.T) {
 
 func TestTokenConfigIsChecked(t *testing.T) {
 	for want, config := range map[string]authn.TokenConfig{
-		"`audience <value>` is required": {DiscoveryURL: "https://idp.test/d"},
-		"allow_http":                     {DiscoveryURL: "http://idp.test/d", Audiences: []string{"a"}},
+		"`audience <value>` is required": {TokenOptions: options{DiscoveryURL: "https://idp.test/d"}},
+		"allow_http":                     {TokenOptions: options{DiscoveryURL: "http://idp.test/d", Audiences: []string{"a"}}},
 	} {
 		if _, err := authn.NewToken(config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

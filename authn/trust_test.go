@@ -70,7 +70,7 @@ func TestCardCannotChooseTheKeys(t *testing.T) {
 			return false
 		})
 		ours.SetOpaque("opaque", claims{})
-		p, err := withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL}, ClientID: "gateway", ClientSecret: "introspection-secret"}, theirs.DiscoveryURL())
+		p, err := withCardURL(t, authn.TokenConfig{TokenOptions: options{Issuers: []string{ours.URL}}, ClientID: "gateway", ClientSecret: "introspection-secret"}, theirs.DiscoveryURL())
 		must(t, err)
 		expect(t, "a token of the card's provider", bearer(p, forged), "bad_signature")
 		expect(t, "a token of the issuer", bearer(p, ours.Token(t, nil)), "alice")
@@ -91,19 +91,19 @@ func TestCardURLOnTheIssuersHost(t *testing.T) {
 		}
 		return true
 	})
-	p, err := withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL}}, ours.URL+"/other")
+	p, err := withCardURL(t, authn.TokenConfig{TokenOptions: options{Issuers: []string{ours.URL}}}, ours.URL+"/other")
 	must(t, err)
 	expect(t, "a token by that document's keys", bearer(p, forged), "undecided")
 	expect(t, "fetches of its keys", theirs.KeyFetches.Load(), 0)
 	expectText(t, "warnings", p.Warnings(), "not the well-known address")
 
-	_, err = withCardURL(t, authn.TokenConfig{Issuers: []string{ours.URL + "/{tenantid}"}, Claims: map[string][]string{"tid": {"ours"}}}, ours.URL+"/other")
+	_, err = withCardURL(t, authn.TokenConfig{TokenOptions: options{Issuers: []string{ours.URL + "/{tenantid}"}, Claims: map[string][]string{"tid": {"ours"}}}}, ours.URL+"/other")
 	expectText(t, "an issuer that is a template", err, "does not say where its keys are")
 }
 
 func TestEachIssuerHasItsOwnKeys(t *testing.T) {
 	first, second, forged := twoIssuers(t)
-	p, err := withCardURL(t, authn.TokenConfig{Issuers: []string{first.URL, second.URL}}, second.DiscoveryURL())
+	p, err := withCardURL(t, authn.TokenConfig{TokenOptions: options{Issuers: []string{first.URL, second.URL}}}, second.DiscoveryURL())
 	must(t, err)
 	expect(t, "the first", bearer(p, first.Token(t, nil)), "alice")
 	expect(t, "the second", bearer(p, testkit.Sign(t, testkit.Key(1, "k1"), nil, second.Claims(nil))), "alice")
@@ -119,13 +119,13 @@ func TestEachIssuerHasItsOwnKeys(t *testing.T) {
 
 func TestMetadataOfAnotherIssuerIsNotUsed(t *testing.T) {
 	ours, theirs, forged := twoIssuers(t)
-	p := tokens(t, theirs, authn.TokenConfig{Issuers: []string{ours.URL}})
+	p := tokens(t, theirs, authn.TokenConfig{TokenOptions: options{Issuers: []string{ours.URL}}})
 	expect(t, "a token of the other issuer", bearer(p, forged), "undecided")
 	expectText(t, "health", p.Health()["s"].Error, "contradicts `issuer`")
 	expect(t, "fetches of its keys", theirs.KeyFetches.Load(), 0)
 
 	// The same holds if the issuer's own address starts to serve such metadata.
-	p = only(bearerScheme(authn.TokenConfig{Issuers: []string{ours.URL}}))(t)
+	p = only(bearerScheme(authn.TokenConfig{TokenOptions: options{Issuers: []string{ours.URL}}}))(t)
 	must(t, p.Maintain(time.Now(), true))
 	ours.SetMetadata("issuer", theirs.URL)
 	ours.SetMetadata("jwks_uri", theirs.URL+"/keys")
@@ -142,7 +142,7 @@ func TestMetadataMayNameTheIssuerDifferently(t *testing.T) {
 	} {
 		issuer := testkit.NewIssuer(t)
 		issuer.SetMetadata(test.field, test.published)
-		p := tokens(t, issuer, authn.TokenConfig{Issuers: []string{test.configured}})
+		p := tokens(t, issuer, authn.TokenConfig{TokenOptions: options{Issuers: []string{test.configured}}})
 		expect(t, name, bearer(p, issuer.Token(t, claims{"iss": test.configured})), "alice")
 	}
 }
@@ -160,7 +160,7 @@ func TestIssuerAloneFindsRFC8414Metadata(t *testing.T) {
 			}
 			return absent
 		})
-		p := only(bearerScheme(authn.TokenConfig{Issuers: []string{issuer.URL + path}}))(t)
+		p := only(bearerScheme(authn.TokenConfig{TokenOptions: options{Issuers: []string{issuer.URL + path}}}))(t)
 		expect(t, "an issuer with the path "+path, bearer(p, issuer.Token(t, claims{"iss": issuer.URL + path})), "alice")
 	}
 }
@@ -233,11 +233,11 @@ func TestSourcesOfKeysAreChecked(t *testing.T) {
 	header := func() (http.Header, error) { return http.Header{"Authorization": {"Bearer secret"}}, nil }
 	file := testkit.WriteFile(t, "keys.json", `{"keys":[]}`)
 	for want, config := range map[string]authn.TokenConfig{
-		"does not say where its keys are":    {Issuers: []string{"a-name"}},
+		"does not say where its keys are":    {TokenOptions: options{Issuers: []string{"a-name"}}},
 		"wherever the agent's card says":     {Header: header},
-		"`trust_domain` needs":               {TrustDomain: "example.test"},
-		"`jwks_file` needs":                  {JWKSFile: file},
-		"with several issuers, `introspect`": {Issuers: []string{"https://a.test", "https://b.test"}, ClientID: "gateway"},
+		"`trust_domain` needs":               {TokenOptions: options{TrustDomain: "example.test"}},
+		"`jwks_file` needs":                  {TokenOptions: options{JWKSFile: file}},
+		"with several issuers, `introspect`": {TokenOptions: options{Issuers: []string{"https://a.test", "https://b.test"}}, ClientID: "gateway"},
 	} {
 		_, err := withCardURL(t, config, "https://card.test/.well-known/openid-configuration")
 		expectText(t, "error", err, want)
@@ -246,7 +246,7 @@ func TestSourcesOfKeysAreChecked(t *testing.T) {
 
 func TestIssuerThatServesEveryoneGetsAWarning(t *testing.T) {
 	for _, name := range []string{"https://token.actions.githubusercontent.com", "accounts.google.com"} {
-		config := authn.TokenConfig{Issuers: []string{name}}
+		config := authn.TokenConfig{TokenOptions: options{Issuers: []string{name}}}
 		expectText(t, name, only(bearerScheme(config))(t).Warnings(), "anyone in the world")
 		config.Claims = map[string][]string{"sub": {"ours"}}
 		expect(t, "warnings with a claim line", len(only(bearerScheme(config))(t).Warnings()), 0)

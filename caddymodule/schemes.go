@@ -129,26 +129,19 @@ func comparerFor(hash []byte) caddyauth.Comparer {
 }
 
 func (h *Handler) token(s *settings, block, kind string, c TokenScheme) (authn.Scheme, error) {
-	config := authn.TokenConfig{
-		Type:               kind,
-		DiscoveryURL:       s.text(block+": discovery_url", c.DiscoveryURL),
-		JWKSURL:            s.text(block+": jwks_url", c.JWKSURL),
-		JWKSFile:           s.text(block+": jwks_file", c.JWKSFile),
-		TrustDomain:        s.text(block+": trust_domain", c.TrustDomain),
-		TokenTypes:         c.TokenTypes,
-		Issuers:            s.texts(block+": issuer", c.Issuers),
-		Audiences:          s.texts(block+": audience", c.Audiences),
-		AudienceClaim:      c.AudienceClaim,
-		CallerClaim:        c.CallerClaim,
-		ScopeClaim:         c.ScopeClaim,
-		ScopePrefix:        s.text(block+": scope_prefix", c.ScopePrefix),
-		Claims:             map[string][]string{},
-		TokenURL:           s.text(block+": token_url", c.TokenURL),
-		AllowHTTP:          c.AllowHTTP,
-		Refresh:            s.duration(block+": refresh", c.Refresh, 0),
-		MaxStale:           s.duration(block+": max_stale", c.MaxStale, 0),
-		IntrospectionCache: s.duration(block+": introspection_cache", c.IntrospectionCache, 0),
-	}
+	config := authn.TokenConfig{TokenOptions: c.TokenOptions, Type: kind}
+	config.DiscoveryURL = s.text(block+": discovery_url", c.DiscoveryURL)
+	config.JWKSURL = s.text(block+": jwks_url", c.JWKSURL)
+	config.JWKSFile = s.text(block+": jwks_file", c.JWKSFile)
+	config.TrustDomain = s.text(block+": trust_domain", c.TrustDomain)
+	config.Issuers = s.texts(block+": issuer", c.Issuers)
+	config.Audiences = s.texts(block+": audience", c.Audiences)
+	config.ScopePrefix = s.text(block+": scope_prefix", c.ScopePrefix)
+	config.TokenURL = s.text(block+": token_url", c.TokenURL)
+	config.Refresh = s.duration(block+": refresh", c.Refresh, 0)
+	config.MaxStale = s.duration(block+": max_stale", c.MaxStale, 0)
+	config.IntrospectionCache = s.duration(block+": introspection_cache", c.IntrospectionCache, 0)
+	config.Claims = map[string][]string{}
 	for name, allowed := range c.Claims {
 		config.Claims[name] = s.texts(block+": claim", allowed)
 	}

@@ -30,7 +30,7 @@ func BenchmarkServe(b *testing.B) {
 	idp := testkit.NewIssuer(b)
 	token := []string{"Bearer " + idp.Token(b, testkit.Claims{"scope": "use"})}
 	checks := func(c *Config) {
-		scheme, err := authn.NewToken(authn.TokenConfig{Type: "bearer", DiscoveryURL: idp.DiscoveryURL(), Audiences: []string{testkit.Audience}})
+		scheme, err := authn.NewToken(authn.TokenConfig{TokenOptions: authn.TokenOptions{DiscoveryURL: idp.DiscoveryURL(), Audiences: []string{testkit.Audience}}, Type: "bearer"})
 		testkit.Must(b, err)
 		c.Auth.Schemes, c.EnforceInputModes = map[string]authn.Scheme{"callers": scheme}, true
 		c.Rates = []quota.Rate{{Count: 1 << 30, Window: time.Minute}}
