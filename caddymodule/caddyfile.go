@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 )
 
 func init() {
@@ -204,8 +205,8 @@ func (c *Config) setBridge(args []string) error {
 }
 
 func (c *Config) setReportOnly(args []string) error {
-	c.ReportOnly = &ReportOnly{Rules: args}
-	return c.ReportOnly.check()
+	c.ReportOnly = &rules.ReportOnly{Rules: args}
+	return c.ReportOnly.Check()
 }
 
 func (c *Config) setCallerMetrics(args []string) (err error) {

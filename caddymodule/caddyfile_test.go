@@ -70,7 +70,11 @@ func TestReferenceNamesEveryOption(t *testing.T) {
 			t.Errorf("the reference lacks the option %s", name[1])
 		}
 	}
-	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(read(t, "config.go")+read(t, "agentkinds.go")+read(t, "../authn/config.go"), -1) {
+	var declarations string
+	for _, file := range []string{"config.go", "agentkinds.go", "../authn/config.go", "../internal/card/snapshot/snapshot.go", "../internal/rules/reportonly.go"} {
+		declarations += read(t, file)
+	}
+	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(declarations, -1) {
 		if !regexp.MustCompile("[`.]" + name[1] + "[`.[]").MatchString(reference) {
 			t.Errorf("the reference lacks the JSON field %s", name[1])
 		}

@@ -7,6 +7,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 )
 
 // Config holds the options of the a2a handler. Secrets, addresses and file names
@@ -23,7 +25,7 @@ type Config struct {
 	// Replaces the card's interfaces.
 	Interfaces []Interface `json:"interfaces,omitempty"`
 	// Overrides the card's capabilities, and so what is enforced.
-	Capabilities Capabilities `json:"capabilities,omitzero"`
+	Capabilities snapshot.Capabilities `json:"capabilities,omitzero"`
 	// A card file, or "agent" to ask the agent as each caller. Default: "agent"
 	// if the card comes from a URL, otherwise none.
 	ExtendedCard string `json:"extended_card,omitempty"`
@@ -61,7 +63,7 @@ type Config struct {
 	ForwardCredentials bool `json:"forward_credentials,omitempty"`
 
 	// Lets through what rules would refuse, and logs and counts it. For a rollout.
-	ReportOnly *ReportOnly `json:"report_only,omitempty"`
+	ReportOnly *rules.ReportOnly `json:"report_only,omitempty"`
 
 	// The gateway's own credential towards the agent, for calls and for the card.
 	AgentAuthRaw json.RawMessage `json:"agent_auth,omitempty" caddy:"namespace=a2a.agent_auth inline_key=kind"`
@@ -138,13 +140,6 @@ type Interface struct {
 	// Has the bridge encode a file's bytes twice, as the Python SDK's agents do for
 	// HTTP+JSON 0.3.
 	Base64Twice bool `json:"base64_twice,omitempty"`
-}
-
-// Capabilities overrides those of the card that are set here.
-type Capabilities struct {
-	Streaming         *bool `json:"streaming,omitempty"`
-	PushNotifications *bool `json:"push_notifications,omitempty"`
-	ExtendedCard      *bool `json:"extended_card,omitempty"`
 }
 
 // SignKey is a key that signs the card.
@@ -264,13 +259,6 @@ type Plan struct {
 	Scopes []string `json:"scopes,omitempty"`
 	// For each scheme, callers by name.
 	Callers map[string][]string `json:"callers,omitempty"`
-}
-
-// ReportOnly says which rules are not enforced.
-type ReportOnly struct {
-	// Any of auth, capabilities, limits, webhooks, ownership and replay. Default: all,
-	// and requests that are no A2A call pass too.
-	Rules []string `json:"rules,omitempty"`
 }
 
 // CallerMetrics turns the metrics for each caller on.

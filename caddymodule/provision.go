@@ -42,7 +42,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 		Config: snapshot.Config{
 			PublicURL:        h.publicURL(s),
 			Interfaces:       h.endpoints(s),
-			Capabilities:     snapshot.Capabilities(h.Capabilities),
+			Capabilities:     h.Capabilities,
 			JWKSPath:         cmp.Or(h.JWKSPath, "/.well-known/jwks.json"),
 			ExtensionMethods: h.ExtensionMethods,
 			Bridge:           h.Bridge,
@@ -66,7 +66,10 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	c.Keys = h.keyring(s, ctx, c)
 	c.Auth = h.authRules(s, c)
 	h.configureQuotas(s, &c)
-	c.ReportOnly, h.callers = h.reportOnly(s), h.callerMetrics(s, c.Name)
+	if h.ReportOnly != nil {
+		s.check("report_only", h.ReportOnly.Check())
+	}
+	c.ReportOnly, h.callers = h.ReportOnly, h.callerMetrics(s, c.Name)
 	c.Watch, c.Successors = &openStreamsOfAll, h.successors
 	c.AgentAuth, c.IdentityTokens = h.agentAuth(s, ctx, c), h.identityTokens(s, c)
 	h.openStore = h.storeOpener(s, c)

@@ -1,32 +1,11 @@
 package caddymodule
 
 import (
-	"fmt"
-	"slices"
-	"strings"
-
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 )
-
-func (r *ReportOnly) check() error {
-	for _, name := range r.Rules {
-		if !slices.Contains(rules.Names(), name) {
-			return fmt.Errorf("%.40q is no rule; name none for all, or any of: %s", name, strings.Join(rules.Names(), " "))
-		}
-	}
-	return nil
-}
-
-func (h *Handler) reportOnly(s *settings) *rules.ReportOnly {
-	if h.ReportOnly == nil {
-		return nil
-	}
-	s.check("report_only", h.ReportOnly.check())
-	return &rules.ReportOnly{Rules: h.ReportOnly.Rules}
-}
 
 // warnOfReportOnly says what is not enforced, and what the log cannot foretell of enforcing it.
 func (h *Handler) warnOfReportOnly(c *gateway.Config) {

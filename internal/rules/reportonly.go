@@ -1,7 +1,9 @@
 package rules
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -10,7 +12,7 @@ import (
 type ReportOnly struct {
 	// Rules is empty for all of them. Only then is Protocol covered, because a request
 	// that it lets through escapes every other rule.
-	Rules []string
+	Rules []string `json:"rules,omitempty"`
 }
 
 // Names returns the names of the rules that can be chosen.
@@ -19,6 +21,16 @@ func Names() (names []string) {
 		names = append(names, entry.name)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// Check refuses a name that is no rule's.
+func (r *ReportOnly) Check() error {
+	for _, name := range r.Rules {
+		if !slices.Contains(Names(), name) {
+			return fmt.Errorf("%.40q is no rule; name none for all, or any of: %s", name, strings.Join(Names(), " "))
+		}
+	}
+	return nil
 }
 
 // Covers reports whether a rule only reports.

@@ -46,7 +46,11 @@ type Config struct {
 }
 
 // Capabilities override the card's, except where they are nil.
-type Capabilities struct{ Streaming, PushNotifications, ExtendedCard *bool }
+type Capabilities struct {
+	Streaming         *bool `json:"streaming,omitempty"`
+	PushNotifications *bool `json:"push_notifications,omitempty"`
+	ExtendedCard      *bool `json:"extended_card,omitempty"`
+}
 
 // Snapshot is one version of the card with all that enforces it. A request uses
 // one snapshot throughout, so what is served and what is enforced agree.
