@@ -79,7 +79,7 @@ func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding,
 	if at.in != inQuery && !httpguts.ValidHeaderFieldName(at.name) {
 		return binding{}, fmt.Errorf("%q is no valid %s name", at.name, at.in)
 	}
-	b := binding{verifier: s, place: at, authScheme: "ApiKey", rank: rankAPIKey, warnings: s.warnings}
+	b := binding{verifier: s, place: at, authScheme: "ApiKey", warnings: s.warnings}
 	b.published = &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_ApiKeySecurityScheme{ApiKeySecurityScheme: published}}
 	if s.file != nil {
 		b.verifier = s.file

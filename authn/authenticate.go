@@ -99,8 +99,8 @@ func firstWord(value string) string {
 }
 
 // credential returns the scheme's part of a value in its place.
-func (s *namedScheme) credential(value string) (string, bool) {
-	if !s.prefixed {
+func (s *binding) credential(value string) (string, bool) {
+	if s.authScheme != bearerScheme && s.authScheme != "Basic" { // only these precede their credentials
 		return value, true
 	}
 	word, rest, _ := strings.Cut(value, " ")

@@ -38,28 +38,21 @@ type Scheme interface {
 
 // binding is a scheme joined with its declaration in one card.
 type binding struct {
+	// name is the one that the scheme has in the card.
+	name string
 	verifier
 	published *a2apb.SecurityScheme
 	place     place
-	// authScheme is the HTTP authentication scheme that challenges name. If prefixed is
-	// set, it also precedes the credential in the Authorization header.
+	// authScheme is the HTTP authentication scheme that challenges name.
 	authScheme string
-	prefixed   bool
-	// rank decides which scheme names a caller that has presented several credentials. The
-	// lowest rank wins.
-	rank int
 	// scopePrefix precedes a scope when a client asks the provider for it.
 	scopePrefix scopePrefix
 	warnings    []string
 }
 
-// The values of binding.rank, from the credential that names a caller most closely.
-const (
-	rankToken = iota
-	rankPassword
-	rankAPIKey
-	rankCertificate
-)
+// closestFirst orders the values of authScheme by how closely their credentials name a
+// caller. That decides which scheme names one who has presented several.
+var closestFirst = []string{bearerScheme, "Basic", "ApiKey", "MutualTLS"}
 
 // verifier checks the credentials of one scheme.
 type verifier interface {

@@ -58,7 +58,7 @@ func NewBasic(users []Account, matches func(hash, password []byte) bool) (Scheme
 func (*basic) directive() string { return "basic" }
 
 func (s *basic) bind(declared *a2apb.SecurityScheme, _ []string) (binding, error) {
-	return binding{verifier: s, published: orHTTPScheme(declared, "Basic"), place: authorization, authScheme: "Basic", prefixed: true, rank: rankPassword}, nil
+	return binding{verifier: s, published: orHTTPScheme(declared, "Basic"), place: authorization, authScheme: "Basic"}, nil
 }
 
 func orHTTPScheme(declared *a2apb.SecurityScheme, name string) *a2apb.SecurityScheme {

@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -87,7 +88,7 @@ type Caller struct {
 
 // acceptedCredential is a credential that a scheme has accepted, with what it grants.
 type acceptedCredential struct {
-	scheme *namedScheme
+	scheme *binding
 	*grant
 	// token is the credential itself, if it is a bearer token.
 	token string
@@ -218,11 +219,9 @@ func (c *Caller) identify(requirement Requirement) {
 			_, used := requirement[h.scheme.name]
 			return !used
 		})
+		rank := func(h acceptedCredential) int { return slices.Index(closestFirst, h.scheme.authScheme) }
 		slices.SortFunc(c.identity, func(a, b acceptedCredential) int {
-			if a.scheme.rank != b.scheme.rank {
-				return a.scheme.rank - b.scheme.rank
-			}
-			return strings.Compare(a.scheme.name, b.scheme.name)
+			return cmp.Or(rank(a)-rank(b), strings.Compare(a.scheme.name, b.scheme.name))
 		})
 	}
 	first := c.identity[0]

@@ -19,21 +19,21 @@ func (p *Policy) Challenges() []string { return p.challenges(p.requirements, nil
 // challenges returns a challenge for each scheme that the requirements name, and for each
 // scheme that has rejected a credential. Without requirements, it returns one for every
 // scheme.
-func (p *Policy) challenges(requirements []Requirement, rejected []*namedScheme) []string {
+func (p *Policy) challenges(requirements []Requirement, rejected []*binding) []string {
 	var all []string
-	offer := func(scheme *namedScheme, scopes []string) {
+	offer := func(scheme *binding, scopes []string) {
 		if c := p.challenge(scheme, scopes, slices.Contains(rejected, scheme)); !slices.Contains(all, c) {
 			all = append(all, c)
 		}
 	}
 	for _, requirement := range requirements {
-		for scheme := range p.eachScheme {
+		for _, scheme := range p.ordered {
 			if scopes, ok := requirement[scheme.name]; ok {
 				offer(scheme, scopes)
 			}
 		}
 	}
-	for scheme := range p.eachScheme {
+	for _, scheme := range p.ordered {
 		if len(requirements) == 0 || slices.Contains(rejected, scheme) && !requiresScheme(requirements, scheme.name) {
 			offer(scheme, nil)
 		}
@@ -52,7 +52,7 @@ func (p *Policy) challenges(requirements []Requirement, rejected []*namedScheme)
 	return all
 }
 
-func (p *Policy) challenge(scheme *namedScheme, scopes []string, rejected bool) string {
+func (p *Policy) challenge(scheme *binding, scopes []string, rejected bool) string {
 	challenge := scheme.authScheme + " realm=" + quoted(p.rules.Realm)
 	switch scheme.authScheme {
 	case "ApiKey":
@@ -89,7 +89,7 @@ func (p *Policy) rejectedError(shared sharedPlace, cause error) *protocol.Error 
 	}
 	if FailureKind(cause) == expired {
 		what := "token"
-		if !slices.ContainsFunc(shared.schemes, func(s *namedScheme) bool { return s.authScheme == bearerScheme }) {
+		if !slices.ContainsFunc(shared.schemes, func(s *binding) bool { return s.authScheme == bearerScheme }) {
 			what = "API key"
 		}
 		return p.unauthenticated(p.requirements, shared.schemes, cause, "the %s has expired; get a new one", what)
@@ -97,7 +97,7 @@ func (p *Policy) rejectedError(shared sharedPlace, cause error) *protocol.Error 
 	return p.unauthenticated(p.requirements, shared.schemes, cause, "the credential was not accepted; the Agent Card's securitySchemes say what to send")
 }
 
-func (p *Policy) unauthenticated(requirements []Requirement, rejected []*namedScheme, cause error, format string, args ...any) *protocol.Error {
+func (p *Policy) unauthenticated(requirements []Requirement, rejected []*binding, cause error, format string, args ...any) *protocol.Error {
 	err := protocol.Errorf(protocol.Unauthenticated, format, args...).Because(cause)
 	err.Challenges = p.challenges(requirements, rejected)
 	return err

@@ -32,7 +32,7 @@ func (s mtls) bind(declared *a2apb.SecurityScheme, _ []string) (binding, error) 
 	if declared.GetScheme() == nil {
 		declared = &a2apb.SecurityScheme{Scheme: &a2apb.SecurityScheme_MtlsSecurityScheme{MtlsSecurityScheme: new(a2apb.MutualTlsSecurityScheme)}}
 	}
-	return binding{verifier: s, published: declared, place: place{in: inTLS}, authScheme: "MutualTLS", rank: rankCertificate}, nil
+	return binding{verifier: s, published: declared, place: place{in: inTLS}, authScheme: "MutualTLS"}, nil
 }
 
 func (mtls) cost(string) int64 { return 0 }

@@ -20,8 +20,9 @@ type Policy struct {
 	rules        Rules
 	requirements []Requirement // none is empty
 	optional     []Requirement // those of tenants and skills; none is empty
-	schemes      map[string]*namedScheme
+	schemes      map[string]*binding
 	places       []sharedPlace // the TLS connection is last
+	ordered      []*binding    // the schemes, in the order of their places
 	// extraChallengeScopes are named in each Bearer challenge, in addition to the scopes
 	// of the requirement.
 	extraChallengeScopes []string
@@ -29,19 +30,13 @@ type Policy struct {
 	isResource bool
 }
 
-// namedScheme is a scheme that the policy enforces, with the name that it has in the card.
-type namedScheme struct {
-	name string
-	binding
-}
-
 // sharedPlace is a place in a request, with all schemes that read a credential from it.
 type sharedPlace struct {
 	place
-	schemes []*namedScheme
+	schemes []*binding
 }
 
-func (p *Policy) add(scheme *namedScheme) {
+func (p *Policy) add(scheme *binding) {
 	p.schemes[scheme.name] = scheme
 	i := slices.IndexFunc(p.places, func(s sharedPlace) bool { return s.place == scheme.place })
 	if i < 0 {
@@ -54,17 +49,6 @@ func (p *Policy) add(scheme *namedScheme) {
 		p.places = slices.Insert(p.places, i, sharedPlace{place: scheme.place})
 	}
 	p.places[i].schemes = append(p.places[i].schemes, scheme)
-}
-
-// eachScheme yields the schemes in a fixed order.
-func (p *Policy) eachScheme(yield func(*namedScheme) bool) {
-	for _, shared := range p.places {
-		for _, scheme := range shared.schemes {
-			if !yield(scheme) {
-				return
-			}
-		}
-	}
 }
 
 // Publish rewrites the card's schemes and requirements to state exactly this policy. It

@@ -14,12 +14,7 @@ import (
 
 // TakesTokens reports whether the policy has a bearer, oauth2 or oidc scheme.
 func (p *Policy) TakesTokens() bool {
-	for scheme := range p.eachScheme {
-		if scheme.authScheme == bearerScheme {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.ordered, func(scheme *binding) bool { return scheme.authScheme == bearerScheme })
 }
 
 // TokenScopes returns the scopes that the requirements and the operations ask of
@@ -27,7 +22,7 @@ func (p *Policy) TakesTokens() bool {
 // not be public.
 func (p *Policy) TokenScopes() (scopes []string) {
 	ofOperations := slices.Concat(slices.Collect(maps.Values(p.rules.Operations))...)
-	for scheme := range p.eachScheme {
+	for _, scheme := range p.ordered {
 		if scheme.authScheme != bearerScheme {
 			continue
 		}
@@ -55,7 +50,7 @@ func (p *Policy) AsResource(metadataURL string, operations ...protocol.Operation
 
 // HasAudience reports whether any scheme takes tokens for an audience.
 func (p *Policy) HasAudience(audience string) bool {
-	for scheme := range p.eachScheme {
+	for _, scheme := range p.ordered {
 		if v, ok := scheme.verifier.(*tokenVerifier); ok && slices.Contains(v.config.Audiences, audience) {
 			return true
 		}
@@ -71,7 +66,7 @@ func (p *Policy) AuthorizationServers(ctx context.Context) (servers []string, _ 
 	// Clients try the first server in the list. The issuers of bearer schemes come last,
 	// as they often offer no OAuth flow.
 	for _, bearer := range [...]bool{false, true} {
-		for scheme := range p.eachScheme {
+		for _, scheme := range p.ordered {
 			if v, ok := scheme.verifier.(*tokenVerifier); ok && (v.config.Type == "bearer") == bearer {
 				issuers, err := v.authorizationServers(ctx)
 				faults = append(faults, err)

@@ -97,7 +97,7 @@ func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy
 	operationScopes := slices.Concat(slices.Collect(maps.Values(r.Operations))...)
 
 	p := &Policy{
-		rules: r, schemes: map[string]*namedScheme{},
+		rules: r, schemes: map[string]*binding{},
 		requirements: slices.DeleteFunc(slices.Clone(requirements), isEmpty), optional: slices.DeleteFunc(optional, isEmpty),
 	}
 	if p.rules.Throttle == nil {
@@ -117,7 +117,11 @@ func (r Rules) Policy(card *agentcard.Card, skills []*a2apb.AgentSkill) (*Policy
 		if err != nil {
 			return nil, fmt.Errorf("`%s %s`: %w", scheme.directive(), name, err)
 		}
-		p.add(&namedScheme{name, bound})
+		bound.name = name
+		p.add(&bound)
+	}
+	for _, shared := range p.places {
+		p.ordered = append(p.ordered, shared.schemes...)
 	}
 	return p, nil
 }

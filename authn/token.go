@@ -127,7 +127,7 @@ func (*token) recheck(earlier *grant) (*grant, error) { return earlier, nil }
 
 func (s *token) bind(declared *a2apb.SecurityScheme, scopes []string) (binding, error) {
 	c := &s.config
-	bound := binding{place: authorization, authScheme: bearerScheme, prefixed: true, rank: rankToken, scopePrefix: scopePrefix(c.ScopePrefix)}
+	bound := binding{place: authorization, authScheme: bearerScheme, scopePrefix: scopePrefix(c.ScopePrefix)}
 	declaredURL := cmp.Or(declared.GetOpenIdConnectSecurityScheme().GetOpenIdConnectUrl(), declared.GetOauth2SecurityScheme().GetOauth2MetadataUrl())
 	cardURL, warning := c.checkCardURL(declaredURL)
 	if warning != "" {
