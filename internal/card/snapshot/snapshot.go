@@ -70,8 +70,6 @@ type Snapshot struct {
 
 	// endpoints are those of Router.
 	endpoints []protocol.Endpoint
-	// unguarded holds the interfaces without a tenant, if tenants are guarded.
-	unguarded []string
 
 	// agentSecurity has the agent's own schemes and requirements, if those are published.
 	agentSecurity *a2apb.AgentCard
@@ -114,11 +112,6 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	}
 
 	s.endpoints, s.Card.SupportedInterfaces = endpoints, c.interfaces(endpoints)
-	for _, e := range endpoints {
-		if e.Tenant == "" && len(c.Auth.Tenants) > 0 {
-			s.unguarded = append(s.unguarded, fmt.Sprint(e.Binding, " ", e.Version, " ", e.Path))
-		}
-	}
 	c.overrideCapabilities(s.Card.GetCapabilities(), notes)
 	if c.KeepsAgentSecurity {
 		s.agentSecurity = &a2apb.AgentCard{SecuritySchemes: card.GetSecuritySchemes(), SecurityRequirements: card.GetSecurityRequirements()}
@@ -144,7 +137,7 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	}
 
 	if previous != nil {
-		if err := s.replaces(previous); err != nil {
+		if err := c.checkReplacement(s, previous); err != nil {
 			return nil, fmt.Errorf("the new card is not used, because %w; to accept it, restart Caddy or POST /a2a/refresh?accept=true to the admin API", err)
 		}
 	}
@@ -152,14 +145,17 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 	return s, nil
 }
 
-// replaces refuses a card that would weaken what is in force.
-func (s *Snapshot) replaces(previous *Snapshot) error {
+// checkReplacement refuses a card that would weaken what is in force.
+func (c *Config) checkReplacement(s, previous *Snapshot) error {
 	if s.leaks > previous.leaks {
 		return errors.New("it starts to name the agent's own address")
 	}
-	for _, open := range s.unguarded {
-		if !slices.Contains(previous.unguarded, open) {
-			return fmt.Errorf("it adds the interface %s without a tenant, which no `tenant` block would guard", open)
+	for _, e := range s.endpoints {
+		wasUnguarded := slices.ContainsFunc(previous.endpoints, func(old protocol.Endpoint) bool {
+			return old.Tenant == "" && old.Binding == e.Binding && old.Version == e.Version && old.Path == e.Path
+		})
+		if len(c.Auth.Tenants) > 0 && e.Tenant == "" && !wasUnguarded {
+			return fmt.Errorf("it adds the interface %s %s %s without a tenant, which no `tenant` block would guard", e.Binding, e.Version, e.Path)
 		}
 	}
 	return s.Auth.Weakens(previous.Auth)
