@@ -173,7 +173,9 @@ func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw str
 	// RFC 6749 §2.3.1 form-encodes the client id and the secret before joining them.
 	login := url.QueryEscape(v.config.ClientID) + ":" + url.QueryEscape(v.config.ClientSecret)
 	header := http.Header{"Authorization": {"Basic " + base64.StdEncoding.EncodeToString([]byte(login))}}
-	response, err := v.client.Do(ctx, endpoint, header, url.Values{"token": {raw}, "token_type_hint": {"access_token"}})
+	header.Set("Content-Type", "application/x-www-form-urlencoded")
+	form := url.Values{"token": {raw}, "token_type_hint": {"access_token"}}
+	response, err := v.client.Do(ctx, endpoint, header, []byte(form.Encode()))
 	body := parseClaims(response.Body)
 	active, hasActive := body["active"].(bool)
 	r.status, r.badLogin = response.Status, strings.HasSuffix(body.text("error"), "_client") // RFC 6749 §5.2

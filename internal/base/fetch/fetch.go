@@ -5,6 +5,7 @@
 package fetch
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -66,9 +67,9 @@ type Response struct {
 	Body   []byte
 }
 
-// Do sends a GET request, or a POST request if form is not nil.
-func (c *Client) Do(ctx context.Context, address string, header http.Header, form url.Values) (Response, error) {
-	response, err := c.do(ctx, address, header, form)
+// Do sends a GET request, or a POST request if body is not nil.
+func (c *Client) Do(ctx context.Context, address string, header http.Header, body []byte) (Response, error) {
+	response, err := c.do(ctx, address, header, body)
 	if err != nil {
 		return Response{}, CallError(address, err)
 	}
@@ -83,19 +84,16 @@ func CallError(address string, err error) error {
 	return fmt.Errorf("%s: %w", Redact(address), err)
 }
 
-func (c *Client) do(ctx context.Context, address string, header http.Header, form url.Values) (Response, error) {
+func (c *Client) do(ctx context.Context, address string, header http.Header, body []byte) (Response, error) {
 	method := http.MethodGet
-	if form != nil {
+	if body != nil {
 		method = http.MethodPost
 	}
-	request, err := http.NewRequestWithContext(ctx, method, address, strings.NewReader(form.Encode()))
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return Response{}, err
 	}
 	request.Header.Set("Accept", "application/json")
-	if form != nil {
-		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	}
 	maps.Copy(request.Header, header)
 	if host := header.Get("Host"); host != "" {
 		request.Host = host
@@ -105,11 +103,11 @@ func (c *Client) do(ctx context.Context, address string, header http.Header, for
 		return Response{}, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, MaxSize+1))
-	if len(body) > MaxSize {
+	answer, err := io.ReadAll(io.LimitReader(response.Body, MaxSize+1))
+	if len(answer) > MaxSize {
 		err = errors.New("the answer is larger than 1 MiB")
 	}
-	return Response{response.StatusCode, response.Header, body}, err
+	return Response{response.StatusCode, response.Header, answer}, err
 }
 
 // Get returns the body of a 200 response. Any other status is an error.

@@ -1,12 +1,10 @@
 package credential
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -140,25 +138,17 @@ func (i *iamIDTokens) Token(ctx context.Context) (*auth.Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, i.address, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Authorization", "Bearer "+access.Value)
-	request.Header.Set("Content-Type", "application/json")
-
+	header := http.Header{"Authorization": {"Bearer " + access.Value}, "Content-Type": {"application/json"}}
 	expiry := time.Now().Add(iamTokenLifetime)
-	response, err := fetch.Default.HTTP().Do(request)
+	response, err := fetch.Default.Do(ctx, i.address, header, body)
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
 	var issued struct {
 		Token string `json:"token"`
 	}
-	err = json.NewDecoder(io.LimitReader(response.Body, fetch.MaxSize)).Decode(&issued)
-	if err != nil || response.StatusCode != http.StatusOK || issued.Token == "" {
-		return nil, &iamError{response.StatusCode}
+	if json.Unmarshal(response.Body, &issued) != nil || response.Status != http.StatusOK || issued.Token == "" {
+		return nil, &iamError{response.Status}
 	}
 	return &auth.Token{Value: issued.Token, Expiry: expiry}, nil
 }
