@@ -58,7 +58,7 @@ func (h *Handler) identityTokens(s *settings, c gateway.Config) *identity.Signer
 	} else if audiences == nil {
 		audiences = []string{c.PublicURL.String()}
 	}
-	return identity.NewSigner(identity.TokenConfig{Issuer: c.PublicURL.String(), Audiences: audiences, Lifetime: h.identityLifetime(s)}, c.Keys)
+	return identity.NewSigner(c.Keys, c.PublicURL.String(), audiences, h.identityLifetime(s))
 }
 
 func (h *Handler) agentAuth(s *settings, ctx caddy.Context, c gateway.Config) *credential.Keeper {

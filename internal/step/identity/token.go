@@ -20,17 +20,12 @@ import (
 
 const maxCachedTokens = 10_000
 
-// TokenConfig says what the tokens claim.
-type TokenConfig struct {
-	Issuer    string
-	Audiences []string
-	Lifetime  time.Duration
-}
-
 // Signer makes identity tokens with the keys that sign the card.
 type Signer struct {
-	TokenConfig
-	keys *keyring.Ring
+	issuer    string
+	audiences []string
+	lifetime  time.Duration
+	keys      *keyring.Ring
 	// tokens is keyed by a hash of the caller and its scopes.
 	tokens *lru.Cache[[sha256.Size]byte, signedToken]
 }
@@ -42,9 +37,9 @@ type signedToken struct {
 }
 
 // NewSigner returns a signer that uses the ring's current keys.
-func NewSigner(config TokenConfig, keys *keyring.Ring) *Signer {
+func NewSigner(keys *keyring.Ring, publicURL string, audiences []string, lifetime time.Duration) *Signer {
 	tokens, _ := lru.New[[sha256.Size]byte, signedToken](maxCachedTokens) // fails only for a size below 1
-	return &Signer{config, keys, tokens}
+	return &Signer{publicURL, audiences, lifetime, keys, tokens}
 }
 
 // callerClaims are the claims beside the registered ones.
@@ -67,14 +62,14 @@ func (s *Signer) Token(caller *authn.Caller, now time.Time) (string, error) {
 	if len(keys.Signing) == 0 {
 		return "", errors.New("every signing key has expired")
 	}
-	key, expiry := keys.SignerUntil(now.Add(s.Lifetime))
+	key, expiry := keys.SignerUntil(now.Add(s.lifetime))
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, new(jose.SignerOptions).WithType(issuer.IdentityTokenType))
 	if err != nil {
 		return "", err
 	}
 	// A subject has to be unique within its issuer (RFC 7519 §4.1.2), which a name is not.
 	text, err := jwt.Signed(signer).Claims(claims).Claims(jwt.Claims{
-		Issuer: s.Issuer, Subject: claims.CallerID, Audience: s.Audiences, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(expiry),
+		Issuer: s.issuer, Subject: claims.CallerID, Audience: s.audiences, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(expiry),
 	}).Serialize()
 	if err == nil {
 		s.tokens.Add(cacheKey, signedToken{text, keys, now.Add(expiry.Truncate(time.Second).Sub(now) / 2)})
