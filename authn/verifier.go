@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"net/http"
@@ -125,7 +126,7 @@ func (v *tokenVerifier) verify(r *http.Request, client netip.Addr, raw string) (
 // checkClaims applies the scheme's rules to the claims of a token from one of
 // the issuers. An introspection response comes from the provider itself, so it
 // may leave out iss and exp (RFC 7662 §2.2).
-func (v *tokenVerifier) checkClaims(token claims, issuers []string, isJWT bool) (found verdict) {
+func (v *tokenVerifier) checkClaims(token claims, issuers []string, isJWT bool) verdict {
 	if token == nil {
 		return verdict{err: fail(malformed, "the claims are no JSON object with each name once")}
 	}
@@ -134,20 +135,13 @@ func (v *tokenVerifier) checkClaims(token claims, issuers []string, isJWT bool) 
 			return verdict{err: err}
 		}
 	}
-	found.until, found.err = checkTimes(token, isJWT, time.Now())
-	if found.err != nil {
-		return found
-	}
+	until, err := checkTimes(token, isJWT, time.Now())
+	found := verdict{until: until}
 	// ID tokens are accepted as JWTs, because Google's callers have no others.
-	found.err = v.config.checkKind(token, isJWT)
-	if found.err != nil {
-		return found
+	found.err = cmp.Or(err, v.config.checkKind(token, isJWT), v.config.checkValues(token))
+	if found.err == nil {
+		found.grant, found.err = v.identify(token, issuers)
 	}
-	found.err = v.config.checkValues(token)
-	if found.err != nil {
-		return found
-	}
-	found.grant, found.err = v.identify(token, issuers)
 	if found.err == nil {
 		found.grant.certificate, found.err = boundCertificate(token)
 	}
