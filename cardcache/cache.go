@@ -57,12 +57,7 @@ type Status struct {
 func (c *Cache[S]) Current() *S { return c.current.Load() }
 
 // Status returns the outcome of the refreshes so far.
-func (c *Cache[S]) Status() Status {
-	if status := c.status.Load(); status != nil {
-		return *status
-	}
-	return Status{}
-}
+func (c *Cache[S]) Status() Status { return *cmp.Or(c.status.Load(), new(Status)) }
 
 // Prepare builds the first snapshot from files, and from the last good card of
 // each remote source. While one of those has none, it does nothing, and makes no

@@ -94,7 +94,12 @@ func (s *Source) Read(ctx context.Context) ([]byte, error) { return s.read(ctx, 
 // keys, since it may add a credential that is meant for the agent.
 func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, err error) {
 	if fetch.IsURL(s.Location) {
-		raw, err = s.fetch(ctx, client)
+		card, err := s.fetchAny(ctx, client)
+		if err != nil {
+			return nil, err
+		}
+		s.fetched.Store(&card)
+		raw = card.body
 	} else {
 		raw, err = textfile.Read(s.Location, agentcard.MaxSize)
 	}
@@ -160,13 +165,4 @@ func ReadKeys(ctx context.Context, location string) (keys []jose.JSONWebKey, err
 		keys = append(keys, key.JSONWebKey)
 	}
 	return keys, err
-}
-
-func (s *Source) fetch(ctx context.Context, client *fetch.Client) ([]byte, error) {
-	card, err := s.fetchAny(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	s.fetched.Store(&card)
-	return card.body, nil
 }
