@@ -31,6 +31,7 @@ type Handler struct {
 	gateway   *gateway.Gateway
 	server    *caddyhttp.Server // nil outside an HTTP server
 	logger    *zap.Logger
+	metrics   *agentMetrics
 	callers   *callerMetrics // nil without caller_metrics
 	openStore storeOpener
 	file      *store.File    // the embedded store, if it is open
@@ -64,8 +65,8 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err := h.connectAgent(&config); err != nil {
 		return err
 	}
-	startCountingErrors(config.Name)
-	config.Logger, config.OnFault = h.logger, func(kind gateway.Fault) { faultCounters[kind].WithLabelValues(config.Name).Inc() }
+	h.metrics = newAgentMetrics(config.Name)
+	config.Logger, config.OnFault = h.logger, h.metrics.fault
 	h.gateway, err = gateway.New(ctx, config)
 	if err != nil {
 		return err

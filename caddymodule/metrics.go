@@ -2,6 +2,8 @@ package caddymodule
 
 import (
 	"errors"
+	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -75,14 +77,50 @@ func (a *app) collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// faultCounters has the counter for each kind of failure in the background.
-var faultCounters = []*prometheus.CounterVec{
-	gateway.CardFault: cardErrors, gateway.KeySetFault: keySetErrors, gateway.SigningKeyFault: signingKeyErrors, gateway.AgentAuthFault: agentAuthErrors,
+type requestLabels struct{ operation, binding, outcome string }
+
+type requestSeries struct {
+	count    prometheus.Counter
+	duration prometheus.Observer
 }
 
-// startCountingErrors makes an agent's series of errors, so that they show before the first.
-func startCountingErrors(agent string) {
-	for _, counter := range append(faultCounters, storeErrors, agentAuthRefusals) {
-		counter.WithLabelValues(agent)
+// agentMetrics holds one agent's series, to spare each request their lookup.
+type agentMetrics struct {
+	name              string
+	storeErrors       prometheus.Counter
+	agentAuthRefusals prometheus.Counter
+	faults            map[gateway.Fault]prometheus.Counter
+
+	mu     sync.RWMutex
+	series map[requestLabels]requestSeries
+}
+
+func newAgentMetrics(name string) *agentMetrics {
+	return &agentMetrics{
+		name: name, storeErrors: storeErrors.WithLabelValues(name), agentAuthRefusals: agentAuthRefusals.WithLabelValues(name),
+		series: map[requestLabels]requestSeries{},
+		faults: map[gateway.Fault]prometheus.Counter{
+			gateway.CardFault:       cardErrors.WithLabelValues(name),
+			gateway.KeySetFault:     keySetErrors.WithLabelValues(name),
+			gateway.SigningKeyFault: signingKeyErrors.WithLabelValues(name),
+			gateway.AgentAuthFault:  agentAuthErrors.WithLabelValues(name),
+		},
 	}
+}
+
+func (m *agentMetrics) fault(kind gateway.Fault) { m.faults[kind].Inc() }
+
+func (m *agentMetrics) request(l requestLabels, took time.Duration) {
+	m.mu.RLock()
+	series, ok := m.series[l]
+	m.mu.RUnlock()
+	if !ok {
+		values := []string{m.name, l.operation, l.binding, l.outcome}
+		series = requestSeries{requests.WithLabelValues(values...), durations.WithLabelValues(values...)}
+		m.mu.Lock()
+		m.series[l] = series
+		m.mu.Unlock()
+	}
+	series.count.Inc()
+	series.duration.Observe(took.Seconds())
 }

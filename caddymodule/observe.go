@@ -33,8 +33,6 @@ type observation struct {
 	reported int
 }
 
-type requestLabels struct{ operation, binding, outcome string }
-
 // labels returns the request's labels. Each comes from a fixed set.
 func (o *observation) labels() requestLabels {
 	l := requestLabels{operation: "none", binding: "none", outcome: "ok"}
@@ -151,7 +149,7 @@ func (o *observation) report() {
 		level := zap.InfoLevel
 		if errors.Is(refusal.Err, store.ErrFailed) {
 			level = zap.ErrorLevel
-			storeErrors.WithLabelValues(o.handler.gateway.Name).Inc()
+			o.handler.metrics.storeErrors.Inc()
 		}
 		entry{o, wouldRefuse, refusal}.log(level, "request would be refused")
 	}
@@ -198,8 +196,7 @@ func (o *observation) finish(ctx context.Context) {
 // count adds a request that has ended to the metrics.
 func (o *observation) count() {
 	h, l := o.handler, o.labels()
-	requests.WithLabelValues(h.gateway.Name, l.operation, l.binding, l.outcome).Inc()
-	durations.WithLabelValues(h.gateway.Name, l.operation, l.binding, l.outcome).Observe(time.Since(o.started).Seconds())
+	h.metrics.request(l, time.Since(o.started))
 	if h.callers != nil && o.Call != nil {
 		h.callers.count(&o.Caller, l.outcome, l.outcome == wouldRefuse || o.Err != nil && !o.failed())
 	}
@@ -213,9 +210,9 @@ func (o *observation) count() {
 		authFailures.WithLabelValues(h.gateway.Name, kind).Inc()
 	}
 	if errors.Is(o.Err, store.ErrFailed) {
-		storeErrors.WithLabelValues(h.gateway.Name).Inc()
+		h.metrics.storeErrors.Inc()
 	}
 	if o.Err.Reason == protocol.AgentAuthFailed {
-		agentAuthRefusals.WithLabelValues(h.gateway.Name).Inc()
+		h.metrics.agentAuthRefusals.Inc()
 	}
 }
