@@ -35,7 +35,7 @@ func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
 			for _, unknown := range []string{
 				`{"future":{"taskId":"T","contextId":"C","id":"nobody's"}}`,
 				`{` + update + `,"generation":2,"timeline":[{"message":{"taskId":"T","parts":[{"data":{"taskId":"B"}}]}}]}}`,
-				`{"heartbeat":1}`, `{"kind":"future","id":7}`,
+				`{"kind":"future","id":7}`,
 				`{"artifactUpdate":{"taskId":"T","contextId":"C","artifact":{"artifactId":"a","parts":[{"text":"B"},{"widget":{"size":1}}]}}}`,
 			} {
 				withEvent(unknown).expect(http.StatusOK, `{"hello":{}}`, unknown, "COMPLETED")

@@ -73,8 +73,11 @@ func kindByMembers(event Value) EventKind {
 		return UnknownEvent
 	case has("id"):
 		return TaskEvent
-	case event.node.hasUnknown:
-		return UnknownEvent
+	}
+	for _, member := range event.Members() {
+		if member.IsObject() { // which may be the wrapper of a new kind
+			return UnknownEvent
+		}
 	}
 	return NoEvent
 }

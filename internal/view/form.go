@@ -1,5 +1,5 @@
-// Package view reads, edits and writes A2A messages in every binding and version. It is the
-// only code that takes a message apart, so every step understands a message in the same way.
+// Package view reads, edits and writes A2A messages in every binding and version. Every rule
+// and step reads through it, so all of them understand a message in the same way.
 //
 // A [Message] is a view of bytes that somebody else holds. It reads them when it is first
 // asked, and remembers where each member is. A [Value] is one such place. Its members go by

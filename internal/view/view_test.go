@@ -39,7 +39,7 @@ func TestTheIDsOfAResponse(t *testing.T) {
 		{view.JSON03, `{"msg":{"contextId":"X"}}`, "message {[] [X]}"},
 		{view.JSONRPC, `{"result":{"job":{"id":"T"}}}`, "unknown {[] []}"},
 		{view.JSONRPC03, `{"result":{"kind":"job","taskId":"T"}}`, "unknown {[T] []}"},
-		{view.JSON, `{"job":1}`, "unknown {[] []}"},
+		{view.JSON, `{"job":1}`, " {[] []}"},
 		{view.JSONRPC03, `{"result":{"kind":"job","message":{"text":"a"}}}`, "unknown {[] []}"},
 		{view.JSONRPC, `{"result":{"task":{"id":"T","ID":"U"}}}`, "task.id is misspelled, in a way that servers read differently"},
 		{view.JSONRPC, `{"result":{"task":{"id":7}}}`, "task.id must be a string"},
