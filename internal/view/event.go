@@ -29,6 +29,13 @@ type Event struct {
 // Event returns what the result of a send, a stream, GetTask or CancelTask holds. It reads the
 // shapes of both versions, whichever the agent claims to speak.
 func (m *Message) Event() Event {
+	if m.event.Kind == NoEvent {
+		m.event = m.findEvent()
+	}
+	return m.event
+}
+
+func (m *Message) findEvent() Event {
 	body := m.Body()
 	if !body.IsObject() || body.Empty() {
 		return Event{}

@@ -30,6 +30,7 @@ type Message struct {
 
 	isRead bool
 	root   node
+	event  Event
 	// hasUnknown says that JSON has a member, at any depth, which its type does not know.
 	hasUnknown bool
 	err        error
