@@ -33,6 +33,8 @@ type VersionTraits struct {
 	PagesConfigs bool
 	// StreamsBeginWithTask says so of a stream of updates (§3.1.2), and of a subscription (§3.1.6).
 	StreamsBeginWithTask bool
+	// MessageEndsTask says that a message which ends a stream is the answer, even after a working task.
+	MessageEndsTask bool
 	// MetadataOnEveryCall says that a call on a task may have metadata, whatever its operation.
 	MetadataOnEveryCall bool
 	// ZeroHistoryMeansAll says that some agents take a historyLength of 0 for no limit.
@@ -58,7 +60,7 @@ var versions = [...]VersionTraits{{
 	forms: map[Binding]view.Form{JSONRPC: view.JSONRPC, REST: view.JSON, GRPC: view.Protobuf},
 }, {
 	Version: V03, ExtensionsHeader: "X-A2a-Extensions", RESTPrefix: "/v1", GRPCService: "/a2a.v1.A2AService/", ConfigIDParam: "pushNotificationConfigId",
-	MetadataOnEveryCall: true, ZeroHistoryMeansAll: true, LegacyCard: true,
+	MessageEndsTask: true, MetadataOnEveryCall: true, ZeroHistoryMeansAll: true, LegacyCard: true,
 	forms: map[Binding]view.Form{JSONRPC: view.JSONRPC03, REST: view.JSON03, GRPC: view.Protobuf03},
 	renamed: map[Operation]names{
 		SendMessage:          {rpc: "message/send"},

@@ -77,9 +77,13 @@ func TestWhereverTheAnswerIs(t *testing.T) {
 		"in a last status that has the wrong role":     {streams(start, strings.Replace(statusEvent("COMPLETED", "42"), "ROLE_AGENT", "ROLE_USER", 1)), "42"},
 		"in a reply that has the wrong role":           {streams(strings.Replace(messageEvent("42"), "ROLE_AGENT", "ROLE_USER", 1)), "42"},
 		"in an artifact that the last task leaves out": {streams(start, artifactEvent("a", `{"text":"42"}`, false), event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,"artifacts":[]}}`))), "42"},
+		"in a message, after progress":                 {streams(start, statusEvent("WORKING", "one"), statusEvent("WORKING", "two"), messageEvent("42"), end), "42"},
+		"in a closing message, after progress":         {streams(start, statusEvent("WORKING", "one"), messageEvent("42")), "42"},
+		"in an artifact, after an echo":                {streams(strings.Replace(messageEvent("hello"), "ROLE_AGENT", "ROLE_USER", 1), start, artifactEvent("a", `{"text":"42"}`, false), end), "42"},
+		"in parts of one update that meet at spaces":   {streams(start, artifactEvent("a", `{"text":"A "},{"text":"B "},{"text":"1"},{"text":"2"}`, false), end), "A \n\nB \n\n1\n\n2"},
 		"in chunks, which the last task has as parts": {
 			streams(start, artifactEvent("a", `{"text":"Note"},{"text":"Hel"}`, false), artifactEvent("a", `{"text":"lo"}`, true),
-				event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,`+artifact(`{"text":"Note"},{"text":"Hel"},{"text":"lo"},{"text":"!"}`)+`}}`))), "Note\n\nHello!",
+				event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,`+artifact(`{"text":"Note"},{"text":"Hel"},{"text":"lo"},{"text":"2 items"}`)+`}}`))), "Note\n\nHello\n\n2 items",
 		},
 	} {
 		g.agent = c.agent

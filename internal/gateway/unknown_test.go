@@ -43,6 +43,8 @@ func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
 			for _, unknown := range []string{
 				`{"future":{"taskId":"B","secret":1}}`, `{"future":{"context_id":"D","secret":1}}`, `{"future":{"about":["B"],"secret":1}}`,
 				`{"kind":"future","taskId":"B","secret":1}`, `{` + update + `,"parent":{"taskId":"B","secret":1}}}`, `{` + update + `},"parent":{"task":{"id":"B","secret":1}}}`,
+				`{` + update + `,"secret":{"role":"user","task":{"id":"B"}}}}`, `{` + update + `,"secret":{"id":"B","status":{},"_id":"65f"}}}`,
+				`{` + update + `,"secret":1},"sessionId":{"taskId":"B"}}`, `{` + update + `,"relatedTasks":{"B":{"secret":1}}}}`,
 				`{"future":{"name":"tasks/B","secret":1}}`, `{` + update + `,"parentTaskId":"B","secret":1}}`, `{` + update + `,"secret":{"task_ids":["B"]}}}`,
 				`{` + update + `,"secret":{"data":{"id":"B","status":{}}}}}`, `{` + update + `,"timeline":[{"message":{"role":"ROLE_USER","taskId":"B","parts":[{"text":"secret"}]}}]}}`,
 				`{"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING","secret":{"taskId":"B"}}}}`,
@@ -55,6 +57,22 @@ func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
 			g.agent = replies(http.StatusOK, "application/json", result(`{"id":"B","contextId":"D"}`))
 			g.call("POST /rpc", rpc("GetTask", `{"id":"B"}`), "X-API-Key", bobKey).expect(http.StatusOK, `"id":"B"`)
 		})
+	}
+}
+
+func TestWhatCountsAsAnIDInAnError(t *testing.T) {
+	g := newRig(t, native, isolated)
+	g.giveBobATask()
+	deep := strings.Repeat("[", 300) + strings.Repeat("]", 300)
+	for data, passes := range map[string]bool{
+		`{"celeryTaskId":"abc","subtasks":[{"id":"one"}],"method":"tasks/get","taskId":["is required"]}`: true,
+		`{"input":` + deep + `,"task":{"id":"B"}}`:                                                       false,
+		`{"id":"B","status":{},"_id":"65f"}`:                                                             false,
+	} {
+		g.agent = replies(http.StatusBadRequest, "application/json", `{"error":{"message":"secret","details":[`+data+`]}}`)
+		if got := g.call("POST /rpc/message:send", send("hello")); strings.Contains(got.body, "secret") != passes {
+			t.Errorf("%.80s: got %v", data, got)
+		}
 	}
 }
 

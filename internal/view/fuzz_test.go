@@ -182,7 +182,9 @@ func FuzzTranslation(f *testing.F) {
 		for _, from := range forms {
 			for _, to := range []view.Form{view.JSON, view.Protobuf, view.JSONRPC03, view.JSON03} {
 				m := event(from, text)
-				if kind := m.Event().Kind; kind == view.NoEvent || kind == view.UnknownEvent {
+				// Within protobuf, data and metadata are copied unread, and so stay as malformed as they came.
+				staysProtobuf := to == view.Protobuf && (from == view.Protobuf || from == view.Protobuf03)
+				if kind := m.Event().Kind; kind == view.NoEvent || kind == view.UnknownEvent || staysProtobuf {
 					continue
 				}
 				got := rewritten(m, to)

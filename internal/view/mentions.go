@@ -1,12 +1,11 @@
 package view
 
 import (
-	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
-	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -32,8 +31,8 @@ const (
 )
 
 // Search adds the ids that JSON names. It reads values up to the end of a text, or to where
-// that is no longer JSON.
-func (ids *IDs) Search(text []byte) { ids.search(text, nil, namedIDs) }
+// that is no longer JSON. It returns false if the JSON is nested too deeply to be searched.
+func (ids *IDs) Search(text []byte) bool { return ids.search(text, nil, namedIDs) }
 
 // UnknownIDs returns what may be ids in a result that has more than 1.0.1 defines. In an unknown
 // event that is any string. In an unknown member, at any depth, it is whatever is named as a task.
@@ -51,12 +50,14 @@ func (m *Message) UnknownIDs() (ids IDs) {
 }
 
 // search reads values of a type, and looks only where that type does not describe them.
-func (ids *IDs) search(text []byte, of *Type, scope searchScope) {
+func (ids *IDs) search(text []byte, of *Type, scope searchScope) (wasShallow bool) {
 	// The search has a view of its own, since a fault that it meets is no fault of the message.
 	s := search{jsonReader: Response(JSON, Other, text).jsonReader(0, len(text)), IDs: ids, scope: scope}
 	for s.peek() != 0 && !s.broken && s.hasRoom() {
 		s.value(of, "")
 	}
+	fault, _ := errors.AsType[*Fault](s.message.err)
+	return fault == nil || fault.Kind != OverLimit
 }
 
 // search is one pass over JSON that collects ids.
@@ -75,6 +76,9 @@ func (s *search) value(of *Type, name string) string {
 	case '{':
 		s.object(of, name)
 	case '[':
+		if s.scope == namedIDs { // in an error, a list under a field's name holds what is wrong with that
+			name = ""
+		}
 		s.each(func([]byte, int) bool {
 			s.value(of, name)
 			return s.hasRoom()
@@ -101,8 +105,10 @@ func shortContent(quoted []byte) string {
 	return string(content)
 }
 
-// endsIn reports whether a name ends in a word or in its plural.
-func endsIn(name, word string) bool { return strings.HasSuffix(strings.TrimSuffix(name, "s"), word) }
+// isNamed reports whether a name is a word. Beyond namedIDs it may also end in the word or in its plural.
+func (s *search) isNamed(name, word string) bool {
+	return name == word || s.scope > namedIDs && strings.HasSuffix(strings.TrimSuffix(name, "s"), word)
+}
 
 func (s *search) note(name, text string) {
 	if resource, isResource := strings.CutPrefix(text, "tasks/"); isResource && s.scope >= namedTasks {
@@ -112,43 +118,53 @@ func (s *search) note(name, text string) {
 	if name == "contextid" {
 		s.Contexts = appendID(s.Contexts, text)
 	}
-	if s.scope == everyString || endsIn(name, "taskid") || s.scope == namedTasks && endsIn(name, "task") {
+	if s.scope == everyString || s.isNamed(name, "taskid") || s.scope == namedTasks && s.isNamed(name, "task") {
 		s.Tasks = appendID(s.Tasks, text)
 	}
 }
+
+// maxIDsOfObject is above the ways in which one object spells "id", such as a database's "_id".
+const maxIDsOfObject = 8
 
 // taskMembers are those by which an object with an "id" is known for a task.
 var taskMembers = []string{"status", "contextid", "history", "artifacts"}
 
 func (s *search) object(of *Type, name string) {
-	before, id, taskID, isTask, isUsers := *s.IDs, "", "", endsIn(name, "task"), false
+	var ownIDs []string
+	before, taskID, role, isTask := *s.IDs, "", "", s.isNamed(name, "task")
 	s.each(func(quoted []byte, _ int) bool {
-		key, from := shortContent(quoted), s.at
-		s.note("", key)
+		key := shortContent(quoted)
+		if of == nil && s.scope > namedIDs {
+			s.note(name, key)
+		}
 		member := strings.ToLower(strings.ReplaceAll(key, "_", ""))
-		isContent := member == "metadata" || member == "data" && name == "parts"
+		isContent := member == "metadata" || member == "data" && (name == "parts" || name == "content")
 		switch known := of.member(key); {
+		case member == "role":
+			role = s.value(nil, member)
 		case known != nil && known.of != nil:
 			s.value(known.of, member)
-		case known != nil, isContent && s.scope == namedTasks:
+		case known != nil && s.peek() != '{', isContent && s.scope == namedTasks:
 			s.skip()
-		case member == "id":
-			id = cmp.Or(s.value(nil, member), id)
+		case member == "id" && len(ownIDs) < maxIDsOfObject:
+			ownIDs = appendID(ownIDs, s.value(nil, member))
 		case member == "taskid":
 			taskID = s.value(nil, member)
 		default:
 			s.value(nil, member)
 		}
 		isTask = isTask || slices.Contains(taskMembers, member)
-		isUsers = isUsers || member == "role" && Response(JSON, Other, s.data[from:s.at]).Root().Role() == a2apb.Role_ROLE_USER
 		return s.hasRoom()
 	})
 	// Agents echo the user's message. If the ids in its content counted, a client could find out which
 	// tasks exist. Its own taskId is one that the client has had to own.
-	if isUsers && s.scope == namedTasks && s.hasRoom() {
+	isEcho := (name == "history" || name == "message") && (role == "user" || role == "ROLE_USER")
+	if isEcho && s.scope == namedTasks && s.hasRoom() {
 		*s.IDs = IDs{appendID(before.Tasks, taskID), before.Contexts}
 	} else if isTask {
-		s.Tasks = appendID(s.Tasks, id)
+		for _, id := range ownIDs {
+			s.Tasks = appendID(s.Tasks, id)
+		}
 	}
 }
 

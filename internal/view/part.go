@@ -2,6 +2,7 @@ package view
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
@@ -95,7 +96,7 @@ func (v Value) Part() Part {
 		p.Kind, p.Content = DataPart, data
 	}
 	switch {
-	case p.Kind == "" && v.IsObject() && v.node.hasUnknown && v.message.isResponse:
+	case p.Kind == "" && v.IsObject() && v.node.hasUnknown && v.message.isResponse && !slices.Contains([]string{"text", "data", "file"}, v.Get("kind").Scalar()):
 		p.Kind = UnknownPart
 	case p.Kind == "":
 		v.Fail("must each hold text, data or a file")

@@ -156,6 +156,9 @@ func (v Value) State() State { return State(v.enum(stateField)) } //nolint:gosec
 // Role reads the role of a message's sender.
 func (v Value) Role() a2apb.Role { return a2apb.Role(v.enum(roleField)) } //nolint:gosec // likewise
 
+// IsUsers reports whether a message has the role of the user.
+func (v Value) IsUsers() bool { return v.Get("role").Role() == a2apb.Role_ROLE_USER }
+
 func enumNames(d dialect, kind fieldKind) []string {
 	if kind == roleField {
 		return dialects[d].roles

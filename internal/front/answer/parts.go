@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
-
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 )
@@ -42,16 +40,23 @@ func (p parts) equals(other parts) bool {
 // EntrySize is about the memory that a part, an artifact or a listed task takes beside its content.
 const EntrySize = 256
 
-func isUsers(message view.Value) bool { return message.Get("role").Role() == a2apb.Role_ROLE_USER }
-
-// readMessage returns nothing for the user's own message, which some agents echo. Where a message
-// can only be the agent's, a wrong role does not count.
-func (t *Task) readMessage(message view.Value, isAgents bool) (p parts) {
-	if message.Given() && (isAgents || !isUsers(message)) {
+// readMessage returns nothing for the user's own message, which some agents echo.
+func (t *Task) readMessage(message view.Value) (p parts) {
+	if message.Given() && !message.IsUsers() {
 		p.id = message.Get("messageId").TextUpTo(EntrySize / 2)
 		t.readParts(&p, message.Get("parts"))
 	}
 	return p
+}
+
+// readLastWord is readMessage for a message with which an exchange may end.
+func (t *Task) readLastWord(message view.Value) parts {
+	if message.IsUsers() {
+		t.drop(t.echo)
+		t.echo = parts{}
+		t.readParts(&t.echo, message.Get("parts"))
+	}
+	return t.readMessage(message)
 }
 
 // readParts adds parts, but for a model's reasoning and those of an unknown kind. It returns the text
@@ -84,20 +89,22 @@ func (t *Task) readParts(into *parts, list view.Value) (lastText []byte) {
 	return lastText
 }
 
-// joinChunks joins the chunks among an artifact's new parts, which begin at a position, to the text
-// before them. A stream marks its chunks as appended. A task holds them as parts like any others, so
-// there they are known by the artifact as it was streamed, which may be nil, or by their cuts.
-func (t *Task) joinChunks(p *parts, from int, appends bool, streamed *parts) {
+// isChunk reports whether a new part of an artifact goes on with the text before it. own holds the
+// parts before it, and i is its position among the new ones, which may all be cut at spaces.
+type isChunk func(own *parts, i int, cutAtSpaces bool) bool
+
+// joinChunks joins the chunks among an artifact's new parts, which begin at a position.
+func (t *Task) joinChunks(p *parts, from int, isChunk isChunk) {
 	added := slices.Clone(p.list[from:])
 	p.list = slices.Delete(p.list, from, len(p.list))
-	allAreChunks := areCutAtSpaces(added)
+	cutAtSpaces := areCutAtSpaces(added)
 	for i, part := range added {
-		last := len(p.list) - 1
-		if !p.goesOnWith(part) || !allAreChunks && (!appends || i > 0) && !streamed.goesOnAfter(last, len(p.list[last].Content)) {
+		if !p.goesOnWith(part) || !isChunk(p, i, cutAtSpaces) {
 			p.list = append(p.list, part)
 			continue
 		}
-		p.list[last].Content = append(p.list[last].Content, part.Content...)
+		last := &p.list[len(p.list)-1]
+		last.Content = append(last.Content, part.Content...)
 		t.size, p.size, p.hasChunks = t.size-EntrySize, p.size-EntrySize, true
 	}
 }
@@ -114,10 +121,11 @@ func areCutAtSpaces(list []Part) bool {
 	return 2*atSpaces >= len(list)
 }
 
-// goesOnAfter reports whether a stream's chunks have made the part at a position longer than a length,
-// or may have gone on doing so.
-func (p *parts) goesOnAfter(position, length int) bool {
-	return p != nil && p.hasChunks && position < len(p.list) && (length < len(p.list[position].Content) || position == len(p.list)-1)
+// hasMoreThan reports whether the chunks of a stream have made a text longer than the last one of
+// other parts is so far. The streamed parts may be nil.
+func (p *parts) hasMoreThan(other *parts) bool {
+	last := len(other.list) - 1
+	return p != nil && p.hasChunks && last < len(p.list) && len(other.list[last].Content) < len(p.list[last].Content)
 }
 
 // goesOnWith reports whether an appended part is a chunk of the last one. A chunk need not repeat

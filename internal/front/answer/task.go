@@ -28,6 +28,8 @@ type Task struct {
 	// direct holds the messages that have come as events of their own.
 	direct          []parts
 	endsWithMessage bool
+	// echo is a reply or a last status that has the user's role. It is the answer if nothing else is.
+	echo parts
 
 	// size is the memory that all this takes, which held covers, up to limit. progressSize is a part of it.
 	size, progressSize, limit int
@@ -52,7 +54,9 @@ func (t *Task) Answer() (all []Part) {
 	}
 	hasText := holds(all, view.TextPart)
 	all = appendNew(all, t.direct...)
-	hasText = hasText || t.endsWithMessage && holds(all, view.TextPart) // any other message may be progress
+	if len(t.direct) > 0 && slices.EqualFunc(lastOf(t.direct), lastOf(t.history), parts.equals) { // nothing has been said since
+		hasText = holds(all, view.TextPart)
+	}
 
 	// Earlier messages are mostly progress reports, so they count only if nothing else says as much.
 	var earlier []parts
@@ -67,7 +71,11 @@ func (t *Task) Answer() (all []Part) {
 	case t.State == view.Completed: // the status may say no more than that the work is done
 		earlier = lastOf(without(t.history, append(slices.Clip(t.progress), t.status)))
 	}
-	return appendNew(appendNew(all, earlier...), t.status)
+	all = appendNew(appendNew(all, earlier...), t.status)
+	if len(all) == 0 {
+		return t.echo.list
+	}
+	return all
 }
 
 func holds(all []Part, kind view.PartKind) bool {
@@ -117,15 +125,23 @@ func (t *Task) Apply(event view.Event) (fresh []byte, _ error) {
 	t.ContextID, t.endsWithMessage = cmp.Or(event.ContextID(), t.ContextID), event.Kind == view.MessageEvent
 	if event.Kind == view.MessageEvent { // the task that it may name need not exist
 		t.grow(EntrySize)
-		t.direct, t.Replied = append(t.direct, t.readMessage(event.Value, t.ID == "")), t.ID == ""
+		message := t.readLastWord(event.Value)
+		if holds(message.list, view.TextPart) && !view.Settled(t.State) {
+			t.forgetWhatWasSaid()
+		}
+		t.direct, t.Replied = append(t.direct, message), t.ID == ""
 		return nil, t.err
 	}
 	t.ID, t.Replied = cmp.Or(t.ID, event.TaskID()), false
 	if event.Kind == view.ArtifactEvent {
-		return t.readArtifact(event.Get("artifact"), event.Get("append").Bool(false), nil), t.err
+		appends := event.Get("append").Bool(false)
+		return t.readArtifact(event.Get("artifact"), appends, func(_ *parts, i int, cutAtSpaces bool) bool { return appends && (i == 0 || cutAtSpaces) }), t.err
 	}
-	status := event.Status()
-	t.setStatus(status, t.readMessage(event.Get("status").Get("message"), view.Settled(status.State)))
+	if status, message := event.Status(), event.Get("status").Get("message"); status.State == view.Completed {
+		t.setStatus(status, t.readLastWord(message))
+	} else {
+		t.setStatus(status, t.readMessage(message))
+	}
 	// Some agents leave these out of a task in a stream, or empty.
 	if artifacts := event.Get("artifacts"); !artifacts.Empty() {
 		t.replaceArtifacts(artifacts)
@@ -152,8 +168,7 @@ func (t *Task) setStatus(status view.Status, message parts) {
 	case len(t.status.list) == 0 && !view.Interrupted(t.State), t.status.equals(message) && status.State == t.State:
 		t.drop(t.status)
 	case view.Interrupted(t.State): // all that was said belongs to a question that is no longer open
-		t.drop(slices.Concat(t.history, t.progress, []parts{t.status})...)
-		t.history, t.progress, t.progressSize = nil, nil, 0
+		t.forgetWhatWasSaid()
 	default:
 		t.progress, t.progressSize = append(t.progress, t.status), t.progressSize+t.status.size
 	}
@@ -165,19 +180,27 @@ func (t *Task) setStatus(status view.Status, message parts) {
 	t.Status, t.status = status, message
 }
 
+// forgetWhatWasSaid drops the history and the messages of all statuses, as something later replaces them.
+func (t *Task) forgetWhatWasSaid() {
+	t.drop(slices.Concat(t.history, t.progress, []parts{t.status})...)
+	t.history, t.progress, t.progressSize, t.status = nil, nil, 0, parts{}
+}
+
 func (t *Task) replaceHistory(history view.Value) {
 	t.drop(t.history...)
 	t.history = nil
 	for message := range history.Elements() {
-		if isUsers(message) {
+		if message.IsUsers() {
 			t.drop(t.history...)
 			t.history = nil
-		} else if said := t.readMessage(message, true); len(said.list) > 0 {
+		} else if said := t.readMessage(message); len(said.list) > 0 {
 			t.history = append(t.history, said)
 		}
 	}
 }
 
+// replaceArtifacts takes those of a whole task. That holds chunks as parts like any others, so they are
+// known by their cuts, or by the artifact as it was streamed.
 func (t *Task) replaceArtifacts(artifacts view.Value) {
 	streamed := t.byID
 	for _, old := range t.artifacts {
@@ -185,12 +208,13 @@ func (t *Task) replaceArtifacts(artifacts view.Value) {
 	}
 	t.artifacts, t.byID = nil, nil
 	for artifact := range artifacts.Elements() {
-		t.readArtifact(artifact, false, streamed)
+		t.readArtifact(artifact, false, func(own *parts, _ int, cutAtSpaces bool) bool {
+			return cutAtSpaces || streamed[own.id].hasMoreThan(own)
+		})
 	}
 }
 
-// readArtifact takes an artifact or a chunk of one. streamed holds those that a whole task replaces.
-func (t *Task) readArtifact(artifact view.Value, appends bool, streamed map[string]*parts) (fresh []byte) {
+func (t *Task) readArtifact(artifact view.Value, appends bool, isChunk isChunk) (fresh []byte) {
 	id := artifact.Get("artifactId").ShortText(view.MaxURL)
 	own := t.byID[id]
 	if own == nil || id == "" && !appends { // artifacts without ids are not one and the same
@@ -207,7 +231,7 @@ func (t *Task) readArtifact(artifact view.Value, appends bool, streamed map[stri
 	}
 	from := len(own.list)
 	fresh = t.readParts(own, artifact.Get("parts"))
-	t.joinChunks(own, from, appends, streamed[id])
+	t.joinChunks(own, from, isChunk)
 	return fresh
 }
 

@@ -52,8 +52,10 @@ func TestAMessageBetweenUpdatesBecomesAStatus(t *testing.T) {
 		`{"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING","message":`+said1+`}}}`,
 		`{"artifactUpdate":{`+artifact+`}}`, update1("COMPLETED"))
 	agent1(stream(result(taskEvent("WORKING")), result(`{"message":`+said1+`}`))).rpc(t, "message/stream", send("")).expect(t, task03("working"),
-		`{"kind":"status-update","taskId":"T","contextId":"C","status":{"state":"working","message":`+said03+`},"final":false}`,
-		`{"kind":"status-update","taskId":"T","contextId":"C","status":{"state":"completed"},"final":true}`) // since the message ends the stream
+		`{"kind":"status-update","taskId":"T","contextId":"C","status":{"state":"working","message":`+said03+`},"final":false}`)
+	// In 0.3 a message that ends the stream is the answer.
+	agent03(stream(result(task03("working")), result(said03))).call(t, "POST /message:stream", send("")).expect(t, taskEvent("WORKING"),
+		`{"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING","message":`+said1+`}}}`, update1("COMPLETED"))
 }
 
 func TestATimeFailsNothing(t *testing.T) {
@@ -93,6 +95,7 @@ func TestWhatALaterVersionAddsPasses(t *testing.T) {
 		t.Errorf("got %q, %v", c.results, c.err)
 	}
 	agent1(result(`{"message":`+message1(`{"widget":1},{"text":"a"}`)+`}`)).rpc(t, "message/send", send("")).expect(t, message03(`{"kind":"text","text":"a"}`))
+	agent03(result(message03(`{"kind":"text","content":"a"}`))).rpc(t, "SendMessage", send("")).expectError(t, p.InvalidAgentResponse, "not valid A2A")
 	agent1(stream(result(unknown))).rpc(t, "message/stream", send("")).expectError(t, p.InvalidAgentResponse, "not valid A2A")
 
 	a = agent1(events)

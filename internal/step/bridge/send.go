@@ -77,7 +77,7 @@ func (t *translation) sendMessage(params view.Value) *protocol.Error {
 // a message is the answer, and the client would otherwise take it for progress and wait on.
 func (t *translation) streamMessage(params view.Value) *protocol.Error {
 	outgoing, _ := t.send(params)
-	if err := t.ask(outgoing, t.streamEvent); err != nil || !t.streamed.endsWithMessage || view.Settled(t.streamed.state) {
+	if err := t.ask(outgoing, t.streamEvent); err != nil || !t.streamed.endsWithAnswer || view.Settled(t.streamed.state) {
 		return err
 	}
 	return t.replyWithStatus(view.Completed, nil)

@@ -15,8 +15,8 @@ import (
 type streamedTask struct {
 	id, contextID string
 	state         view.State
-	// endsWithMessage says that a message has come since the last update.
-	endsWithMessage bool
+	// endsWithAnswer says that the last event is the task's answer, if the stream ends there.
+	endsWithAnswer bool
 }
 
 func (t *translation) replyWithEvent(response *view.Message) *protocol.Error {
@@ -34,7 +34,7 @@ func (t *translation) streamEvent(response *view.Message) *protocol.Error {
 		return t.passUnknown(response)
 	case event.Kind == view.MessageEvent && t.streamed.id != "":
 		// A message is valid only alone in a stream (§3.1.2), and clients stop reading at one.
-		t.streamed.endsWithMessage = true
+		t.streamed.endsWithAnswer = t.agent.MessageEndsTask && !event.IsUsers()
 		return t.replyWithStatus(cmp.Or(t.streamed.state, view.Working), response)
 	case event.Kind == view.MessageEvent:
 		return t.replyWithEvent(response)

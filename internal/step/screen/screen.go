@@ -22,6 +22,8 @@ import (
 
 const withheldError = "the agent answered with an error whose text was withheld"
 
+var errTooDeep = errors.New("the agent's error is nested too deeply to be searched")
+
 // maxIDsInError is the most ids that an error may hold.
 const maxIDsInError = 64
 
@@ -105,14 +107,15 @@ func (r *receiver) checkErrorBody(body []byte) error {
 	if coding := r.Header().Get("Content-Encoding"); coding != "" && coding != "identity" || !utf8.Valid(body) {
 		return errors.New("the agent's error is compressed, or is not UTF-8")
 	}
-	var found view.IDs
-	found.Search(body)
 	// A stream that comes with an error status has not been divided into events.
 	var data []byte
 	for line := range wire.DataLines(body) {
 		data = append(append(data, line...), '\n')
 	}
-	found.Search(data)
+	var found view.IDs
+	if !found.Search(body) || !found.Search(data) {
+		return errTooDeep
+	}
 	return r.checkIDsInError(found)
 }
 
@@ -129,7 +132,9 @@ func (r *receiver) screenGRPCStatus() {
 		if err != nil {
 			cause = fmt.Errorf("the agent's error has details of the unknown type %.200q", detail.GetTypeUrl())
 		}
-		found.Search(asJSON)
+		if !found.Search(asJSON) {
+			cause = errTooDeep
+		}
 	}
 	if cause == nil {
 		cause = r.checkIDsInError(found)
