@@ -251,6 +251,10 @@ func (p *paramReader) readMessage(message view.Value) {
 	for id := range message.Exact("referenceTaskIds").Elements() {
 		p.readOtherTask(id)
 	}
+	// An agent's echo of these is withheld if they are another's, which would tell the client that they exist.
+	for _, id := range message.UnknownTasks() {
+		p.addOtherTask(id, message)
+	}
 	for parts := range message.Each("parts") {
 		for part := range parts.Elements() {
 			p.readMediaTypes(part)
@@ -258,11 +262,13 @@ func (p *paramReader) readMessage(message view.Value) {
 	}
 }
 
-func (p *paramReader) readOtherTask(v view.Value) {
-	switch id := v.ShortText(view.MaxID); {
+func (p *paramReader) readOtherTask(v view.Value) { p.addOtherTask(v.ShortText(view.MaxID), v) }
+
+func (p *paramReader) addOtherTask(id string, source view.Value) {
+	switch {
 	case id == "":
 	case len(p.OtherTaskIDs) == maxReferences:
-		v.Fail("refers to more than %d tasks", maxReferences)
+		source.Fail("refers to more than %d tasks", maxReferences)
 	default:
 		p.OtherTaskIDs = append(p.OtherTaskIDs, id)
 	}

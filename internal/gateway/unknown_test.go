@@ -92,6 +92,11 @@ func TestAnEchoedMessageDoesNotTellWhichTasksExist(t *testing.T) {
 	message := `{"messageId":"m","parts":[{"text":"a","taskId":"B"}],"role":"ROLE_USER"}`
 	g.agent = replies(http.StatusOK, "application/json", result(`{"task":{"id":"T","contextId":"C","history":[`+message+`],"timeline":[{"message":`+message+`}]}}`))
 	g.call("POST /rpc", rpc("SendMessage", `{"message":`+message+`}`)).expect(http.StatusOK, `"timeline"`)
+	g.untouched(func() {
+		for _, id := range []string{"B", "nobody's"} {
+			g.call("POST /rpc", rpc("SendMessage", `{"message":{"role":"ROLE_AGENT","parentTask":"`+id+`"}}`)).expect(http.StatusOK, "TASK_NOT_FOUND")
+		}
+	})
 }
 
 func TestBrokenJSONBesideAnUnknownMemberEndsTheSearch(t *testing.T) {

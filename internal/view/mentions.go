@@ -32,7 +32,7 @@ const (
 
 // Search adds the ids that JSON names. It reads values up to the end of a text, or to where
 // that is no longer JSON. It returns false if the JSON is nested too deeply to be searched.
-func (ids *IDs) Search(text []byte) bool { return ids.search(text, nil, namedIDs) }
+func (ids *IDs) Search(text []byte) bool { return ids.search(text, nil, "", namedIDs) }
 
 // UnknownIDs returns what may be ids in a result that has more than 1.0.1 defines. In an unknown
 // event that is any string. In an unknown member, at any depth, it is whatever is named as a task.
@@ -41,20 +41,30 @@ func (m *Message) UnknownIDs() (ids IDs) {
 	case isUnknown && m.Form.protobuf:
 		ids.searchProtobuf(m.data, 0)
 	case isUnknown:
-		ids.search(m.Body().Raw(), nil, everyString)
+		ids.search(m.Body().Raw(), nil, "", everyString)
 	case m.hasUnknown:
-		ids.search(m.data, m.root.of, namedTasks)
+		ids.search(m.data, m.root.of, "", namedTasks)
 		ids.Contexts = nil // callers choose those, so an agent's fixed value could be anyone's
 	}
 	return ids
 }
 
-// search reads values of a type, and looks only where that type does not describe them.
-func (ids *IDs) search(text []byte, of *Type, scope searchScope) (wasShallow bool) {
+// UnknownTasks returns the tasks that [Message.UnknownIDs] would find in a client's message, if an agent
+// echoed it. There are none in a message with the user's role.
+func (v Value) UnknownTasks() []string {
+	var ids IDs
+	if v.message.hasUnknown {
+		ids.search(v.Raw(), messageType, "message", namedTasks)
+	}
+	return ids.Tasks
+}
+
+// search reads values of a type and with a name, and looks only where that type does not describe them.
+func (ids *IDs) search(text []byte, of *Type, name string, scope searchScope) (wasShallow bool) {
 	// The search has a view of its own, since a fault that it meets is no fault of the message.
 	s := search{jsonReader: Response(JSON, Other, text).jsonReader(0, len(text)), IDs: ids, scope: scope}
 	for s.peek() != 0 && !s.broken && s.hasRoom() {
-		s.value(of, "")
+		s.value(of, name)
 	}
 	fault, _ := errors.AsType[*Fault](s.message.err)
 	return fault == nil || fault.Kind != OverLimit
