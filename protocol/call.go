@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"maps"
 	"mime"
 	"net/http"
 	"net/url"
@@ -54,12 +55,12 @@ type Call struct {
 	RequestID string
 
 	router               *Router
-	requestedVersion     Version // "" when the version asked for is none that we speak
-	requestedVersionText string  // as the client wrote it
-	base                 string  // the path of the interface that was matched
-	route                string  // REST: the path below the base and tenant, in canonical form
-	tenant               string  // as asked for; Endpoint.Tenant is the checked one
-	query                url.Values
+	requestedVersion     Version    // "" when the version asked for is none that we speak
+	requestedVersionText string     // as the client wrote it
+	base                 string     // the path of the interface that was matched
+	route                string     // REST: the path below the base and tenant, in canonical form
+	tenant               string     // as asked for; Endpoint.Tenant is the checked one
+	query                url.Values // only the parameters that A2A defines
 	mediaType            string
 	id                   []byte // JSON-RPC: the request's id as it was written
 	rpcMethod            string
@@ -145,7 +146,7 @@ func (c *Call) checkEncoding(h http.Header, hasBody bool) *Error {
 		}
 	}
 	// Without a body, only the header can say whether messages are compressed.
-	if coding := h.Get("Grpc-Encoding"); c.StreamsRequest() && !hasBody && coding != "" && coding != "identity" {
+	if c.StreamsRequest() && !hasBody && cmp.Or(h.Get("Grpc-Encoding"), "identity") != "identity" {
 		return badFrame(wire.ErrCompressed)
 	}
 	if !hasBody && c.Binding != GRPC {
@@ -223,17 +224,17 @@ func (c *Call) Forward(r *http.Request) {
 	}
 }
 
-// cleanHeader removes the fields that could change a request's meaning upstream, and lists the
-// call's extensions as its version does.
+// unsafeHeaders could change a request's meaning upstream.
+var unsafeHeaders = []string{
+	"Connection", // the proxy would drop whichever headers it names
+	"Upgrade",    // a 101 would be an unchecked tunnel
+	"Trailer", "Expect", "Content-Encoding", "Grpc-Encoding",
+	"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
+}
+
+// cleanHeader removes the unsafe fields, and lists the call's extensions as its version does.
 func (c *Call) cleanHeader(h http.Header) {
-	for _, name := range [...]string{
-		"Connection", // the proxy would drop whichever headers it names
-		"Upgrade",    // a 101 would be an unchecked tunnel
-		"Trailer", "Expect", "Content-Encoding", "Grpc-Encoding",
-		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
-	} {
-		delete(h, name)
-	}
+	maps.DeleteFunc(h, func(name string, _ []string) bool { return slices.Contains(unsafeHeaders, name) })
 	for i := range versions {
 		delete(h, versions[i].ExtensionsHeader)
 	}

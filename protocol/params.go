@@ -110,12 +110,10 @@ func (c *Call) openQuery() *view.Message {
 	object := []byte("{")
 	for key, values := range c.query {
 		for _, text := range values {
-			if view.AnyParams.Knows(key) {
-				// Quoting replaces bytes that are not UTF-8, and no valid value has those.
-				object, _ = jsontext.AppendQuote(object, key)
-				object, _ = jsontext.AppendQuote(append(object, ':'), text)
-				object = append(object, ',')
-			}
+			// Quoting replaces bytes that are not UTF-8, and no valid value has those.
+			object, _ = jsontext.AppendQuote(object, key)
+			object, _ = jsontext.AppendQuote(append(object, ':'), text)
+			object = append(object, ',')
 		}
 	}
 	return view.Request(c.Version.Traits().forms[REST], nil, append(bytes.TrimSuffix(object, []byte(",")), '}'))
@@ -125,7 +123,7 @@ func (c *Call) openQuery() *view.Message {
 // It returns the one of the two that has the parameters.
 func (c *Call) readParams(inBody *view.Message) (*view.Message, *Error) {
 	p, message := paramReader{Call: c}, inBody
-	if c.query != nil || inBody == nil {
+	if len(c.query) > 0 || inBody == nil {
 		message = c.openQuery()
 		if c.Binding == REST {
 			p.readNames(message.Body())

@@ -141,7 +141,8 @@ func requireMethod(r *http.Request, allowed string) *Error {
 	return err
 }
 
-// readVersion reads the version from the header and the query (§3.6.1).
+// readVersion reads the version from the header and the query (§3.6.1). Of the query, it keeps the
+// parameters that A2A defines.
 func (c *Call) readVersion(r *http.Request) {
 	values := r.Header[versionHeader]
 	if r.URL.RawQuery != "" {
@@ -153,6 +154,9 @@ func (c *Call) readVersion(r *http.Request) {
 		for name, given := range c.query {
 			if strings.EqualFold(name, versionHeader) { // §3.2.6
 				values = slices.Concat(values, given)
+			}
+			if !view.AnyParams.Knows(name) {
+				delete(c.query, name)
 			}
 		}
 	}

@@ -38,7 +38,7 @@ type writer struct {
 	discards bool
 
 	// ownHeader is the header as it was before the agent's fields were added.
-	ownHeader []headerField
+	ownHeader upstream.SavedHeader
 	// staged stands in for the header while a keep-alive could send it at any time.
 	staged http.Header
 
@@ -51,16 +51,9 @@ type writer struct {
 	timer      *time.Timer
 }
 
-type headerField struct {
-	name   string
-	values []string
-}
-
 // awaitAgent is called before the upstream is.
 func (c *writer) awaitAgent() {
-	for name, values := range c.w.Header() {
-		c.ownHeader = append(c.ownHeader, headerField{name, values})
-	}
+	c.ownHeader = upstream.SaveHeader(c.w.Header())
 	// The header of a translated stream is not the agent's, so the stream can be
 	// kept alive before the agent has answered.
 	if c.call.Endpoint.Via != nil && c.call.Operation.Streams() && c.call.Binding != protocol.GRPC {
@@ -292,7 +285,9 @@ func (c *writer) end(err *protocol.Error) bool {
 		}
 		return true
 	case !c.sent:
-		c.dropAgentHeader()
+		if c.head.Status != 0 {
+			c.ownHeader.Restore(c.w.Header())
+		}
 		if err == errClientLeft {
 			c.sendHeader(upstream.StatusClientLeft)
 		} else {
@@ -309,15 +304,4 @@ func (c *writer) end(err *protocol.Error) bool {
 		return false
 	}
 	return true
-}
-
-func (c *writer) dropAgentHeader() {
-	if c.head.Status == 0 {
-		return
-	}
-	h := c.w.Header()
-	clear(h)
-	for _, field := range c.ownHeader {
-		h[field.name] = field.values
-	}
 }

@@ -65,14 +65,13 @@ func (f *File) update(write func(*bbolt.Tx) error) error {
 func (f *File) Lookup(_ context.Context, keys []Key) ([]Record, error) {
 	records, now := make([]Record, len(keys)), time.Now()
 	return records, failed(f.view(func(tx *bbolt.Tx) (err error) {
-		owners := tx.Bucket(ownersBucket)
-		for i := range keys {
-			records[i], err = decode(owners.Get(keys[i][:]), now)
-			if err != nil {
-				return err
+		owners := tx.Bucket(ownersBucket).Cursor() // Get would make one for each key
+		for i := 0; i < len(keys) && err == nil; i++ {
+			if found, value := owners.Seek(keys[i][:]); bytes.Equal(found, keys[i][:]) {
+				records[i], err = decode(value, now)
 			}
 		}
-		return nil
+		return err
 	}))
 }
 

@@ -52,10 +52,11 @@ func (m *Message) UnknownIDs() (ids IDs) {
 // UnknownTasks returns the tasks that [Message.UnknownIDs] would find in a client's message, if an agent
 // echoed it. There are none in a message with the user's role.
 func (v Value) UnknownTasks() []string {
-	var ids IDs
-	if v.message.hasUnknown {
-		ids.search(v.Raw(), messageType, "message", namedTasks)
+	if !v.message.hasUnknown {
+		return nil
 	}
+	var ids IDs
+	ids.search(v.Raw(), messageType, "message", namedTasks)
 	return ids.Tasks
 }
 

@@ -3,7 +3,7 @@ package credential
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"maps"
 	"strings"
 	"sync"
 
@@ -116,10 +116,10 @@ func (c *call) attempt(credential *agentauth.Credential) (*watcher, *protocol.Er
 	w := newWatcher(c.to, c.Call, credential, c.release)
 	// Later handlers may change the request, and it may be needed again.
 	request.HTTP = c.HTTP.Clone(upstream.WithLastStep(c.HTTP.Context(), lastStep(credential, content)))
-	for name := range request.HTTP.Header {
-		if slices.ContainsFunc(credential.Reserved, func(start string) bool { return strings.HasPrefix(strings.ToLower(name), strings.ToLower(start)) }) {
-			delete(request.HTTP.Header, name)
-		}
+	for _, start := range credential.Reserved {
+		maps.DeleteFunc(request.HTTP.Header, func(name string, _ []string) bool {
+			return strings.HasPrefix(strings.ToLower(name), strings.ToLower(start))
+		})
 	}
 	err := c.agent.Do(&request, w)
 	w.end(err == nil)

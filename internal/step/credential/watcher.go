@@ -2,7 +2,6 @@ package credential
 
 import (
 	"errors"
-	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -26,7 +25,7 @@ type watcher struct {
 	call       *protocol.Call
 	credential *agentauth.Credential
 	// ownHeader is the receiver's header as it was before the response.
-	ownHeader http.Header
+	ownHeader upstream.SavedHeader
 	// onBegin is called once the call can no longer be repeated.
 	onBegin func()
 
@@ -45,7 +44,7 @@ type watcher struct {
 }
 
 func newWatcher(to upstream.Receiver, call *protocol.Call, credential *agentauth.Credential, onBegin func()) *watcher {
-	return &watcher{Receiver: to, call: call, credential: credential, ownHeader: maps.Clone(to.Header()), onBegin: onBegin}
+	return &watcher{Receiver: to, call: call, credential: credential, ownHeader: upstream.SaveHeader(to.Header()), onBegin: onBegin}
 }
 
 func refusedBy(credential *agentauth.Credential, status int, header http.Header) bool {
@@ -128,9 +127,8 @@ func (w *watcher) end(complete bool) {
 		joinTrailers(w.Header())
 		w.begin()
 	}
-	if header := w.Header(); !w.begun {
-		clear(header)
-		maps.Copy(header, w.ownHeader)
+	if !w.begun {
+		w.ownHeader.Restore(w.Header())
 	}
 }
 

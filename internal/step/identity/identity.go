@@ -25,7 +25,7 @@ const (
 func SetHeaders(h http.Header, caller *authn.Caller) {
 	for name := range h {
 		// CGI-style servers read X_A2A_Caller as the same header.
-		if (len(name) == len(callerHeader) || len(name) == len(tokenHeader)) && (name[0] == 'X' || name[0] == 'x') {
+		if (len(name) == len(callerHeader) || len(name) == len(tokenHeader)) && strings.EqualFold(name[2:5], "a2a") {
 			switch http.CanonicalHeaderKey(dashes.Replace(name)) {
 			case callerHeader, schemeHeader, scopesHeader, issuerHeader, tokenHeader:
 				delete(h, name)

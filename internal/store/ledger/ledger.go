@@ -175,7 +175,7 @@ func (l *Ledger) apply(subjects []subject, records []located, change edit) (chan
 		if record.Listed != before.Listed {
 			c.Index, c.Name = l.book.indexKey(cmp.Or(before.Owner, record.Owner)), l.tenant+tenantEnd+s.id
 		}
-		changes, most = append(changes, c), max(most, needed)
+		changes, most = append(slices.Grow(changes, len(subjects)-i), c), max(most, needed)
 	}
 	return changes, most, nil
 }
