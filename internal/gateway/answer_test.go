@@ -39,6 +39,8 @@ func messageEvent(text string) string {
 	return event(result(`{"message":` + said("AGENT", "direct", `{"text":"`+text+`"}`) + `}`))
 }
 
+func asUsers(event string) string { return strings.Replace(event, "ROLE_AGENT", "ROLE_USER", 1) }
+
 // finished is an agent that streams one completed task, with a status text and further members.
 func finished(status, members string) upstream.Next {
 	return streams(event(result(`{"task":{"id":"T","contextId":"C",` + statusMember("COMPLETED", status) + `,` + members + `}}`)))
@@ -68,18 +70,20 @@ func TestWhereverTheAnswerIs(t *testing.T) {
 		"in nothing but several statuses":              {streams(start, statusEvent("WORKING", "4"), statusEvent("WORKING", "2"), end), "4\n\n2"},
 		"in the last status, after progress":           {streams(start, statusEvent("WORKING", "Looking…"), statusEvent("COMPLETED", "42")), "42"},
 		"beside an event of a later version":           {streams(start, event(result(`{"future":{}}`)), statusEvent("COMPLETED", "42")), "42"},
-		"not in the question, which a status echoes":   {streams(strings.Replace(taskEvent("SUBMITTED", "hello"), "ROLE_AGENT", "ROLE_USER", 1), end), ""},
+		"not in the question, which a status echoes":   {streams(asUsers(taskEvent("SUBMITTED", "hello")), end), ""},
 		"in the history, after a message":              {streams(start, messageEvent("Looking…"), event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,`+history+`}}`))), "Looking…\n\n42"},
 		"in the history, beside a blank artifact":      {finished("", artifact(`{"text":" "}`)+","+history), " \n\n42"},
 		"in the chunks of a stored task":               {finished("", artifact(`{"text":"The"},{"text":" ans"},{"text":"wer"},{"text":" is"},{"text":" 4"},{"text":"2"}`)), "The answer is 42"},
 		"in parts, of which one ends in a space":       {finished("", artifact(`{"text":"Total: 1"},{"text":"2 items "},{"text":"Bye"}`)), "Total: 1\n\n2 items \n\nBye"},
 		"beside a part of a later version":             {finished("", artifact(`{"widget":{}},{"text":"42"}`)), "42"},
-		"in a last status that has the wrong role":     {streams(start, strings.Replace(statusEvent("COMPLETED", "42"), "ROLE_AGENT", "ROLE_USER", 1)), "42"},
-		"in a reply that has the wrong role":           {streams(strings.Replace(messageEvent("42"), "ROLE_AGENT", "ROLE_USER", 1)), "42"},
+		"in a last status that has the wrong role":     {streams(start, asUsers(statusEvent("COMPLETED", "42"))), "42"},
+		"in a reply that has the wrong role":           {streams(asUsers(messageEvent("42"))), "42"},
 		"in an artifact that the last task leaves out": {streams(start, artifactEvent("a", `{"text":"42"}`, false), event(result(`{"task":{"id":"T",`+statusMember("COMPLETED", "")+`,"artifacts":[]}}`))), "42"},
 		"in a message, after progress":                 {streams(start, statusEvent("WORKING", "one"), statusEvent("WORKING", "two"), messageEvent("42"), end), "42"},
+		"in a message after the last status":           {streams(start, statusEvent("WORKING", "one"), end, messageEvent("42")), "42"},
+		"not in a message that echoes the question":    {streams(start, asUsers(messageEvent("hello")), end), ""},
 		"in a closing message, after progress":         {streams(start, statusEvent("WORKING", "one"), messageEvent("42")), "42"},
-		"in an artifact, after an echo":                {streams(strings.Replace(messageEvent("hello"), "ROLE_AGENT", "ROLE_USER", 1), start, artifactEvent("a", `{"text":"42"}`, false), end), "42"},
+		"in an artifact, after an echo":                {streams(asUsers(messageEvent("hello")), start, artifactEvent("a", `{"text":"42"}`, false), end), "42"},
 		"in parts of one update that meet at spaces":   {streams(start, artifactEvent("a", `{"text":"A "},{"text":"B "},{"text":"1"},{"text":"2"}`, false), end), "A \n\nB \n\n1\n\n2"},
 		"in chunks, which the last task has as parts": {
 			streams(start, artifactEvent("a", `{"text":"Note"},{"text":"Hel"}`, false), artifactEvent("a", `{"text":"lo"}`, true),
@@ -91,6 +95,23 @@ func TestWhereverTheAnswerIs(t *testing.T) {
 		if got := g.do(mcpRequest(sayHello)).output().StructuredContent; got.Text != c.want || got.State != "completed" || g.requests.Load() != before+1 {
 			t.Errorf("%s: got %+v after %d requests, want %q", name, got, g.requests.Load()-before, c.want)
 		}
+	}
+}
+
+func TestAQuestionOrAFailureWithTheWrongRoleIsShown(t *testing.T) {
+	g := newRig(t, withMCP)
+	g.agent = streams(taskEvent("WORKING", ""), asUsers(statusEvent("INPUT_REQUIRED", "Which?")))
+	g.do(mcpRequest(sayHello)).toolResult("Which?")
+	g.agent = streams(taskEvent("WORKING", ""), asUsers(statusEvent("FAILED", "No quota")))
+	g.do(mcpRequest(sayHello)).toolError("No quota")
+}
+
+func TestAClosingMessageKeepsTheFileOfAStatus(t *testing.T) {
+	g := newRig(t, withMCP)
+	status := `{"state":"TASK_STATE_WORKING","message":` + said("AGENT", "f", `{"text":"Drawing"},{"raw":"AAAA","mediaType":"image/png"}`) + `}`
+	g.agent = streams(event(result(`{"task":{"id":"T","contextId":"C","status":`+status+`}}`)), messageEvent("Bye"))
+	if got := g.do(mcpRequest(sayHello)).toolResult("image/png"); got.output().StructuredContent.Text != "Bye" {
+		t.Errorf("the progress report is part of the answer: %v", got)
 	}
 }
 

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -44,7 +45,7 @@ func TestUnknownEventsPassUnlessTheyNameAnothersTask(t *testing.T) {
 				`{"future":{"taskId":"B","secret":1}}`, `{"future":{"context_id":"D","secret":1}}`, `{"future":{"about":["B"],"secret":1}}`,
 				`{"kind":"future","taskId":"B","secret":1}`, `{` + update + `,"parent":{"taskId":"B","secret":1}}}`, `{` + update + `},"parent":{"task":{"id":"B","secret":1}}}`,
 				`{` + update + `,"secret":{"role":"user","task":{"id":"B"}}}}`, `{` + update + `,"secret":{"id":"B","status":{},"_id":"65f"}}}`,
-				`{` + update + `,"secret":1},"sessionId":{"taskId":"B"}}`, `{` + update + `,"relatedTasks":{"B":{"secret":1}}}}`,
+				`{` + update + `},"sessionId":[{"taskId":"B"}]}`, `{` + update + `,"relatedTasks":{"B":{"secret":1}}}}`,
 				`{"future":{"name":"tasks/B","secret":1}}`, `{` + update + `,"parentTaskId":"B","secret":1}}`, `{` + update + `,"secret":{"task_ids":["B"]}}}`,
 				`{` + update + `,"secret":{"data":{"id":"B","status":{}}}}}`, `{` + update + `,"timeline":[{"message":{"role":"ROLE_USER","taskId":"B","parts":[{"text":"secret"}]}}]}}`,
 				`{"statusUpdate":{"taskId":"T","contextId":"C","status":{"state":"TASK_STATE_WORKING","secret":{"taskId":"B"}}}}`,
@@ -92,9 +93,21 @@ func TestAnEchoedMessageDoesNotTellWhichTasksExist(t *testing.T) {
 	message := `{"messageId":"m","parts":[{"text":"a","taskId":"B"}],"role":"ROLE_USER"}`
 	g.agent = replies(http.StatusOK, "application/json", result(`{"task":{"id":"T","contextId":"C","history":[`+message+`],"timeline":[{"message":`+message+`}]}}`))
 	g.call("POST /rpc", rpc("SendMessage", `{"message":`+message+`}`)).expect(http.StatusOK, `"timeline"`)
+	g.call("POST /rpc", rpc("SendMessage", `{"message":{"role":"ROLE_AGENT","parentTask":{"id":"T"}}}`)).expect(http.StatusOK, `"timeline"`)
+	for _, echo := range []string{`{"kind":"message","messageId":"m","role":"user","parentTask":"B"}`, `{"msg":{"messageId":"m","role":1,"parentTask":"B"}}`} {
+		g.agent = replies(http.StatusOK, "application/json", result(echo))
+		g.call("POST /rpc", rpc("SendMessage", `{"message":{"role":1,"parentTask":"B"}}`)).expect(http.StatusOK, echo)
+	}
 	g.untouched(func() {
-		for _, id := range []string{"B", "nobody's"} {
-			g.call("POST /rpc", rpc("SendMessage", `{"message":{"role":"ROLE_AGENT","parentTask":"`+id+`"}}`)).expect(http.StatusOK, "TASK_NOT_FOUND")
+		for members, refusal := range map[string]string{
+			`"role":"ROLE_AGENT","parentTask":"%s"`:                             "TASK_NOT_FOUND",
+			`"role":"ROLE_AGENT","parts":[{"text":"a","type":{"taskId":"%s"}}]`: "TASK_NOT_FOUND",
+			`"role":"tasks/%s"`: "TASK_NOT_FOUND",
+			`"role":"ROLE_AGENT","ro_le":"user","parentTask":"%s"`: "misspelled",
+		} {
+			for _, id := range []string{"B", "nobody's"} {
+				g.call("POST /rpc", rpc("SendMessage", `{"message":{`+fmt.Sprintf(members, id)+`}}`)).expect(http.StatusOK, refusal)
+			}
 		}
 	})
 }

@@ -33,14 +33,10 @@ func (m *Message) jsonReader(from, end int) jsonReader {
 
 // require ends the pass with a syntax error, unless a condition holds.
 func (r *jsonReader) require(holds bool) {
-	if !holds {
-		r.failSyntax() // apart, so that the check itself is inlined
+	if !holds && !r.broken {
+		r.message.fail(BadSyntax, "the body is not valid JSON (at byte %d)", r.at)
+		r.broken = true
 	}
-}
-
-func (r *jsonReader) failSyntax() {
-	r.message.fail(BadSyntax, "the body is not valid JSON (at byte %d)", r.at)
-	r.broken = true
 }
 
 // peek skips white space, and returns the next byte. That is 0 at the end.

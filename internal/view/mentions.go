@@ -1,6 +1,7 @@
 package view
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -50,14 +51,19 @@ func (m *Message) UnknownIDs() (ids IDs) {
 }
 
 // UnknownTasks returns the tasks that [Message.UnknownIDs] would find in a client's message, if an agent
-// echoed it. There are none in a message with the user's role.
+// echoed it. There are none in protobuf, nor in a message with the user's role.
 func (v Value) UnknownTasks() []string {
-	if !v.message.hasUnknown {
+	if v.inProtobuf() || isUsersRole(v.Exact("role").Raw()) {
 		return nil
 	}
 	var ids IDs
 	ids.search(v.Raw(), messageType, "message", namedTasks)
 	return ids.Tasks
+}
+
+// isUsersRole takes a role as it is encoded. Unlike [Value.Role], it takes no role for a fault.
+func isUsersRole(role []byte) bool {
+	return string(role) == `"ROLE_USER"` || string(role) == `"user"` || string(role) == "1"
 }
 
 // search reads values of a type and with a name, and looks only where that type does not describe them.
@@ -142,20 +148,22 @@ var taskMembers = []string{"status", "contextid", "history", "artifacts"}
 
 func (s *search) object(of *Type, name string) {
 	var ownIDs []string
-	before, taskID, role, isTask := *s.IDs, "", "", s.isNamed(name, "task")
+	before, taskID, isUsers, isTask := *s.IDs, "", false, s.isNamed(name, "task")
 	s.each(func(quoted []byte, _ int) bool {
 		key := shortContent(quoted)
-		if of == nil && s.scope > namedIDs {
+		if of == nil && s.scope > namedIDs && !Task.Knows(key) && !statusUpdateType.Knows(key) { // tasks may be keyed by their ids
 			s.note(name, key)
 		}
 		member := strings.ToLower(strings.ReplaceAll(key, "_", ""))
 		isContent := member == "metadata" || member == "data" && (name == "parts" || name == "content")
 		switch known := of.member(key); {
 		case member == "role":
-			role = s.value(nil, member)
+			from := s.at
+			s.value(nil, member)
+			isUsers = isUsersRole(bytes.TrimSpace(s.data[from:s.at]))
 		case known != nil && known.of != nil:
 			s.value(known.of, member)
-		case known != nil && s.peek() != '{', isContent && s.scope == namedTasks:
+		case known != nil && s.peek() != '{' && !known.leavesOpen(s.peek()), isContent && s.scope == namedTasks:
 			s.skip()
 		case member == "id" && len(ownIDs) < maxIDsOfObject:
 			ownIDs = appendID(ownIDs, s.value(nil, member))
@@ -169,7 +177,7 @@ func (s *search) object(of *Type, name string) {
 	})
 	// Agents echo the user's message. If the ids in its content counted, a client could find out which
 	// tasks exist. Its own taskId is one that the client has had to own.
-	isEcho := (name == "history" || name == "message") && (role == "user" || role == "ROLE_USER")
+	isEcho := isUsers && (of == messageType || of == anyEvent || name == "history" || name == "message")
 	if isEcho && s.scope == namedTasks && s.hasRoom() {
 		*s.IDs = IDs{appendID(before.Tasks, taskID), before.Contexts}
 	} else if isTask {

@@ -57,7 +57,7 @@ func (r *jsonReader) skipAs(of *Type) {
 	r.each(func(quoted []byte, _ int) bool {
 		if quoted == nil {
 			r.skipAs(of)
-		} else if name, _ := of.lookUp(unquoteKey(quoted)); name != nil {
+		} else if name, _ := of.lookUp(unquoteKey(quoted)); name != nil && !name.leavesOpen(r.peek()) {
 			r.skipAs(name.of)
 		} else {
 			r.message.hasUnknown = true
@@ -88,6 +88,7 @@ func (r *jsonReader) object(n *node) {
 			return true
 		}
 		member := r.value(node{spelling: name, of: name.of, isList: name.repeated, start: start, misspelled: !proper})
+		r.message.hasUnknown = r.message.hasUnknown || name.leavesOpen(member.kind)
 		switch i := slices.IndexFunc(members, func(other node) bool { return other.spelling == name }); {
 		case r.broken:
 		case i < 0:

@@ -84,6 +84,12 @@ func object(name string, of *Type, number, number03 protowire.Number) field {
 // readOnly returns a field that is read from JSON, and is never written.
 func readOnly(name string) field { return member(name, valueField, 0, 0) }
 
+// leavesOpen reports whether the field is never written, and has an object or an array for its value,
+// which begins with a byte. No type describes what is in that.
+func (f *field) leavesOpen(first byte) bool {
+	return (first == '{' || first == '[') && f.of == nil && f.names == [dialectCount]string{}
+}
+
 // only has the member written in some dialects and in no others. It is still read in all.
 func (f field) only(in ...dialect) field {
 	f.names = [dialectCount]string{}

@@ -49,11 +49,12 @@ func (t *Task) readMessage(message view.Value) (p parts) {
 	return p
 }
 
-// readLastWord is readMessage for a message with which an exchange may end.
-func (t *Task) readLastWord(message view.Value) parts {
-	if message.IsUsers() {
-		t.drop(t.echo)
-		t.echo = parts{}
+// readLatest is readMessage for a Message or a status. If the exchange may end with it, one with the
+// user's role is kept as the echo, until the next.
+func (t *Task) readLatest(message view.Value, mayBeLast bool) parts {
+	t.drop(t.echo)
+	t.echo = parts{}
+	if mayBeLast && message.IsUsers() {
 		t.readParts(&t.echo, message.Get("parts"))
 	}
 	return t.readMessage(message)

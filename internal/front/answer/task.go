@@ -54,7 +54,7 @@ func (t *Task) Answer() (all []Part) {
 	}
 	hasText := holds(all, view.TextPart)
 	all = appendNew(all, t.direct...)
-	if len(t.direct) > 0 && slices.EqualFunc(lastOf(t.direct), lastOf(t.history), parts.equals) { // nothing has been said since
+	if len(t.direct) > 0 && slices.EqualFunc(lastOf(t.direct), lastOf(t.history), parts.equals) { // the history ends with that Message, so the rest of it is older
 		hasText = holds(all, view.TextPart)
 	}
 
@@ -122,12 +122,13 @@ func (t *Task) Apply(event view.Event) (fresh []byte, _ error) {
 	if event.Kind == view.UnknownEvent || event.Kind == view.NoEvent {
 		return nil, nil
 	}
-	t.ContextID, t.endsWithMessage = cmp.Or(event.ContextID(), t.ContextID), event.Kind == view.MessageEvent
+	t.ContextID, t.endsWithMessage = cmp.Or(event.ContextID(), t.ContextID), event.Kind == view.MessageEvent && !event.IsUsers()
 	if event.Kind == view.MessageEvent { // the task that it may name need not exist
 		t.grow(EntrySize)
-		message := t.readLastWord(event.Value)
-		if holds(message.list, view.TextPart) && !view.Settled(t.State) {
-			t.forgetWhatWasSaid()
+		message := t.readLatest(event.Value, true)
+		if holds(message.list, view.TextPart) { // it replaces the progress reports, but not a file in the current one
+			t.forgetEarlierMessages()
+			t.status.list = slices.DeleteFunc(t.status.list, func(p Part) bool { return p.Kind == view.TextPart && !view.Settled(t.State) })
 		}
 		t.direct, t.Replied = append(t.direct, message), t.ID == ""
 		return nil, t.err
@@ -137,11 +138,8 @@ func (t *Task) Apply(event view.Event) (fresh []byte, _ error) {
 		appends := event.Get("append").Bool(false)
 		return t.readArtifact(event.Get("artifact"), appends, func(_ *parts, i int, cutAtSpaces bool) bool { return appends && (i == 0 || cutAtSpaces) }), t.err
 	}
-	if status, message := event.Status(), event.Get("status").Get("message"); status.State == view.Completed {
-		t.setStatus(status, t.readLastWord(message))
-	} else {
-		t.setStatus(status, t.readMessage(message))
-	}
+	status := event.Status()
+	t.setStatus(status, t.readLatest(event.Get("status").Get("message"), view.Settled(status.State)))
 	// Some agents leave these out of a task in a stream, or empty.
 	if artifacts := event.Get("artifacts"); !artifacts.Empty() {
 		t.replaceArtifacts(artifacts)
@@ -168,7 +166,8 @@ func (t *Task) setStatus(status view.Status, message parts) {
 	case len(t.status.list) == 0 && !view.Interrupted(t.State), t.status.equals(message) && status.State == t.State:
 		t.drop(t.status)
 	case view.Interrupted(t.State): // all that was said belongs to a question that is no longer open
-		t.forgetWhatWasSaid()
+		t.drop(t.status)
+		t.forgetEarlierMessages()
 	default:
 		t.progress, t.progressSize = append(t.progress, t.status), t.progressSize+t.status.size
 	}
@@ -180,10 +179,10 @@ func (t *Task) setStatus(status view.Status, message parts) {
 	t.Status, t.status = status, message
 }
 
-// forgetWhatWasSaid drops the history and the messages of all statuses, as something later replaces them.
-func (t *Task) forgetWhatWasSaid() {
-	t.drop(slices.Concat(t.history, t.progress, []parts{t.status})...)
-	t.history, t.progress, t.progressSize, t.status = nil, nil, 0, parts{}
+// forgetEarlierMessages drops the history and the earlier statuses, as something later replaces them.
+func (t *Task) forgetEarlierMessages() {
+	t.drop(slices.Concat(t.history, t.progress)...)
+	t.history, t.progress, t.progressSize = nil, nil, 0
 }
 
 func (t *Task) replaceHistory(history view.Value) {
