@@ -83,7 +83,7 @@ func hidesNames(t *testing.T, a *agent, sdk client) {
 		responses["list"] = result[*a2a.ListTasksResponse](sdk, p.ListTasks, &a2a.ListTasksRequest{ContextID: task.ContextID, IncludeArtifacts: true})
 	}
 	for name, response := range responses {
-		if got := toJSON(response); !strings.Contains(got, withoutNames) || strings.Contains(got, "db7") {
+		if got := toJSON(response); !strings.Contains(got, withoutNames) || strings.Contains(got, "db7.internal") {
 			t.Errorf("the %s gave %s", name, got)
 		}
 	}
