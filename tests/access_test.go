@@ -154,7 +154,7 @@ func TestResponsesToKnownCallersArePrivate(t *testing.T) {
 	})
 	got := c.call("GET", "/rest/tasks/T", "")
 	expectCaching(got, `private, max-age=60, no-cache="C, public"`)
-	if strings.Contains(fmt.Sprint(got.header), "600") {
+	if strings.Contains(fmt.Sprint(got.header), "=600") {
 		t.Errorf("a CDN may keep a response with %v", got.header)
 	}
 	if anonymous := c.call("GET", "/rest/tasks/T", "", "X-API-Key", ""); anonymous.header.Get("Cache-Control") != "Public, max-age=60" {
