@@ -61,7 +61,8 @@ func (v Value) UnknownTasks() []string {
 	return ids.Tasks
 }
 
-// isUsersRole takes a role as it is encoded. Unlike [Value.Role], it takes no role for a fault.
+// isUsersRole reports whether a value of JSON is the user's role. [Value.IsUsers] would refuse a
+// request with a role that a later version adds.
 func isUsersRole(role []byte) bool {
 	return string(role) == `"ROLE_USER"` || string(role) == `"user"` || string(role) == "1"
 }

@@ -84,8 +84,8 @@ func object(name string, of *Type, number, number03 protowire.Number) field {
 // readOnly returns a field that is read from JSON, and is never written.
 func readOnly(name string) field { return member(name, valueField, 0, 0) }
 
-// leavesOpen reports whether the field is never written, and has an object or an array for its value,
-// which begins with a byte. No type describes what is in that.
+// leavesOpen reports whether a value of this field, given by its first byte, has content that no type
+// describes. That is an object or an array under a field that is only read, such as "sessionId".
 func (f *field) leavesOpen(first byte) bool {
 	return (first == '{' || first == '[') && f.of == nil && f.names == [dialectCount]string{}
 }
