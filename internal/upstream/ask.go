@@ -50,6 +50,7 @@ func (r *Request) Answer(to Receiver, source *view.Message, write func(*view.Wri
 	if err != nil {
 		return ResponseError(err)
 	}
+	defer result.Release()
 	return to.Receive(Reply{Message: result, IsMade: true})
 }
 

@@ -198,6 +198,7 @@ func (r *response) relay(framed []byte) *protocol.Error {
 	case len(data) > 0 || r.head.Framing != Events:
 		reply.Message = r.Call.Response(data)
 	}
+	defer reply.Message.Release()
 	mayBeError := reply.Message != nil && (!r.seeksError || bytes.Contains(framed, []byte(`"error"`))) // which spares the parsing
 	if mayBeError && (!r.head.Succeeded() || reply.Message.ErrorObject().Given()) {
 		reply.Failure = agentError(r.Call, r.head.Status, r.header, reply.Message)

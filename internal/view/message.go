@@ -30,7 +30,10 @@ type Message struct {
 
 	isRead bool
 	root   node
-	event  Event
+	// nodes has room for the members of a usual message, of which usedNodes are taken.
+	nodes     *nodeBlock
+	usedNodes int
+	event     Event
 	// hasUnknown says that JSON has a member, at any depth, which its type does not know.
 	hasUnknown bool
 	err        error
@@ -65,12 +68,17 @@ func (m *Message) Bytes() []byte { return m.data }
 // IsEmpty reports whether a message that has arrived whole has no bytes.
 func (m *Message) IsEmpty() bool { return len(m.data) == 0 && m.body != nil }
 
-// Release makes the view forget its bytes, before their memory serves another message. The
-// message may be nil.
+// Release makes the view forget its bytes, before their memory serves another message. None of its
+// values may be used after that. The message may be nil.
 func (m *Message) Release() {
-	if m != nil {
-		*m = Message{isRead: true, err: m.err}
+	if m == nil {
+		return
 	}
+	if m.nodes != nil {
+		clear(m.nodes[:m.usedNodes])
+		nodeBlocks.Put(m.nodes)
+	}
+	*m = Message{isRead: true, err: m.err}
 }
 
 // Err returns the first fault that reading has met so far. That is a [*Fault], unless the
@@ -118,6 +126,9 @@ func (m *Message) readRoot() {
 		m.root.of = rpcRequest
 	default:
 		m.root.of = AnyParams
+	}
+	if m.body != Other { // Those are mostly values that the gateway has made, which nobody releases.
+		m.nodes = nodeBlocks.Get().(*nodeBlock)
 	}
 	m.readJSON()
 }

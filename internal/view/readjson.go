@@ -3,6 +3,7 @@ package view
 import (
 	"bytes"
 	"slices"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,6 +14,21 @@ import (
 // maxIndexed is the most values that one pass remembers inside lists. A longer list is read
 // again when it is asked for, one element at a time, so a view's own memory stays small.
 const maxIndexed = 256
+
+// nodeBlock spares a message most of its allocations. A message that is released leaves it to the next.
+type nodeBlock [24]node
+
+var nodeBlocks = sync.Pool{New: func() any { return new(nodeBlock) }}
+
+// keep returns a copy of the members of an object.
+func (m *Message) keep(members []node) []node {
+	from, end := m.usedNodes, m.usedNodes+len(members)
+	if m.nodes == nil || end > len(m.nodes) {
+		return slices.Clone(members)
+	}
+	m.usedNodes = end
+	return append(m.nodes[from:from:end], members...)
+}
 
 // readJSON checks the syntax of the whole message, and finds the members of its objects.
 func (m *Message) readJSON() {
@@ -98,7 +114,7 @@ func (r *jsonReader) object(n *node) {
 		}
 		return true
 	})
-	n.members = append(n.members, members...)
+	n.members = r.message.keep(members)
 }
 
 // noteRepeat marks a member that is given again, and remembers only the first. A name in both of

@@ -183,3 +183,31 @@ func TestAViewOfAnyMessageStaysSmall(t *testing.T) {
 		}
 	}
 }
+
+// Views reuse the memory of those that have been released, and may need more than that.
+func TestAViewIsNotChangedByLaterOnes(t *testing.T) {
+	task := func(id string) *view.Message {
+		artifacts := strings.Repeat(`{"artifactId":"a","name":"n","parts":[{"text":"`+id+`"}]},`, 20)
+		return event(view.JSON, `{"task":{"id":"`+id+`","artifacts":[`+strings.TrimSuffix(artifacts, ",")+`]}}`)
+	}
+	check := func(message *view.Message, id string) {
+		t.Helper()
+		var texts []string
+		for part := range message.Parts() {
+			texts = append(texts, part.Content.Text())
+		}
+		if got := message.Event().TaskID(); got != id || !slices.Equal(texts, slices.Repeat([]string{id}, 20)) {
+			t.Errorf("the view of task %q reads as task %q with the texts %q", id, got, texts)
+		}
+	}
+	kept := task("kept")
+	check(kept, "kept")
+	for i := range 50 {
+		id := strings.Repeat("x", i+1)
+		other := task(id)
+		check(other, id)
+		other.Release()
+		other.Release()
+	}
+	check(kept, "kept")
+}
