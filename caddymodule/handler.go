@@ -114,7 +114,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	defer h.poolRefs.done()
 	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
-	later := &laterHandlers{next: next, observation: o}
+	later := &laterHandlers{next: next, observation: o, clientURL: r.URL}
 	openCalls.Add(1)
 	defer later.uncount()
 	if repl, ok := ctx.Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {

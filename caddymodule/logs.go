@@ -108,7 +108,6 @@ func (a *app) wrapLog(core zapcore.Core) zapcore.Core { return redactingCore{cor
 // With implements zapcore.Core. reverse_proxy calls it for each request, and seldom logs
 // anything. So a request is redacted only once it is needed.
 func (c redactingCore) With(fields []zapcore.Field) zapcore.Core {
-	fields = slices.Clone(fields)
 	if slices.ContainsFunc(fields, func(f zapcore.Field) bool { _, is := f.Interface.(caddyhttp.LoggableHTTPRequest); return is }) {
 		return redactingCore{zapcore.NewLazyWith(redactOnWith(c), fields), c.app}
 	}

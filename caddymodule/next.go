@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync/atomic"
 
@@ -26,6 +27,9 @@ const routeGroupsKey = caddy.CtxKey("route_group")
 type laterHandlers struct {
 	next        caddyhttp.Handler
 	observation *observation
+	// clientURL is that of the client's own request, which is sent once at most. Later handlers may change
+	// a URL, so any request that can be one of several has a copy.
+	clientURL *url.URL
 	// uncounted says that the request has been taken out of openCalls.
 	uncounted bool
 
@@ -67,8 +71,11 @@ func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	clear(l.groups)
 	maps.Copy(l.groups, l.usedBefore)
-	r, keepVariables := withOwnVariables(r)
-	defer keepVariables()
+	if r.URL != l.clientURL {
+		var keepVariables func()
+		r, keepVariables = withOwnVariables(r)
+		defer keepVariables()
+	}
 	if g := l.observation.handler.gateway; g.AgentAuth != nil || g.IdentityTokens != nil {
 		caddyhttp.SetVar(r.Context(), agentVar, g.Name)
 	}

@@ -66,7 +66,7 @@ var outgoingPlaceholders = []string{"http.request.body", "http.request.header.",
 // placeholder is a caddy.ReplacerFunc. While later handlers run, it has Caddy's placeholders
 // describe the request that the agent is about to get. Caddy's own provider reads the request
 // that came from the client, whose body has been consumed and which a translation has replaced.
-// Variables come from the call's own copy of them, which [withOwnVariables] makes.
+// Variables come from the call's own copy of them, if [withOwnVariables] has made one.
 func (l *laterHandlers) placeholder(name string) (any, bool) {
 	r := l.outgoing.Load()
 	if r == nil {
