@@ -8,10 +8,10 @@ package mask
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"html"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -70,12 +70,11 @@ func formsOf(value string, shortestRun int) (forms []string) {
 	} else if len(secret) < minLength || !isBasic && !strings.EqualFold(scheme, "Bearer") { // the first word may be secret too
 		forms = append(forms, value)
 	}
-	if login, err := base64.StdEncoding.DecodeString(secret); isBasic && err == nil {
-		_, password, _ := strings.Cut(string(login), ":")
-		forms = append(forms, password)
+	if isBasic {
+		forms = append(forms, passwordIn(secret))
 	}
 	forms = append(forms, secret)
-	if !strings.ContainsFunc(secret, mayBeEscaped) {
+	if strings.TrimLeft(secret, neverEscaped) == "" {
 		return forms
 	}
 	quoted, _ := json.Marshal(secret) // a string always encodes
@@ -98,9 +97,15 @@ func formsOf(value string, shortestRun int) (forms []string) {
 	return forms
 }
 
-func mayBeEscaped(r rune) bool {
-	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
+// passwordIn returns the password in a credential of HTTP basic, or "" if that is malformed.
+func passwordIn(credential string) string {
+	_, password, _ := (&http.Request{Header: http.Header{"Authorization": {"Basic " + credential}}}).BasicAuth()
+	return password
 }
+
+const neverEscaped = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
+
+func mayBeEscaped(r rune) bool { return !strings.ContainsRune(neverEscaped, r) }
 
 // mask overwrites each match that starts before the position end. Matches may overlap, so all
 // are found before any is overwritten.
