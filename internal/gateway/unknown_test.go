@@ -95,7 +95,7 @@ func TestAnEchoedMessageDoesNotTellWhichTasksExist(t *testing.T) {
 	g.agent = replies(http.StatusOK, "application/json", result(`{"task":{"id":"T","contextId":"C","history":[`+message+`],"timeline":[{"message":`+message+`}]}}`))
 	g.call("POST /rpc", rpc("SendMessage", `{"message":`+message+`}`)).expect(http.StatusOK, `"timeline"`)
 	g.call("POST /rpc", rpc("SendMessage", `{"message":{"role":"ROLE_AGENT","parentTask":{"id":"T"}}}`)).expect(http.StatusOK, `"timeline"`)
-	for _, echo := range []string{`{"kind":"message","messageId":"m","role":"user","parentTask":"B"}`, `{"msg":{"messageId":"m","role":1,"parentTask":"B"}}`} {
+	for _, echo := range []string{`{"kind":"message","messageId":"m","role":"user","parentTask":"B"}`, `{"msg":{"messageId":"m","role":1,"parentTask":"B"}}`, `{"message":{"role":"user","taskİd":"B"}}`} {
 		g.agent = replies(http.StatusOK, "application/json", result(echo))
 		g.call("POST /rpc", rpc("SendMessage", `{"message":{"role":1,"parentTask":"B"}}`)).expect(http.StatusOK, echo)
 	}
@@ -103,8 +103,10 @@ func TestAnEchoedMessageDoesNotTellWhichTasksExist(t *testing.T) {
 		for members, refusal := range map[string]string{
 			`"role":"ROLE_AGENT","parentTask":"%s"`:                             "TASK_NOT_FOUND",
 			`"role":"ROLE_AGENT","parts":[{"text":"a","type":{"taskId":"%s"}}]`: "TASK_NOT_FOUND",
-			`"role":"tasks/%s"`: "TASK_NOT_FOUND",
-			`"role":"ROLE_AGENT","ro_le":"user","parentTask":"%s"`: "misspelled",
+			`"role":"tasks/%s"`:             "TASK_NOT_FOUND",
+			`"role":"ROLE_AGENT","id":"%s"`: "TASK_NOT_FOUND",
+			`"role":"user","` + strings.Repeat(`\u005f`, 200) + `role":"agent","parentTask":"%s"`: "misspelled",
+			`"role":"ROLE_AGENT","ro_le":"user","parentTask":"%s"`:                                "misspelled",
 		} {
 			for _, id := range []string{"B", "nobody's"} {
 				g.call("POST /rpc", rpc("SendMessage", `{"message":{`+fmt.Sprintf(members, id)+`}}`)).expect(http.StatusOK, refusal)

@@ -57,7 +57,8 @@ func (v Value) UnknownTasks() []string {
 		return nil
 	}
 	var ids IDs
-	ids.search(v.Raw(), messageType, "message", namedTasks)
+	// The agent may add a contextId, with which a message that has an "id" looks like a task.
+	ids.search(v.Raw(), messageType, "task", namedTasks)
 	return ids.Tasks
 }
 
@@ -168,7 +169,7 @@ func (s *search) object(of *Type, name string) {
 			s.skip()
 		case member == "id" && len(ownIDs) < maxIDsOfObject:
 			ownIDs = appendID(ownIDs, s.value(nil, member))
-		case member == "taskid":
+		case member == "taskid" && messageType.Knows(key):
 			taskID = s.value(nil, member)
 		default:
 			s.value(nil, member)

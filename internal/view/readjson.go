@@ -83,11 +83,9 @@ func (r *jsonReader) skipAs(of *Type) {
 	})
 }
 
-// maxNameLength is above any way to write a name of the protocol.
-const maxNameLength = 1024
-
+// unquoteKey decodes every key that a client may send. A longer one of an agent's stays as it is written.
 func unquoteKey(quoted []byte) []byte {
-	if len(quoted) > maxNameLength || bytes.IndexByte(quoted, '\\') < 0 {
+	if len(quoted) > maxKeyBytes || bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}
 	key, _ := jsontext.AppendUnquote(nil, quoted) // half a surrogate pair spells no name

@@ -180,7 +180,7 @@ func (v Value) Members() iter.Seq2[string, Value] {
 		}
 		v.message.eachInJSON(v.node, nil, func(quoted []byte, n *node) bool {
 			key := unquoteKey(quoted)
-			name := string(key[:min(len(key), maxNameLength)])
+			name := string(key[:min(len(key), MaxID)])
 			return yield(name, Value{message: v.message, node: n, parent: v.node, name: name})
 		})
 	}
