@@ -66,9 +66,6 @@ func Usual(canonical string) []string {
 func digitsOf(id string) string {
 	text := strings.ReplaceAll(strings.ReplaceAll(strings.ToLower(id), "urn:", ""), "uuid:", "")
 	grouped := strings.Map(digitOrHyphen, strings.ReplaceAll(strings.Map(asciiDigit, text), "0x", ""))
-	if strings.Contains(grouped, "?") || len(grouped)-strings.Count(grouped, "-") > hexDigits {
-		return ""
-	}
 	digits := strings.ReplaceAll(grouped, "-", "")
 	// Python counts 32 characters and then reads them as a number, so a sign, a space or
 	// an underscore can take the place of a leading zero.
