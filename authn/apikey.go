@@ -37,6 +37,39 @@ type apiKey struct {
 	keys     atomic.Pointer[keyTable]
 	file     *keyFile // or nil
 	warnings []string
+	// successor, unless it is nil, is the scheme of a later config whose keys count in place of these.
+	successor atomic.Pointer[apiKey]
+}
+
+// inForce returns the keys that count now.
+func (s *apiKey) inForce() keyTable {
+	keys := s.keys.Load() // first, as retire empties them only once there is a successor
+	if successor := s.successor.Load(); successor != nil {
+		return successor.inForce()
+	}
+	return *keys
+}
+
+// Retire frees the API keys of a config that has been replaced, which may be very many. Streams keep
+// their config in memory, but go by the rules in force. A request that still comes to the replaced
+// config is checked against the successor's keys.
+func (r Rules) Retire(successor Rules) {
+	for name, scheme := range r.Schemes {
+		own, isKey := scheme.(*apiKey)
+		if next, stillIs := successor.Schemes[name].(*apiKey); isKey && stillIs && next != own {
+			own.retire(next)
+		}
+	}
+}
+
+func (s *apiKey) retire(successor *apiKey) {
+	if s.file != nil {
+		s.file.mu.Lock()
+		defer s.file.mu.Unlock()
+		s.file.fixed = nil
+	}
+	s.successor.CompareAndSwap(nil, successor)
+	s.keys.Store(new(keyTable))
 }
 
 // NewAPIKey returns an API key scheme. It reads the key file.
@@ -84,7 +117,7 @@ func (s *apiKey) bind(declared *a2apb.SecurityScheme, scopes []string) (binding,
 	if s.file != nil {
 		b.verifier = s.file
 	}
-	if caller := s.keys.Load().callerWithSuspectScope(scopes); caller != "" {
+	if caller := s.inForce().callerWithSuspectScope(scopes); caller != "" {
 		b.warnings = append(slices.Clip(b.warnings), fmt.Sprintf("a key of %q has a scope with \"=\" in it that no requirement asks for; if that is meant as an attribute, write not_after= or id=", caller))
 	}
 	// Refuse a key that equals a scope. If a line lacks its key, its first scope is read
@@ -107,7 +140,7 @@ func placeOf(in, name string) place {
 func (*apiKey) cost(string) int64 { return cheapCheckCost }
 
 func (s *apiKey) verify(_ *http.Request, _ netip.Addr, key string) (*grant, error) {
-	granted := s.keys.Load().find(sha256.Sum256([]byte(key)))
+	granted := s.inForce().find(sha256.Sum256([]byte(key)))
 	if err := checkKey(granted, time.Now()); err != nil {
 		return nil, err
 	}
@@ -115,7 +148,7 @@ func (s *apiKey) verify(_ *http.Request, _ netip.Addr, key string) (*grant, erro
 }
 
 func (s *apiKey) recheck(earlier *grant) (*grant, error) {
-	granted := s.keys.Load().find(earlier.secret)
+	granted := s.inForce().find(earlier.secret)
 	if granted == nil || granted.subject != earlier.subject {
 		return nil, fail(unknownKey, "the API key has been removed")
 	}
@@ -139,7 +172,7 @@ func checkKey(granted *grant, now time.Time) error {
 
 // nextExpiry returns the next time at which a key expires, or the zero time if none will.
 func (s *apiKey) nextExpiry(now time.Time) (next time.Time) {
-	for _, granted := range *s.keys.Load() {
+	for _, granted := range s.inForce() {
 		if end := granted.notAfter; end.After(now) && (next.IsZero() || end.Before(next)) {
 			next = end
 		}

@@ -65,7 +65,7 @@ func (f Field) IsKeyOf(scheme *a2apb.SecurityScheme) bool {
 func (r Rules) HasKeyIn(field Field) bool {
 	for _, scheme := range r.Schemes {
 		keys, ok := scheme.(*apiKey)
-		if ok && (field.isAt(keys.in, keys.name) || slices.ContainsFunc(field.digests, func(d [sha256.Size]byte) bool { return keys.keys.Load().find(d) != nil })) {
+		if ok && (field.isAt(keys.in, keys.name) || slices.ContainsFunc(field.digests, func(d [sha256.Size]byte) bool { return keys.inForce().find(d) != nil })) {
 			return true
 		}
 	}

@@ -67,6 +67,9 @@ func (f *keyFile) loadFirst() error {
 func (f *keyFile) maintain(now time.Time, force bool) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.successor.Load() != nil {
+		return nil
+	}
 	previous := f.lastSeen
 	f.lastSeen, _ = os.Stat(f.path) // before reading, so that no change is missed
 	if isUnchanged(f.lastSeen, f.inForce) && !force {

@@ -25,7 +25,7 @@ func unavailable(err error) error {
 	return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
 }
 
-// storeRoute acts on one agent that isolates tasks, and keeps its store open meanwhile.
+// storeRoute acts on one agent that has a store, and keeps its store open meanwhile.
 func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Handler) error) caddy.AdminHandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		chosen, err := chooseAgents(method, r)
@@ -34,7 +34,7 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 		}
 		var isolating []*Handler
 		for _, h := range chosen.agents() {
-			if h.isolates() {
+			if h.gateway.NeedsOwners() {
 				isolating = append(isolating, h)
 			}
 		}

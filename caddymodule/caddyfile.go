@@ -91,9 +91,11 @@ func (c *Config) options() options {
 		"max_buffered":        value("<size>", &c.MaxBuffered, parseSize),
 		"enforce_input_modes": flag(&c.EnforceInputModes),
 		"isolate_tasks":       {usage: "[<retention|off>]", block: c.isolationOptions},
+		"deduplicate":         {usage: "[<window>]", set: c.setDeduplicate},
 		"store":               {usage: "<file|URL>", block: c.storeOptions},
 		"rate_limit":          {usage: "<count> <window> [<operations...>]", repeats: true, block: c.rateLimitOptions},
-		"max_streams":         {usage: "<count>", repeats: true, block: c.streamLimitOptions},
+		"max_calls":           openLimit(&c.MaxCalls, &c.CallLimits),
+		"max_streams":         openLimit(&c.MaxStreams, &c.StreamLimits),
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
 		"bridge":              {usage: "[<drop_unknown>]", set: c.setBridge},
@@ -176,7 +178,18 @@ func (c *Config) isolationOptions(args []string) (options, func() error) {
 	if err != nil {
 		err = fmt.Errorf("%w, or `off`", err)
 	}
-	return options{"wait_for_ids": duration(&c.IsolateTasks.WaitForIDs)}, func() error { return err }
+	return options{
+		"wait_for_ids": duration(&c.IsolateTasks.WaitForIDs),
+		"max_tasks":    value("<count>", &c.IsolateTasks.MaxTasks, parseCount),
+	}, func() error { return err }
+}
+
+func (c *Config) setDeduplicate(args []string) (err error) {
+	c.Deduplicate = new(Deduplicate)
+	if len(args) > 0 {
+		c.Deduplicate.Window, err = parseDuration(args[0])
+	}
+	return err
 }
 
 func (c *Config) storeOptions(args []string) (options, func() error) {
@@ -224,20 +237,23 @@ func (c *Config) rateLimitOptions(args []string) (options, func() error) {
 	return c.RateLimits[len(c.RateLimits)-1].options(), func() error { return errors.Join(badCount, badWindow) }
 }
 
-func (c *Config) streamLimitOptions(args []string) (options, func() error) {
-	count, err := parseCount(args[0])
-	limit := StreamLimit{Count: count}
-	return limit.options(), func() error {
-		switch {
-		case limit.Scopes != nil || limit.Callers != nil:
-			c.StreamLimits = append(c.StreamLimits, limit)
-		case c.MaxStreams != 0:
-			return errors.New("it is given twice; a limit for some callers has a block with `scope` or `caller`")
-		default:
-			c.MaxStreams = count
+// openLimit is max_calls or max_streams.
+func openLimit(plain *int, plans *[]OpenLimit) option {
+	return option{usage: "<count>", repeats: true, block: func(args []string) (options, func() error) {
+		count, err := parseCount(args[0])
+		limit := OpenLimit{Count: count}
+		return limit.options(), func() error {
+			switch {
+			case limit.Scopes != nil || limit.Callers != nil:
+				*plans = append(*plans, limit)
+			case *plain != 0:
+				return errors.New("it is given twice; a limit for some callers has a block with `scope` or `caller`")
+			default:
+				*plain = count
+			}
+			return err
 		}
-		return err
-	}
+	}}
 }
 
 func (p *Plan) options() options {

@@ -82,16 +82,22 @@ type Config struct {
 	EnforceInputModes bool `json:"enforce_input_modes,omitempty"`
 	// Settings for keeping each caller to its own tasks and contexts, which is the default.
 	IsolateTasks *IsolateTasks `json:"isolate_tasks,omitempty"`
-	// Where ownership is kept. Default: a file in Caddy's data directory.
+	// Keeps the repeat of a send from the agent, and answers it with the first one's result.
+	Deduplicate *Deduplicate `json:"deduplicate,omitempty"`
+	// Where ownership and sends are remembered. Default: a file in Caddy's data directory.
 	Store *Store `json:"store,omitempty"`
 	// Limits on each caller's calls. All that have no plan apply, unless one with a
 	// plan replaces them.
 	RateLimits []RateLimit `json:"rate_limits,omitempty"`
+	// How many calls a caller may have in flight on this Caddy, streams included. Default: 1000.
+	MaxCalls int `json:"max_calls,omitempty"`
+	// Limits that replace max_calls for some callers, as stream_limits do max_streams.
+	CallLimits []OpenLimit `json:"call_limits,omitempty"`
 	// How many streams a caller may have open on this Caddy. Default: no limit.
 	MaxStreams int `json:"max_streams,omitempty"`
 	// Limits that replace max_streams for some callers; the first that matches counts.
 	// With any of these and a Redis store, streams are counted across all gateways.
-	StreamLimits []StreamLimit `json:"stream_limits,omitempty"`
+	StreamLimits []OpenLimit `json:"stream_limits,omitempty"`
 	// Counts calls and refusals for each caller.
 	CallerMetrics *CallerMetrics `json:"caller_metrics,omitempty"`
 	// Which webhooks callers may set. Default: HTTPS to public addresses.
@@ -216,9 +222,17 @@ type IsolateTasks struct {
 	// How long a send waits for the ids of its task after its client has left, and
 	// for a store that has failed to take them. Default: 10m.
 	WaitForIDs caddy.Duration `json:"wait_for_ids,omitempty"`
+	// How many tasks and contexts a caller may have in the store. Default: 1000000.
+	MaxTasks int `json:"max_tasks,omitempty"`
 }
 
-// Store holds task ownership and, if it is Redis, rate limits.
+// Deduplicate holds the settings of deduplication.
+type Deduplicate struct {
+	// How long a send is remembered. Default: 24h.
+	Window caddy.Duration `json:"window,omitempty"`
+}
+
+// Store holds task ownership, remembered sends and, if it is Redis, rate limits.
 type Store struct {
 	// A file, or a redis://, rediss:// or unix:// URL.
 	Location string `json:"location,omitempty"`
@@ -247,8 +261,8 @@ type RateLimit struct {
 	Plan
 }
 
-// StreamLimit allows each caller of a plan a number of open streams.
-type StreamLimit struct {
+// OpenLimit allows each caller of a plan a number of open calls or streams.
+type OpenLimit struct {
 	Count int `json:"count,omitempty"`
 	Plan
 }

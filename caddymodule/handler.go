@@ -5,17 +5,21 @@ package caddymodule
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/certmagic"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
 )
 
 func init() {
@@ -34,6 +38,7 @@ type Handler struct {
 	metrics   *agentMetrics
 	callers   *callerMetrics // nil without caller_metrics
 	openStore storeOpener
+	storage   certmagic.Storage
 	file      *store.File    // the embedded store, if it is open
 	ancestors []caddy.Module // the modules around this one
 	poolRefs  *poolRefs
@@ -52,7 +57,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 // live server, all that makes keys, takes locks or calls out waits for start.
 func (h *Handler) Provision(ctx caddy.Context) error {
 	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
-	h.ancestors, h.poolRefs = ctx.Modules(), newPoolRefs()
+	h.ancestors, h.poolRefs, h.storage = ctx.Modules(), newPoolRefs(), ctx.Storage()
 	config, err := h.gatewayConfig(ctx)
 	if err != nil {
 		return err
@@ -60,17 +65,17 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	h.logger = ctx.Logger().With(zap.String("agent", config.Name))
 	h.warnOfServer()
 	h.warnOfReportOnly(&config)
-	warnOfShadowed(h, "`rate_limit`", config.Rates)
-	warnOfShadowed(h, "the `max_streams` block", config.StreamPlans)
+	h.warnOfQuotas(&config)
 	if err := h.connectAgent(&config); err != nil {
 		return err
 	}
 	h.metrics = newAgentMetrics(config.Name)
-	config.Logger, config.OnFault = h.logger, h.metrics.fault
+	config.Logger, config.OnFault, config.OnFinished = h.logger, h.metrics.fault, h.metrics.finishedTask
 	h.gateway, err = gateway.New(ctx, config)
 	if err != nil {
 		return err
 	}
+	h.APIKey = nil // The schemes have the keys now, and a stream would keep this copy in memory.
 	h.lastSuccessors = []*gateway.Gateway{h.gateway}
 	if h.server != nil {
 		h.server.RegisterOnStop(awaitCalls)
@@ -84,11 +89,15 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 }
 
 func (h *Handler) start(ctx context.Context) error {
-	owners, counter, err := h.openStore(ctx)
+	stores, err := h.openStore(ctx)
+	if err == nil && h.Deduplicate != nil {
+		// The name is part of the stored format.
+		stores.Cipher, err = sealed.LoadCipher(ctx, h.storage, fmt.Sprintf("a2a/keys/%.16x-content.json", sha256.Sum256([]byte(h.gateway.Name))))
+	}
 	if err != nil {
 		return err
 	}
-	return h.gateway.Start(ctx, owners, counter)
+	return h.gateway.Start(ctx, stores)
 }
 
 func (h *Handler) isolates() bool { return h.IsolateTasks == nil || !h.IsolateTasks.Off }
@@ -100,8 +109,13 @@ func (h *Handler) MarshalLogObject(encoder zapcore.ObjectEncoder) error {
 }
 
 // Cleanup lets go of the state shared with other configs, once the calls that are
-// under way have ended.
+// under way have ended. What those no longer need, it frees at once.
 func (h *Handler) Cleanup() error {
+	if running := runningApp(); h.app != nil && h.app != running {
+		if successors := h.successorsIn(running); len(successors) > 0 {
+			h.gateway.Auth.Retire(successors[0].Auth)
+		}
+	}
 	if h.poolRefs != nil {
 		h.poolRefs.done()
 	}

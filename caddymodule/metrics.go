@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
 const metricPrefix = "caddy_a2a_"
@@ -32,7 +33,12 @@ var (
 	agentAuthRefusals = counter("agent_auth_refusals_total", "Requests that failed because the agent refused the gateway's credential.")
 	agentErrors       = counter("agent_errors_total", "Calls that the agent answered with an error, as far as the gateway sees it.", "operation", "kind")
 	wouldRefusals     = counter("would_refuse_total", "Requests that a rule would have refused, but for report_only.", "rule", "refusal")
+	repeats           = counter("repeats_total", "Sends that repeated an earlier one, and did not reach the agent.")
+	finishedTasks     = counter("finished_tasks_total", "Tasks that the gateway has seen end, each once.", "state")
 
+	inFlight    = prometheus.NewDesc(metricPrefix+"open_calls", "Calls that are in flight now, streams included.", []string{"agent"}, nil)
+	mostTasks   = prometheus.NewDesc(metricPrefix+"most_tasks", "Tasks and contexts in the store, of the caller that has the most.", []string{"agent"}, nil)
+	maxTasks    = prometheus.NewDesc(metricPrefix+"max_tasks", "The most tasks and contexts that a caller may have.", []string{"agent"}, nil)
 	openStreams = prometheus.NewDesc(metricPrefix+"open_streams", "Streams that are open now.", []string{"agent"}, nil)
 	cardAge     = prometheus.NewDesc(metricPrefix+"card_age_seconds", "Time since the card's source was last read and found good.", []string{"agent"}, nil)
 	ready       = prometheus.NewDesc(metricPrefix+"ready", "1 if a card is in force.", []string{"agent"}, nil)
@@ -42,7 +48,7 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, prometheus.CollectorFunc(a.collect)} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, prometheus.CollectorFunc(a.collect)} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -59,6 +65,11 @@ func (a *app) collect(out chan<- prometheus.Metric) {
 		for scheme, end := range status.NextKeyExpiry {
 			gauge(keyExpiry, float64(end.Unix()), scheme)
 		}
+		if status.MaxTasks > 0 {
+			gauge(mostTasks, float64(status.MostTasks))
+			gauge(maxTasks, float64(status.MaxTasks))
+		}
+		gauge(inFlight, float64(status.OpenCalls))
 		gauge(openStreams, float64(status.OpenStreams))
 		if status.Ready {
 			gauge(ready, 1)
@@ -90,15 +101,21 @@ type agentMetrics struct {
 	storeErrors       prometheus.Counter
 	agentAuthRefusals prometheus.Counter
 	faults            map[gateway.Fault]prometheus.Counter
+	finished          map[view.State]prometheus.Counter
 
 	mu     sync.RWMutex
 	series map[requestLabels]requestSeries
 }
 
 func newAgentMetrics(name string) *agentMetrics {
+	// A series has to exist before its first increase, or an alert would miss that.
+	finished := map[view.State]prometheus.Counter{}
+	for _, state := range []view.State{view.Completed, view.Failed, view.Canceled, view.Rejected} {
+		finished[state] = finishedTasks.WithLabelValues(name, view.StateName(state))
+	}
 	return &agentMetrics{
 		name: name, storeErrors: storeErrors.WithLabelValues(name), agentAuthRefusals: agentAuthRefusals.WithLabelValues(name),
-		series: map[requestLabels]requestSeries{},
+		series: map[requestLabels]requestSeries{}, finished: finished,
 		faults: map[gateway.Fault]prometheus.Counter{
 			gateway.CardFault:       cardErrors.WithLabelValues(name),
 			gateway.KeySetFault:     keySetErrors.WithLabelValues(name),
@@ -109,6 +126,8 @@ func newAgentMetrics(name string) *agentMetrics {
 }
 
 func (m *agentMetrics) fault(kind gateway.Fault) { m.faults[kind].Inc() }
+
+func (m *agentMetrics) finishedTask(state view.State) { m.finished[state].Inc() }
 
 func (m *agentMetrics) request(l requestLabels, took time.Duration) {
 	m.mu.RLock()

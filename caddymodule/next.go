@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
@@ -38,6 +39,8 @@ type laterHandlers struct {
 	err error
 	// outgoing is the request that the handlers have now, or nil.
 	outgoing atomic.Pointer[outgoingRequest]
+	// concurrent is held by a concurrent request while it uses what belongs to the client's.
+	concurrent sync.Mutex
 }
 
 type outgoingRequest struct {
@@ -65,6 +68,9 @@ func (l *laterHandlers) uncount() {
 
 // serve is an [upstream.Next].
 func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
+	if r.URL != l.clientURL && upstream.IsConcurrent(r.Context()) {
+		return l.serveConcurrent(w, r)
+	}
 	l.observation.report()       // now, as a stream may last for days
 	if l.observation.Unchecked { // it may become a WebSocket, which Caddy closes only after its wait
 		l.uncount()
@@ -76,6 +82,42 @@ func (l *laterHandlers) serve(w http.ResponseWriter, r *http.Request) error {
 		r, keepVariables = withOwnVariables(r)
 		defer keepVariables()
 	}
+	return l.pass(w, r)
+}
+
+// serveConcurrent gives a request its own copy of all that handlers note about one: the route groups,
+// the variables, the placeholders and the fields for the access log. Only the variables are kept.
+func (l *laterHandlers) serveConcurrent(w http.ResponseWriter, r *http.Request) error {
+	l.concurrent.Lock()
+	l.observation.report()
+	r, keepVariables := withOwnVariables(r)
+	l.concurrent.Unlock()
+	defer func() {
+		l.concurrent.Lock()
+		defer l.concurrent.Unlock()
+		keepVariables()
+	}()
+
+	own := &laterHandlers{next: l.next, observation: l.observation, groups: map[string]struct{}{}}
+	maps.Copy(own.groups, l.usedBefore)
+	repl := caddy.NewReplacer()
+	repl.Map(own.placeholder)
+	if clients, ok := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
+		clients = clients.WithoutFile() // repl reads files itself, unless a handler forbids that
+		repl.Map(func(name string) (any, bool) {
+			l.concurrent.Lock() // Some placeholders, such as the request's UUID, are made when they are first read.
+			defer l.concurrent.Unlock()
+			return clients.Get(name)
+		})
+	}
+	ctx := context.WithValue(r.Context(), caddy.ReplacerCtxKey, repl)
+	ctx = context.WithValue(ctx, routeGroupsKey, own.groups)
+	ctx = context.WithValue(ctx, caddyhttp.ExtraLogFieldsCtxKey, new(caddyhttp.ExtraLogFields))
+	return own.pass(w, r.WithContext(ctx))
+}
+
+// pass hands a request to the handlers.
+func (l *laterHandlers) pass(w http.ResponseWriter, r *http.Request) error {
 	if g := l.observation.handler.gateway; g.AgentAuth != nil || g.IdentityTokens != nil {
 		caddyhttp.SetVar(r.Context(), agentVar, g.Name)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -115,6 +116,12 @@ func (e entry) fields(yield func(name, value string)) {
 		add("caller_id", identity.CallerID(&e.Caller))
 	}
 	addQuoted("task_id", e.TaskID)
+	if e.TaskState != 0 {
+		add("task_state", view.StateName(e.TaskState))
+	}
+	if e.Repeat {
+		add("repeat", "true")
+	}
 	add("outcome", e.outcome)
 	if err := e.refusal.Err; err != nil {
 		if e.outcome == wouldRefuse {
@@ -199,6 +206,9 @@ func (o *observation) count() {
 	h.metrics.request(l, time.Since(o.started))
 	if h.callers != nil && o.Call != nil {
 		h.callers.count(&o.Caller, l.outcome, l.outcome == wouldRefuse || o.Err != nil && !o.failed())
+	}
+	if o.Repeat {
+		repeats.WithLabelValues(h.gateway.Name).Inc()
 	}
 	if o.AgentError != "" {
 		agentErrors.WithLabelValues(h.gateway.Name, l.operation, label(o.AgentError)).Inc()

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,7 +10,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 )
 
-// configureQuotas sets up rate_limit and max_streams. The schemes must be known by then.
+// configureQuotas sets up rate_limit, max_calls and max_streams. The schemes must be known by then.
 func (h *Handler) configureQuotas(s *settings, c *gateway.Config) {
 	for _, limit := range h.RateLimits {
 		if limit.Count < 1 || limit.Window == 0 {
@@ -20,18 +21,43 @@ func (h *Handler) configureQuotas(s *settings, c *gateway.Config) {
 			Plan: s.plan("rate_limit", limit.Plan, c.Auth),
 		})
 	}
-	c.MaxStreams = h.MaxStreams
-	if c.MaxStreams < 0 {
-		s.fail("max_streams: must be above 0")
+	c.Calls = h.openLimit(s, c, "call", cmp.Or(h.MaxCalls, defaultMaxCalls), h.CallLimits)
+	c.Streams = h.openLimit(s, c, "stream", h.MaxStreams, h.StreamLimits)
+}
+
+const defaultMaxCalls = 1000
+
+// openLimit sets up max_calls or max_streams, by the name of one such thing.
+func (h *Handler) openLimit(s *settings, c *gateway.Config, thing string, plain int, plans []OpenLimit) quota.OpenLimit {
+	open := quota.OpenLimit{What: thing + "s", Agent: c.Name, Plain: plain}
+	if plain < 0 {
+		s.fail("max_%s: must be above 0", open.What)
 	}
-	for _, limit := range h.StreamLimits {
-		plan := s.plan("max_streams", limit.Plan, c.Auth)
+	for _, limit := range plans {
+		plan := s.plan("max_"+open.What, limit.Plan, c.Auth)
 		if limit.Count < 1 || plan.IsPlain() {
-			s.fail("stream_limits: each needs a count above 0, and scopes or callers")
+			s.fail("%s_limits: each needs a count above 0, and scopes or callers", thing)
 		}
-		c.StreamPlans = append(c.StreamPlans, quota.StreamPlan{Count: limit.Count, Plan: plan})
+		open.Plans = append(open.Plans, quota.OpenPlan{Count: limit.Count, Plan: plan})
 	}
-	c.Streams = shareNew(h, c.Name, func() *quota.Streams { return new(quota.Streams) })
+	open.Local = shareNew(h, []string{c.Name, open.What}, func() *quota.Tally { return new(quota.Tally) })
+	return open
+}
+
+// warnOfQuotas names the limits that cannot have the effect that they are written for.
+func (h *Handler) warnOfQuotas(c *gateway.Config) {
+	warnOfShadowed(h, "`rate_limit`", c.Rates)
+	warnOfShadowed(h, "the `max_calls` block", c.Calls.Plans)
+	warnOfShadowed(h, "the `max_streams` block", c.Streams.Plans)
+	highest := func(limit quota.OpenLimit) int {
+		for _, plan := range limit.Plans {
+			limit.Plain = max(limit.Plain, plan.Count)
+		}
+		return limit.Plain
+	}
+	if calls, streams := highest(c.Calls), highest(c.Streams); streams > calls {
+		h.logger.Warn(fmt.Sprintf("`max_streams %d` cannot be reached, as streams also count towards `max_calls`, which is %d; raise that", streams, calls))
+	}
 }
 
 func (s *settings) plan(option string, p Plan, auth authn.Rules) quota.Plan {

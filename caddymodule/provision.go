@@ -24,6 +24,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
+	"github.com/caddya2a/caddy-a2a/internal/step/list"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -33,6 +35,7 @@ const (
 	maxKeyFileSize = 64 << 10
 
 	maxCardLocations = 32
+	defaultMaxTasks  = 1_000_000
 )
 
 // gatewayConfig checks the options, and fills in their defaults.
@@ -63,6 +66,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	}
 	h.configureCard(s, &c)
 	h.configureLimits(s, &c)
+	h.configureTasks(s, &c)
 	c.Keys = h.keyring(s, ctx, c)
 	c.Auth = h.authRules(s, c)
 	h.configureQuotas(s, &c)
@@ -162,20 +166,31 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 	}
 	c.Budget = shareNew(h, []any{c.Name, budget, c.MaxBody}, func() *buffer.Budget { return buffer.NewBudget(budget, int64(c.MaxBody)) })
 
-	isolation := *cmp.Or(h.IsolateTasks, new(IsolateTasks))
-	if h.isolates() {
-		c.Retention = s.duration("isolate_tasks", isolation.Retention, 30*24*time.Hour)
-		c.WaitForIDs = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute)
-		c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Streams { return new(quota.Streams) })
-	} else if isolation != (IsolateTasks{Off: true}) {
-		s.fail("isolate_tasks: it is off, so a retention and `wait_for_ids` have no effect")
-	}
 	if !h.Webhooks.Off {
 		var err error
 		c.Webhooks, err = webhook.New(s.texts("webhooks", h.Webhooks.Allow), net.DefaultResolver)
 		s.check("webhooks", err)
 	} else if h.Webhooks.Allow != nil {
 		s.fail("webhooks: it is off, so `allow` has no effect")
+	}
+}
+
+// configureTasks sets up isolate_tasks and deduplicate.
+func (h *Handler) configureTasks(s *settings, c *gateway.Config) {
+	isolation := *cmp.Or(h.IsolateTasks, new(IsolateTasks))
+	if h.isolates() {
+		c.Retention = s.duration("isolate_tasks", isolation.Retention, 30*24*time.Hour)
+	} else if isolation != (IsolateTasks{Off: true}) {
+		s.fail("isolate_tasks: it is off, so a retention, `wait_for_ids` and `max_tasks` have no effect")
+	}
+	if h.Deduplicate != nil {
+		c.Deduplicate = s.duration("deduplicate", h.Deduplicate.Window, 24*time.Hour)
+	}
+	c.WaitForIDs, c.ListPatience = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute), list.UsualPatience
+	c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Tally { return new(quota.Tally) })
+	c.MaxTasks, c.Fullest = cmp.Or(isolation.MaxTasks, defaultMaxTasks), shareNew(h, c.Name, func() *ledger.Fullest { return new(ledger.Fullest) })
+	if c.MaxTasks < 0 {
+		s.fail("max_tasks: must be above 0")
 	}
 }
 

@@ -25,9 +25,8 @@ func (redisLog) Printf(_ context.Context, format string, args ...any) {
 
 func init() { redis.SetLogger(redisLog{}) }
 
-// storeOpener opens a handler's stores when its config starts to run. Owners is
-// nil if nothing needs it.
-type storeOpener func(context.Context) (store.Owners, store.Counter, error)
+// storeOpener opens a handler's stores when its config starts to run.
+type storeOpener func(context.Context) (gateway.Stores, error)
 
 func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	options, location := Store{}, filepath.Join(caddy.AppDataDir(), "a2a", "tasks.db")
@@ -44,21 +43,21 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 			SentinelPassword: s.secret("store: sentinel_password", options.SentinelPassword),
 		}
 		s.check("store", config.Check())
-		return func(ctx context.Context) (store.Owners, store.Counter, error) {
+		return func(ctx context.Context) (gateway.Stores, error) {
 			shared, err := share(h, []any{config, pem}, func() (*store.Redis, error) { return store.OpenRedis(config, storeLogger) })
 			if err != nil {
-				return nil, nil, err
+				return gateway.Stores{}, err
 			}
 			view := shared.ForAgent(c.Name)
-			if c.Retention == 0 {
-				return nil, view, nil
+			if !c.NeedsOwners() {
+				return gateway.Stores{Counter: view}, nil
 			}
 			// A Redis that is down does not stop the start. Calls are refused until it has been checked.
 			if err := view.CheckFitness(ctx); errors.Is(err, store.ErrUnfit) {
-				return nil, nil, fmt.Errorf("store: %w", err)
+				return gateway.Stores{}, fmt.Errorf("store: %w", err)
 			}
 			shared.StartSweeping()
-			return view, view, nil
+			return gateway.Stores{Owners: view, Counter: view}, nil
 		}
 	}
 
@@ -70,16 +69,18 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	}
 	file, err := filepath.Abs(location)
 	s.check("store", err)
-	return func(context.Context) (store.Owners, store.Counter, error) {
+	return func(context.Context) (gateway.Stores, error) {
 		counter := shareNew(h, c.Name, store.NewMemory)
-		if c.Retention == 0 {
-			return nil, counter, nil
+		if !c.NeedsOwners() {
+			return gateway.Stores{Counter: counter}, nil
 		}
 		h.file, err = share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
-		if err != nil && h.Store == nil {
+		if err != nil && h.Store == nil && h.Deduplicate != nil {
+			err = fmt.Errorf("the default store cannot be opened: %w. Name a store with `store <file>` or `store <Redis URL>`", err)
+		} else if err != nil && h.Store == nil {
 			err = fmt.Errorf("the default store for task ownership cannot be opened: %w. Either name a store with `store <file>` or `store <Redis URL>`, or write `isolate_tasks off` to let every caller reach every task", err)
 		}
-		return h.file, counter, err
+		return gateway.Stores{Owners: h.file, Counter: counter}, err
 	}
 }
 

@@ -15,15 +15,21 @@ import (
 // openStreamsOfAll holds the streams of every config, also of those that have been unloaded.
 var openStreamsOfAll gateway.Watch
 
-// successors returns the running config's gateways for this handler's agent. One that has
-// been renamed is known by its card. Only the watch calls it, and never twice at once.
+// successors returns the running config's gateways for this handler's agent. Only the watch
+// calls it, and never twice at once.
 func (h *Handler) successors() []*gateway.Gateway {
 	running := runningApp()
 	// Caddy unloads its config before it waits for the calls. That withdraws nothing, so the
 	// gateways that were last in force stay so.
-	if caddy.Exiting() {
-		return h.lastSuccessors
+	if !caddy.Exiting() {
+		h.lastSuccessors = h.successorsIn(running)
 	}
+	return h.lastSuccessors
+}
+
+// successorsIn returns another config's gateways for this handler's agent. One that has been
+// renamed is known by its card.
+func (h *Handler) successorsIn(running *app) []*gateway.Gateway {
 	var byName, byCard []*gateway.Gateway
 	for _, other := range running.handlers {
 		if g := other.gateway; g.Name == h.gateway.Name {
@@ -33,9 +39,8 @@ func (h *Handler) successors() []*gateway.Gateway {
 		}
 	}
 	if byName == nil {
-		byName = byCard
+		return byCard
 	}
-	h.lastSuccessors = byName
 	return byName
 }
 

@@ -45,6 +45,7 @@ const (
 	Unavailable      Reason = "UNAVAILABLE"       // the gateway cannot decide now
 	AgentUnavailable Reason = "AGENT_UNAVAILABLE" // the agent did not respond
 	AgentAuthFailed  Reason = "AGENT_AUTH_FAILED" // the agent refused the gateway's credential
+	AlreadySent      Reason = "ALREADY_SENT"      // the send is a repeat, and the first one's result cannot be had
 )
 
 type errorCodes struct {
@@ -78,6 +79,7 @@ var codesByReason = map[Reason]errorCodes{
 	RateLimited:               {rpc: -32000, grpc: codes.ResourceExhausted, http: http.StatusTooManyRequests, keepsHTTPStatus: true},
 	Unavailable:               {rpc: -32603, grpc: codes.Unavailable, http: http.StatusServiceUnavailable, keepsHTTPStatus: true},
 	AgentUnavailable:          {rpc: -32603, grpc: codes.Unavailable, http: http.StatusBadGateway},
+	AlreadySent:               {rpc: -32603, grpc: codes.Internal, http: http.StatusConflict},
 	AgentAuthFailed:           {rpc: -32603, grpc: codes.Unavailable, http: http.StatusBadGateway, keepsHTTPStatus: true},
 }
 
@@ -105,6 +107,8 @@ type Error struct {
 	// MayHaveRun says that the agent may have acted on the call. The error then avoids the
 	// statuses at which clients and proxies retry automatically.
 	MayHaveRun bool
+	// DidNotRun says that the agent has got the call, but is known not to have acted on it.
+	DidNotRun bool
 
 	allow      string         // the HTTP methods that the path does take
 	compressed bool           // a gRPC message was compressed

@@ -131,7 +131,7 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			store, setFault := fault(t)
 			a := goAgent(t)
-			c := front(t, a.address, isolated+store)
+			c := front(t, a.address, isolated+"rate_limit 100000 1h\nrate_limit 1 1h CancelTask\n"+store)
 			task, _ := c.rpc("SendMessage", sendParams("ask", "", "")).ids()
 			setFault(c, true)
 			eventually(t, "a write to fail", func() bool { return strings.Contains(c.send().body, "may have run") })
@@ -143,10 +143,15 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 			})
 			c.awaitLog("it cannot be written")
 			c.rpc("CancelTask", byID(task)).expect(t, 200, "CANCELED")
+			c.rpc("GetTask", byID(task)).expect(t, 200, "CANCELED")
 			c.rpc("ListTasks", `{"status":"TASK_STATE_CANCELED"}`).expect(t, 200, task)
+			a.untouched(t, func() { c.rpc("CancelTask", byID(task)).expect(t, 429) })
 
 			setFault(c, false)
 			eventually(t, "the task of the failed write to be listed", func() bool { return strings.Contains(c.rpc("ListTasks", `{"pageSize":1}`).body, total) })
+			eventually(t, "the cancel to be recorded", func() bool {
+				return strings.Contains(c.rpc("ListTasks", `{"status":"TASK_STATE_CANCELED"}`).body, task)
+			})
 			c.send().expect(t, 200, "COMPLETED")
 		})
 	}

@@ -241,7 +241,7 @@ func TestMCPCallsAreOrdinaryCalls(t *testing.T) {
 		t.Errorf("the agent got %s with %v", got.URL, got.Header)
 	}
 	c.awaitLog(`"operation":"SendStreamingMessage","binding":"MCP","mcp_method":"send_message","version":"1.0","caller":"bob"`)
-	c.awaitLog(`"task_id":"` + task + `","outcome":"ok"`)
+	c.awaitLog(`"task_id":"` + task + `","task_state":"completed","outcome":"ok"`)
 
 	// A task is its caller's by either door, and both count towards one limit.
 	id := `{"id":"` + task + `"}`

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"crypto/rand"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -81,7 +82,7 @@ func TestAccessLogAndTraces(t *testing.T) {
 	c.start("http://ADDRESS {\nlog\ntracing\n" + guard("card http://"+a.address+"\nname a"+isolated) + proxy(a.address) + "}")
 
 	task, _ := c.send().ids()
-	c.awaitLog(`"a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","caller":"alice","scheme":"partners","task_id":"` + task + `","outcome":"ok"}`)
+	c.awaitLog(`"a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","caller":"alice","scheme":"partners","task_id":"` + task + `","task_state":"completed","outcome":"ok"}`)
 	c.rpc("GetTask", `{"id":"one\n\"two"}`, "X-API-Key", bobKey)
 	refusal := regexp.MustCompile(`http.log.access.*"caller":"bob".*"task_id":"one\\n\\"two","outcome":"task_not_found","reason":"task not found","cause":"the task is unknown`)
 	eventually(t, "the refusal in the access log", func() bool { return refusal.MatchString(c.Log.String()) })
@@ -123,7 +124,7 @@ func TestNoCredentialIsLogged(t *testing.T) {
 				if test.query != "" {
 					return c.call("POST", path+test.query+key, hello, "X-API-Key", "")
 				}
-				return c.call("POST", path, hello, "X-API-Key", "", test.header, test.prefix+key, "Authorization", "Bearer "+bobKey)
+				return c.call("POST", path, sendParams(rand.Text(), "", ""), "X-API-Key", "", test.header, test.prefix+key, "Authorization", "Bearer "+bobKey)
 			}
 			send("/rest/message:send", aliceKey).expect(t, 200, "COMPLETED")
 			send("/rest/message:send", bobKey).expect(t, 401)

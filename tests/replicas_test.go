@@ -129,25 +129,32 @@ func TestReplicaThatIsGone(t *testing.T) {
 		}
 		all := c.listed()
 		a.stop()
-		c.rpc("GetTask", byID(task)).expect(t, 200, "-32001") // from the other replica
+		// The other replica does not have the task, which must not seem lost.
+		c.rpc("GetTask", byID(task)).expect(t, 503, "try again")
+		c.call("POST", "/rest/tasks/"+task+":cancel", "{}").expect(t, 503, "try again")
+		if got := c.rpc("SendMessage", sendParams("more", `,"taskId":"`+task+`"`, "")).expect(t, 503, "try again"); got.header.Get("Retry-After") == "" {
+			t.Errorf("a send that has not run is not to be repeated: %v", got)
+		}
+		if got := c.rpc("SubscribeToTask", byID(task)); !strings.Contains(got.body, "try again") {
+			t.Errorf("subscribing: %v", got)
+		}
 		inContext := sendParams("reply", `,"contextId":"`+context+`"`, "")
 		c.rpc("SendMessage", inContext).expect(t, 200, "ROLE_AGENT")
 		for range 2 {
-			if got := c.listed(); !slices.Equal(got, all[1:]) {
+			if got := c.listed(); !slices.Equal(got, all) {
 				t.Errorf("listed %q of %q", got, all)
 			}
 		}
+		c.rpc("ListTasks", `{"pageSize":1}`).expect(t, 200, task, "cannot return this task right now")
 
 		a.setScript(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "draining", http.StatusServiceUnavailable) })
 		a.listen(t)
-		if got := c.listed(); !slices.Equal(got, all[1:]) {
-			t.Errorf("listed %q of %q", got, all)
-		}
+		c.rpc("ListTasks", "{}").expect(t, 200, task, "cannot return this task right now")
 
 		// Its task comes back with it, and the conversation stays where it went on.
 		a.setScript(nil)
-		if got := c.listed(); !slices.Equal(got, all) {
-			t.Errorf("listed %q of %q", got, all)
+		if got := c.rpc("ListTasks", "{}").expect(t, 200, task); strings.Contains(got.body, "incomplete") {
+			t.Errorf("got %v", got)
 		}
 		for range 2 {
 			c.rpc("GetTask", byID(task)).expect(t, 200, "COMPLETED")

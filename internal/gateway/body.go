@@ -32,6 +32,9 @@ func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
 }
 
 func (x *exchange) fillBody(r *http.Request) *protocol.Error {
+	if refusal := x.applyRules(rules.OnArrival); refusal != nil {
+		return refusal
+	}
 	limit := x.gateway.MaxBody
 	if x.record.Call.StreamsRequest() {
 		r.Body = http.MaxBytesReader(nil, r.Body, int64(limit))

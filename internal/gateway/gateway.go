@@ -27,8 +27,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/step/credential"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
+	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
+	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -65,7 +68,14 @@ type Config struct {
 	// WaitForIDs is how long a send waits for its ids after its client has left, and
 	// Abandoned counts such sends.
 	WaitForIDs time.Duration
-	Abandoned  *quota.Streams
+	Abandoned  *quota.Tally
+	// MaxTasks bounds what a caller has in the store, and Fullest knows who is nearest to that.
+	MaxTasks int
+	Fullest  *ledger.Fullest
+	// ListPatience says how long a list waits for the agent.
+	ListPatience list.Patience
+	// Deduplicate is how long a send is remembered, or 0.
+	Deduplicate time.Duration
 	// Replicated says that a selection policy behind the gateway follows each call's
 	// route. It may be set until Start.
 	Replicated bool
@@ -73,12 +83,11 @@ type Config struct {
 	// ReportOnly is nil if every rule is enforced.
 	ReportOnly *rules.ReportOnly
 
-	Rates       []quota.Rate
-	MaxStreams  int
-	StreamPlans []quota.StreamPlan
-	Streams     *quota.Streams
-	Webhooks    *webhook.Guard // nil for no guard
-	Keepalive   time.Duration  // 0 for none
+	Rates []quota.Rate
+	// Calls and Streams are shared through the Counter of [Stores], if that can.
+	Calls, Streams quota.OpenLimit
+	Webhooks       *webhook.Guard // nil for no guard
+	Keepalive      time.Duration  // 0 for none
 
 	// ClientCertificates says whether the server asks clients for a certificate.
 	ClientCertificates bool
@@ -91,6 +100,8 @@ type Config struct {
 
 	// OnFault is told of each failure in the background.
 	OnFault func(Fault)
+	// OnFinished, unless it is nil, is told once of each task that is seen to have ended.
+	OnFinished func(view.State)
 }
 
 // Fault is a kind of failure in the background.
@@ -117,6 +128,8 @@ type Gateway struct {
 
 	// searches holds the searches for tasks of ownership format 1 that are under way.
 	searches sync.Map
+	// listHelpers counts the calls that lists make to the agent beside their own.
+	listHelpers quota.Tally
 
 	signing   sync.Mutex
 	published atomic.Pointer[publication]
@@ -161,18 +174,40 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	return g, config.Auth.Check()
 }
 
+// Stores hold what outlives a request.
+type Stores struct {
+	// Owners may be nil unless the config needs it, and Cipher unless that has Deduplicate.
+	Owners  store.Owners
+	Cipher  *sealed.Cipher
+	Counter store.Counter
+}
+
+// NeedsOwners reports whether anything but counts is stored.
+func (c *Config) NeedsOwners() bool { return c.Retention > 0 || c.Deduplicate > 0 }
+
+// recountPause is the time between two counts of what the fullest callers have in the store.
+const recountPause = 30 * time.Second
+
 // Start loads the signing keys and the card, and keeps both fresh until ctx
-// ends. Owners may be nil without isolation. Requests wait until it returns.
-func (g *Gateway) Start(ctx context.Context, owners store.Owners, counter store.Counter) error {
-	if g.Retention > 0 {
-		g.owners = &ledger.Book{Store: owners, Agent: g.Name, Retention: g.Retention, Replicated: g.Replicated, Started: time.Now(), Logger: g.Logger}
+// ends. Requests wait until it returns.
+func (g *Gateway) Start(ctx context.Context, stores Stores) error {
+	if g.NeedsOwners() {
+		g.owners = &ledger.Book{
+			Store: stores.Owners, Cipher: stores.Cipher, Agent: g.Name, Retention: g.Retention, Replicated: g.Replicated, Started: time.Now(),
+			Logger: g.Logger, MaxTasks: g.MaxTasks, Fullest: g.Fullest, OnFinished: g.OnFinished,
+		}
+		periodic.Start(ctx, recountPause, func(ctx context.Context) time.Duration {
+			g.owners.Recount(ctx)
+			return recountPause
+		})
 	}
-	slots, _ := counter.(store.Slots)
 	g.rules = rules.Config{
 		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
-		Rates: quota.NewRates(g.Name, g.Rates, counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
-		Streams: &quota.StreamLimits{Agent: g.Name, Plain: g.MaxStreams, Plans: g.StreamPlans, Local: g.Streams, Shared: slots},
+		Rates: quota.NewRates(g.Name, g.Rates, stores.Counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
+		Calls: g.Calls, Streams: g.Streams,
 	}
+	slots, _ := stores.Counter.(store.Slots)
+	g.rules.Calls.Shared, g.rules.Streams.Shared = slots, slots
 	if err := g.Keys.Sync(ctx, time.Now()); err != nil {
 		return err
 	}

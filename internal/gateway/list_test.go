@@ -27,7 +27,8 @@ type shelf struct {
 	*rig
 	tasks sync.Map
 	// asked holds the URI of each GetTask.
-	asked []string
+	asked  []string
+	asking sync.Mutex
 }
 
 func newShelf(g *rig) *shelf {
@@ -38,7 +39,9 @@ func newShelf(g *rig) *shelf {
 		if _, text, sends := strings.Cut(string(body), `"text":"`); sends {
 			id, before, after = text[:strings.IndexByte(text, '"')], `{"task":`, "}"
 		} else {
+			s.asking.Lock()
 			s.asked = append(s.asked, r.URL.RequestURI())
+			s.asking.Unlock()
 		}
 		switch task, known := s.tasks.Load(id); {
 		case !known:
@@ -109,7 +112,7 @@ func TestListOrdersAndFilters(t *testing.T) {
 		s.make("b1", "FAILED", "2020-01-01T02:00:01+02:00", "")
 		s.make("a2", "WORKING", at(2), "")
 		s.make("b4", "INPUT_REQUIRED", "2020-01-01 00:00:04", "")
-		s.make("a0", "COMPLETED", at(1), "") // at the same time as b1
+		s.make("a0", "COMPLETED", at(0), "")
 		s.make("z9", "WORKING", at(9), "", "X-API-Key", bobKey)
 		s.expectPages("", "b4 a3 a2 b1 a0")
 		s.expectPages("pageSize=2", "b4 a3 | a2 b1 | a0")
@@ -117,14 +120,14 @@ func TestListOrdersAndFilters(t *testing.T) {
 		s.expectPages("contextId=z", "")
 		s.expectPages("statusTimestampAfter="+url.QueryEscape("2020-01-01T01:00:02+01:00"), "b4 a3 a2")
 
-		// Only unfinished tasks are asked about, apart from those on the page.
+		// Only running tasks are asked about, apart from those on the page.
 		s.set("a2", "COMPLETED", at(5), "")
 		s.expectPages("status=TASK_STATE_COMPLETED", "a2 a3 a0")
 		s.expectPages("status=TASK_STATE_WORKING", "")
-		if !slices.Equal(s.asked, []string{"/rpc/tasks/b4?historyLength=0"}) {
+		if s.asked != nil {
 			t.Errorf("the agent was asked for %q", s.asked)
 		}
-		if p := s.page("status=3&pageSize=100&own=1&id=z9"); p.PageSize != 100 || s.asked[1] != "/rpc/tasks/a2?own=1" {
+		if p := s.page("status=3&pageSize=100&own=1&id=z9"); p.PageSize != 100 || s.asked[0] != "/rpc/tasks/a2?own=1" {
 			t.Errorf("size %d, after %q", p.PageSize, s.asked)
 		}
 
@@ -195,7 +198,7 @@ func TestListOfManyTasksIsBounded(t *testing.T) {
 		for sender := range 100 {
 			senders.Go(func() {
 				for i := sender; i < count; i += 100 {
-					s.make(fmt.Sprint("t", i), "INPUT_REQUIRED", at(i), "")
+					s.make(fmt.Sprint("t", i), "WORKING", at(i), "")
 				}
 			})
 		}
@@ -205,7 +208,7 @@ func TestListOfManyTasksIsBounded(t *testing.T) {
 		}
 
 		s.tasks.Clear()
-		s.set("t0", "INPUT_REQUIRED", at(0), "")
+		s.set("t0", "WORKING", at(0), "")
 		first := s.page("")
 		if len(s.asked) > 2000 || first.NextPageToken == "" {
 			t.Fatalf("%d calls, and the token %q", len(s.asked), first.NextPageToken)

@@ -132,8 +132,7 @@ func (x *toolExchange) Admit(call *protocol.Call, keepAlive bool) (*upstream.Req
 	if err := call.ReadHeader(r); err != nil {
 		return nil, err
 	}
-	x.openLedger()
-	if refusal := x.applyRules(rules.AfterBody); refusal != nil {
+	if refusal := x.admit(); refusal != nil {
 		return nil, refusal
 	}
 	if call.Operation.Sends() { // which lasts as a stream does, whether or not it is one
@@ -183,7 +182,7 @@ func (u untilEnded) Receive(reply upstream.Reply) *protocol.Error {
 
 // Conclude implements [mcp.Gateway].
 func (x *toolExchange) Conclude(taskID string, err *protocol.Error) *protocol.Error {
-	x.noteTask(taskID)
+	x.noteTask(taskID, 0)
 	x.failure = x.explain(err)
 	// A client repeats the call once it has a new credential, so the agent must not have run it.
 	if asksForCredentials(x.failure) && !x.failure.MayHaveRun && taskID == "" {

@@ -7,28 +7,43 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// openLedger gives the rules and the steps the caller's view of ownership, if tasks are isolated.
+// openLedger gives the rules and the steps the caller's view of the store.
 func (x *exchange) openLedger() {
-	if book := x.gateway.owners; book != nil {
-		ids := x.record.Caller.OwnerIDs()
-		x.ledger = book.Ledger(ids[0], x.record.Call.Endpoint.Tenant, ids[1:]...)
-		x.ledger.RequestID, x.checked.Ledger = x.record.RequestID, x.ledger
+	book, caller := x.gateway.owners, &x.record.Caller
+	if x.gateway.Retention == 0 && !x.deduplicates() {
+		return
 	}
+	ids := caller.OwnerIDs()
+	x.stored = book.Ledger(ids[0], x.record.Call.Endpoint.Tenant, ids[1:]...)
+	x.stored.RequestID, x.stored.Scheme, x.stored.Caller = x.record.RequestID, caller.Scheme, caller.Name
+	if x.gateway.Retention > 0 {
+		x.ledger, x.checked.Ledger = x.stored, x.stored
+	}
+}
+
+// deduplicates leaves out anonymous callers, who cannot be told apart, and MCP, whose tool gives
+// each message a new id.
+func (x *exchange) deduplicates() bool {
+	return x.gateway.Deduplicate > 0 && x.record.Call.Operation.Sends() && !x.record.Caller.Anonymous() && !x.record.MCP
 }
 
 func (x *exchange) refuseForOwnership(refusal *protocol.Error) *protocol.Error {
 	return x.record.Refuse(rules.Ownership, refusal)
 }
 
-func (x *exchange) noteTask(id string) { x.record.TaskID = cmp.Or(x.record.TaskID, id) }
+// noteTask takes a task that a response is about, and its state or 0.
+func (x *exchange) noteTask(id string, state view.State) {
+	x.record.TaskID, x.record.TaskState = cmp.Or(x.record.TaskID, id), cmp.Or(state, x.record.TaskState)
+}
 
 // ErrNotReady is returned while an agent has no card in force.
 var ErrNotReady = errors.New("the agent's card has not been loaded yet, so its schemes are not known")
 
-// LedgerOf returns what a caller owns, for an operator. The gateway must isolate tasks.
+// LedgerOf returns what a caller owns, for an operator. The config must need a store of owners.
 func (g *Gateway) LedgerOf(identities ...authn.Identity) (*ledger.Ledger, error) {
 	s := g.inForce()
 	if s == nil {

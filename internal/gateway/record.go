@@ -3,6 +3,7 @@ package gateway
 import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -23,6 +24,10 @@ type Record struct {
 	Caller authn.Caller
 	// TaskID is the task that the call named, or the gateway saw it create.
 	TaskID string
+	// TaskState is the last state that the response has given that task. It is 0 without isolation.
+	TaskState view.State
+	// Repeat says that the call was a send that had been made before, and has not reached the agent again.
+	Repeat bool
 	// Err is the error that the gateway answered with. It is nil for a success, and
 	// for an error of the agent's own.
 	Err *protocol.Error

@@ -15,6 +15,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddyserver/certmagic"
+
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
@@ -22,7 +24,10 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
+	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
+	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
 	"github.com/caddya2a/caddy-a2a/tests/testkit"
@@ -57,8 +62,10 @@ func native(c *Config) {
 
 func bridged(c *Config) { c.Bridge = true }
 func isolated(c *Config) {
-	c.Retention, c.WaitForIDs, c.Abandoned = time.Hour, time.Hour, new(quota.Streams)
+	c.Retention = time.Hour
 }
+
+func deduplicated(c *Config) { c.Deduplicate = time.Hour }
 
 func newRig(t *testing.T, options ...func(*Config)) *rig {
 	t.Parallel()
@@ -68,14 +75,15 @@ func newRig(t *testing.T, options ...func(*Config)) *rig {
 }
 
 // eachStore runs a test on a gateway that isolates tasks, with each kind of store.
-func eachStore(t *testing.T, test func(*testing.T, *rig)) {
-	t.Run("file", func(t *testing.T) { test(t, newRig(t, native, isolated)) })
+func eachStore(t *testing.T, test func(*testing.T, *rig), options ...func(*Config)) {
+	options = append([]func(*Config){native, isolated}, options...)
+	t.Run("file", func(t *testing.T) { test(t, newRig(t, options...)) })
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
 		owners, err := store.OpenRedis(store.RedisConfig{URL: "redis://" + testkit.StartRedis(t, "--appendonly", "no").Address}, zap.NewNop)
 		testkit.Must(t, err)
 		owners.StartSweeping()
-		test(t, newRigOn(t, owners, native, isolated))
+		test(t, newRigOn(t, owners, options...))
 	})
 }
 
@@ -89,8 +97,11 @@ func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig 
 			PublicURL: &url.URL{Scheme: "https", Host: "agent.test"}, Card: &cardcache.Source{Location: testkit.WriteFile(t, "card.json", card)},
 			Auth: authn.Rules{Schemes: map[string]authn.Scheme{"partners": keys}}, JWKSPath: "/jwks", GRPCReachable: true, Logger: zap.NewNop(),
 		},
-		Name: "a", Refresh: time.Hour, ExtendedFromAgent: true, Keys: ring, Streams: new(quota.Streams), OnFault: func(Fault) {},
-		Watch: new(Watch), Successors: func() []*Gateway { return nil },
+		Name: "a", Refresh: time.Hour, ExtendedFromAgent: true, Keys: ring, OnFault: func(Fault) {},
+		Calls: quota.OpenLimit{What: "calls", Local: new(quota.Tally)}, Streams: quota.OpenLimit{What: "streams", Local: new(quota.Tally)},
+		WaitForIDs: time.Hour, Abandoned: new(quota.Tally), MaxTasks: 1 << 20, Fullest: new(ledger.Fullest),
+		ListPatience: list.Patience{Task: time.Hour, Refresh: time.Hour, List: time.Hour},
+		Watch:        new(Watch), Successors: func() []*Gateway { return nil },
 		MaxBody: mib, Budget: buffer.NewBudget(16*mib, mib),
 	}
 	for _, option := range options {
@@ -98,9 +109,13 @@ func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig 
 	}
 	g, err := New(t.Context(), config)
 	testkit.Must(t, err)
-	testkit.Must(t, g.Start(t.Context(), owners, store.NewMemory()))
+	cipher, err := sealed.LoadCipher(t.Context(), &certmagic.FileStorage{Path: t.TempDir()}, "key")
+	testkit.Must(t, err)
+	testkit.Must(t, g.Start(t.Context(), Stores{Owners: owners, Cipher: cipher, Counter: store.NewMemory()}))
 	t.Cleanup(func() {
-		testkit.Eventually(t, "all memory and streams to be given back", func() bool { return g.Budget.Used() == 0 && g.Streams.Total() == 0 })
+		testkit.Eventually(t, "all memory and calls to be given back", func() bool {
+			return g.Budget.Used() == 0 && g.Calls.Local.Total()+g.Streams.Local.Total() == 0
+		})
 		testkit.Must(t, owners.Close())
 	})
 	return &rig{Gateway: g, t: t, agent: replies(http.StatusOK, "application/json", result(`{"task":`+strings.Replace(task, "WORKING", "INPUT_REQUIRED", 1)+`}`))}

@@ -22,9 +22,10 @@ import (
 type exchange struct {
 	gateway *Gateway
 	record  *Record
-	// snapshot is nil until the first card is in force, and ledger without isolation.
+	// snapshot is nil until the first card is in force.
 	snapshot *snapshot.Snapshot
-	ledger   *ledger.Ledger
+	// stored is what the caller has in the store, if there is one. ledger is the same, but nil without isolation.
+	stored, ledger *ledger.Ledger
 	// clientCtx ends when the client leaves.
 	clientCtx context.Context
 	// checked is the call as the rules see it, and request as the steps do.
@@ -167,10 +168,18 @@ func (x *exchange) applyRules(stage rules.Stage) *protocol.Error {
 // errClientLeft takes the place of whatever failed because the client hung up.
 var errClientLeft = protocol.Errorf(protocol.Internal, "the client has left")
 
+// admit has the rules decide on a whole call. Whether a send is new work, only deduplication can tell.
+func (x *exchange) admit() *protocol.Error {
+	x.openLedger()
+	if refusal := x.applyRules(rules.AfterBody); refusal != nil || x.deduplicates() {
+		return refusal
+	}
+	return x.applyRules(rules.BeforeNewWork)
+}
+
 // perform has the agent answer a decoded call, if the rules allow it.
 func (x *exchange) perform() *protocol.Error {
-	x.openLedger()
-	if refusal := x.applyRules(rules.AfterBody); refusal != nil {
+	if refusal := x.admit(); refusal != nil {
 		return refusal
 	}
 	if op := x.record.Call.Operation; op.Streams() || op == protocol.Extension { // which may stream too
@@ -211,7 +220,7 @@ func (x *exchange) hintAtCredential(err *protocol.Error) {
 // to repeat. A refusal stays as it is, since whoever made it has not acted.
 func mayHaveRun(err *protocol.Error) *protocol.Error {
 	refusedByHandler := err.HTTPStatus >= http.StatusBadRequest && err.HTTPStatus < http.StatusInternalServerError
-	if err.FromAgent || refusedByHandler || err == errClientLeft || errors.Is(err, upstream.ErrTurnedAway) {
+	if err.FromAgent || err.DidNotRun || refusedByHandler || err == errClientLeft || errors.Is(err, upstream.ErrTurnedAway) {
 		return err
 	}
 	failure := *err

@@ -20,7 +20,12 @@ type Status struct {
 	SigningKeys   []string                `json:"signing_keys"`
 	PublishedKeys []string                `json:"published_keys"`
 	Providers     map[string]authn.Health `json:"providers"`
+	OpenCalls     int                     `json:"open_calls"`
 	OpenStreams   int                     `json:"open_streams"`
+	// MostTasks is how many tasks and contexts the caller with the most has in the store, among those
+	// who have sent through this gateway. Both it and MaxTasks are 0 without isolation.
+	MostTasks int `json:"most_tasks,omitzero"`
+	MaxTasks  int `json:"max_tasks,omitzero"`
 	// ReportOnly names the rules that are not enforced.
 	ReportOnly []string `json:"report_only,omitempty"`
 	// NextKeyExpiry says for each scheme when the next of its API keys ends.
@@ -43,10 +48,13 @@ type CardStatus struct {
 func (g *Gateway) Status() Status {
 	now, refresh := time.Now(), g.cards.Status()
 	status := Status{
-		Name: g.Name, PublicURL: g.PublicURL.String(), OpenStreams: g.Streams.Total(),
+		Name: g.Name, PublicURL: g.PublicURL.String(), OpenCalls: g.Calls.Local.Total(), OpenStreams: g.Streams.Local.Total(),
 		Card: CardStatus{Source: g.Card.String(), RefreshedAt: refresh.RefreshedAt},
 
 		ReportOnly: g.ReportOnly.Covered(), NextKeyExpiry: g.Auth.NextKeyExpiries(now),
+	}
+	if g.Retention > 0 {
+		status.MostTasks, status.MaxTasks = g.Fullest.Most(), g.MaxTasks
 	}
 	if refresh.Err != nil {
 		status.Card.LastError = refresh.Err.Error()

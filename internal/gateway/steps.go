@@ -6,7 +6,10 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/step/credential"
+	"github.com/caddya2a/caddy-a2a/internal/step/dedupe"
+	"github.com/caddya2a/caddy-a2a/internal/step/detach"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
+	"github.com/caddya2a/caddy-a2a/internal/step/failover"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
@@ -26,10 +29,15 @@ var steps = []step{
 	translate,
 	// A response's own ids are stored before the rest of it is searched for those of others.
 	screenResponses,
+	// The steps after this one get the agent's answer to a send even if the client has left.
+	detachSends,
 	recordOwners,
+	// The answer to a repeat passes for the agent's, so all steps before this one check it again.
+	deduplicate,
 	// A list asks the agent about tasks without using them, so it comes after recordOwners.
 	listOwnTasks,
 	// Each request to the agent gets these, whichever step has made it.
+	failOver,
 	addCredential,
 	addIdentityToken,
 }
@@ -48,9 +56,9 @@ type lastStop struct{ x *exchange }
 
 func (l lastStop) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	if record := l.x.record; request.IsFollowUp {
-		// Later handlers see the GetTask that they pass on. The log has the send.
+		// Later handlers see the call that they pass on. The log has the send.
 		send, followUp := record.Call, *record.Call
-		followUp.Operation, followUp.TaskID = protocol.GetTask, request.Call.TaskID
+		followUp.Operation, followUp.TaskID = request.Call.Operation, request.Call.TaskID
 		record.Call, record.TaskID = &followUp, cmp.Or(record.TaskID, followUp.TaskID)
 		defer func() { record.Call = send }()
 	}
@@ -80,6 +88,14 @@ func screenResponses(x *exchange, next upstream.Upstream) upstream.Upstream {
 	return &screen.Step{Next: next, Ledger: x.ledger, Refuse: x.refuseForOwnership}
 }
 
+func detachSends(x *exchange, next upstream.Upstream) upstream.Upstream {
+	if x.stored == nil || !x.record.Call.Operation.Sends() {
+		return next
+	}
+	g := x.gateway
+	return &detach.Step{Next: next, EverySend: x.deduplicates(), Wait: g.WaitForIDs, Abandoned: g.Abandoned, QuotaKey: x.checked.QuotaKey, Log: x.stored.Log}
+}
+
 func recordOwners(x *exchange, next upstream.Upstream) upstream.Upstream {
 	if x.ledger == nil {
 		return next
@@ -91,6 +107,18 @@ func recordOwners(x *exchange, next upstream.Upstream) upstream.Upstream {
 	}
 }
 
+func deduplicate(x *exchange, next upstream.Upstream) upstream.Upstream {
+	if !x.deduplicates() {
+		return next
+	}
+	return &dedupe.Step{
+		Next: next, Ledger: x.stored, Tenant: x.record.Call.Endpoint.Tenant, Window: x.gateway.Deduplicate,
+		AdmitNew: func() *protocol.Error { return x.applyRules(rules.BeforeNewWork) },
+		Refuse:   func(refusal *protocol.Error) *protocol.Error { return x.record.Refuse(rules.Limits, refusal) },
+		OnRepeat: func() { x.record.Repeat = true },
+	}
+}
+
 // maxGRPCPage keeps a page of tasks within the 4 MiB that gRPC clients take by default.
 const maxGRPCPage = 3 << 20
 
@@ -99,7 +127,10 @@ func listOwnTasks(x *exchange, next upstream.Upstream) upstream.Upstream {
 		return next
 	}
 	call, most := x.record.Call, x.gateway.maxMessage()
-	s := &list.Step{Next: next, Ledger: x.ledger, Searches: &x.gateway.searches, Anonymous: x.record.Caller.Anonymous(), MaxPage: most / 4, MaxTask: most}
+	s := &list.Step{
+		Next: next, Ledger: x.ledger, Searches: &x.gateway.searches, Anonymous: x.record.Caller.Anonymous(), MaxPage: most / 4, MaxTask: most,
+		Patience: x.gateway.ListPatience, Helpers: &x.gateway.listHelpers, QuotaKey: x.checked.QuotaKey,
+	}
 	if call.Endpoint.Via != nil { // the page has to fit beside its translation
 		s.MaxTask /= 2
 	}
@@ -110,6 +141,13 @@ func listOwnTasks(x *exchange, next upstream.Upstream) upstream.Upstream {
 		s.MaxPage = min(s.MaxPage, maxGRPCPage)
 	}
 	return s
+}
+
+func failOver(x *exchange, next upstream.Upstream) upstream.Upstream {
+	if !x.gateway.Replicated {
+		return next
+	}
+	return failover.Step{Next: next}
 }
 
 func addCredential(x *exchange, next upstream.Upstream) upstream.Upstream {

@@ -221,6 +221,7 @@ func (c *writer) startOwnStream() {
 		h.Set("Content-Type", "text/event-stream")
 		h.Set("Cache-Control", "no-cache")
 		h.Set("X-Accel-Buffering", "no") // or nginx would hold events back
+		c.postponeKeepalive()
 	}
 	c.ownStream = true
 	c.sendHeader(http.StatusOK)

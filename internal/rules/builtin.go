@@ -87,6 +87,21 @@ func countRate(ctx context.Context, r *Request) *protocol.Error {
 	return r.Config.Rates.Admit(ctx, r.QuotaKey, r.Caller, r.Call)
 }
 
+// storeHasRoom refuses a new task or context to a caller that has as many as it may.
+func storeHasRoom(ctx context.Context, r *Request) *protocol.Error {
+	if r.Ledger == nil {
+		return nil
+	}
+	return r.Ledger.CheckRoom(ctx, r.Call)
+}
+
+// countCall counts a call among the caller's until its response has ended.
+func countCall(ctx context.Context, r *Request) *protocol.Error {
+	release, refusal := r.Config.Calls.Open(ctx, r.QuotaKey, r.Caller)
+	r.OnClose(release)
+	return refusal
+}
+
 // countStream counts a stream among the caller's for as long as it is open.
 func countStream(ctx context.Context, r *Request) *protocol.Error {
 	if !r.Call.Operation.Streams() {

@@ -21,7 +21,7 @@ type Config struct {
 	EnforceInputModes bool
 	Webhooks          *webhook.Guard // nil for no guard
 	Rates             *quota.Rates
-	Streams           *quota.StreamLimits
+	Calls, Streams    quota.OpenLimit
 	// NeedsToken says that the credential for the agent is exchanged for the caller's token.
 	NeedsToken bool
 }
@@ -50,6 +50,7 @@ var list = []struct {
 	stage Stage
 	check rule
 }{
+	{Limits, OnArrival, countCall},
 	{Limits, BeforeBody, rateHasRoom},
 	{Replay, AfterBody, notReplayable},
 	{Capabilities, AfterBody, declared},
@@ -62,6 +63,7 @@ var list = []struct {
 	{Webhooks, AfterBody, allowedWebhooks},
 	{Ownership, AfterBody, ownsTasks},
 	{Limits, AfterBody, countStream},
+	{Limits, BeforeNewWork, storeHasRoom},
 }
 
 // Request is what a rule decides on.
@@ -73,7 +75,7 @@ type Request struct {
 	// QuotaKey is what limits count by: the caller, or an anonymous caller's address.
 	QuotaKey string
 	// Ledger is the caller's view of task ownership. It is nil without isolation,
-	// and at BeforeBody, where the tenant is not known yet.
+	// and before AfterBody, when the tenant is not known yet.
 	Ledger *ledger.Ledger
 
 	cleanups []func()
@@ -94,12 +96,16 @@ func (r *Request) Close() {
 type Stage int
 
 const (
+	// OnArrival is as soon as the caller is known. The call has only what its path and header say,
+	// which in JSON-RPC excludes the operation.
+	OnArrival Stage = iota
 	// BeforeBody spares the gateway an upload that would be refused anyway, and is
-	// skipped for a request with a small body or none. The call has only what its path and
-	// header say, which in JSON-RPC excludes the operation.
-	BeforeBody Stage = iota
+	// skipped for a request with a small body or none.
+	BeforeBody
 	// AfterBody sees the whole call.
 	AfterBody
+	// BeforeNewWork follows that, and is skipped for the repeat of a send, which adds nothing.
+	BeforeNewWork
 )
 
 // Check applies the rules of a stage, and returns the first refusal that is enforced.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -13,12 +14,12 @@ import (
 )
 
 var (
-	metaBucket    = []byte("meta")
-	ownersBucket  = []byte("owners")
-	indexBucket   = []byte("index")
-	versionKey    = []byte("version")
-	testWriteKey  = []byte("test")
-	presenceValue = []byte{1} // of an index entry, whose key says all
+	metaBucket         = []byte("meta")
+	ownersBucket       = []byte("owners")
+	entriesBucket      = []byte("entries")
+	countsBucket       = []byte("counts")
+	earlierIndexBucket = []byte("index")
+	versionKey         = []byte("version")
 )
 
 const (
@@ -27,9 +28,7 @@ const (
 	gatheringPause = 500 * time.Microsecond
 	maxYields      = 20
 	// sweepStep is the records for each transaction, so that writes are not held up.
-	sweepStep = 10_000
-	// testWriteSize is more than an ordinary transaction needs.
-	testWriteSize = 256 << 10
+	sweepStep = 2000
 )
 
 // File is the embedded store. One process can have it open.
@@ -37,6 +36,8 @@ type File struct {
 	db     *bbolt.DB
 	damage damage
 	health writeHealth
+	// reserveDue is the size at which the file's reserve grows, or 0 for never.
+	reserveDue atomic.Int64
 
 	stopSweeping func()
 
@@ -128,128 +129,70 @@ func (f *File) writeWaiting() {
 	f.waiting = nil
 	f.mu.Unlock()
 
-	defer close(b.done)
+	var size int64
 	b.swapped = make([]bool, len(b.swaps))
 	b.err = f.update(func(tx *bbolt.Tx) (err error) {
-		owners, index := tx.Bucket(ownersBucket), tx.Bucket(indexBucket)
+		w := newFileWrite(tx)
 		for i := 0; i < len(b.swaps) && err == nil; i++ {
-			b.swapped[i], err = swapIn(owners, index, b.swaps[i])
+			b.swapped[i], err = w.swap(b.swaps[i]...)
 		}
-		return err
+		size = tx.Size()
+		return errors.Join(err, w.finish())
 	})
-}
-
-func swapIn(owners, index *bbolt.Bucket, changes []Change) (bool, error) {
-	for i := range changes {
-		if string(owners.Get(changes[i].Key[:])) != changes[i].Record.stored {
-			return false, nil
-		}
-	}
-	for i := range changes {
-		c := &changes[i]
-		if err := set(owners, c.Key[:], c.Record.encode()); err != nil {
-			return false, err
-		}
-		if c.Index == (Key{}) {
-			continue
-		}
-		var err error
-		switch entry := indexKey(c.Index, c.entry()); {
-		case !c.Record.Listed:
-			err = index.Delete(entry)
-		case c.Record.stored == "" || index.Get(entry) == nil: // or its page would be written for nothing
-			err = index.Put(entry, presenceValue)
-		}
-		if err != nil {
-			return false, err
-		}
-	}
-	return true, nil
-}
-
-// set deletes a key if its value is nil.
-func set(bucket *bbolt.Bucket, key, value []byte) error {
-	if value == nil {
-		return bucket.Delete(key)
-	}
-	return bucket.Put(key, value)
-}
-
-func indexKey(index Key, entry []byte) []byte { return append(index[:], entry...) }
-
-// Entries implements [Owners].
-func (f *File) Entries(_ context.Context, index Key, after Entry, limit int) (entries []Entry, _ error) {
-	from := index[:]
-	if after != (Entry{}) {
-		from = append(indexKey(index, after.encode()), 0)
-	}
-	err := f.view(func(tx *bbolt.Tx) error {
-		cursor := tx.Bucket(indexBucket).Cursor()
-		for key, _ := cursor.Seek(from); bytes.HasPrefix(key, index[:]) && len(entries) < limit; key, _ = cursor.Next() {
-			entry, err := decodeEntry(key[len(index):])
-			if err != nil {
-				return err
-			}
-			entries = append(entries, entry)
-		}
-		return nil
-	})
-	return entries, failed(err)
-}
-
-// Writable implements [Owners].
-func (f *File) Writable(context.Context) error {
-	return f.health.check(func() error {
-		write := func(value []byte) error {
-			return f.update(func(tx *bbolt.Tx) error { return set(tx.Bucket(metaBucket), testWriteKey, value) })
-		}
-		if err := write(make([]byte, testWriteSize)); err != nil {
-			return err
-		}
-		return write(nil)
-	})
+	close(b.done)
+	f.growReserve(size)
 }
 
 // Migrated implements [Owners]. A file is migrated when it is opened.
 func (*File) Migrated(context.Context) error { return nil }
 
-// sweep deletes the records that have expired, and then their index entries.
+// sweep deletes the records that have expired, and then their entries in indexes of earlier formats.
 func (f *File) sweep(ctx context.Context, now time.Time) error {
-	hasExpired := func(value []byte) bool {
-		record, err := decode(value, now)
-		return err == nil && !record.Exists()
-	}
-	if err := f.deleteFrom(ctx, ownersBucket, func(_ *bbolt.Bucket, _, value []byte) bool { return hasExpired(value) }); err != nil {
+	var expired []Change
+	err := f.walk(ctx, ownersBucket, func(_ *bbolt.Tx, key, value []byte) {
+		if record, err := decode(value, now); err == nil && !record.Exists() && len(key) == len(Key{}) {
+			expired = append(expired, Change{Key: Key(key), Record: record})
+		}
+	}, func() (err error) {
+		if len(expired) > 0 {
+			_, err = f.Shrink(ctx, expired)
+		}
+		expired = nil
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	return f.deleteFrom(ctx, indexBucket, func(owners *bbolt.Bucket, key, _ []byte) bool {
-		entry, err := decodeEntry(key)
-		return err == nil && owners.Get(entry.Key[:]) == nil
+	obsolete := map[Key][]EarlierEntry{}
+	return f.walk(ctx, earlierIndexBucket, func(tx *bbolt.Tx, key, _ []byte) {
+		if entry, err := decodeEarlierEntry(key[min(len(key), len(Key{})):]); err == nil && tx.Bucket(ownersBucket).Get(entry.Key[:]) == nil {
+			obsolete[Key(key)] = append(obsolete[Key(key)], entry)
+		}
+	}, func() (err error) {
+		for index, entries := range obsolete {
+			err = errors.Join(err, f.DropEarlier(ctx, index, entries))
+		}
+		clear(obsolete)
+		return err
 	})
 }
 
-// deleteFrom goes through a bucket step by step, and deletes what is obsolete.
-func (f *File) deleteFrom(ctx context.Context, name []byte, obsolete func(owners *bbolt.Bucket, key, value []byte) bool) error {
+// walk visits all of a bucket step by step. After each step it calls act, which may write.
+func (f *File) walk(ctx context.Context, bucket []byte, visit func(tx *bbolt.Tx, key, value []byte), act func() error) error {
 	for from := []byte{}; from != nil && ctx.Err() == nil; {
-		err := f.update(func(tx *bbolt.Tx) error {
-			owners, bucket := tx.Bucket(ownersBucket), tx.Bucket(name)
-			var found [][]byte
-			cursor := bucket.Cursor()
+		err := f.view(func(tx *bbolt.Tx) error {
+			cursor := tx.Bucket(bucket).Cursor()
 			key, value := cursor.Seek(from)
 			for n := 0; key != nil && n < sweepStep; n++ {
-				if obsolete(owners, key, value) {
-					found = append(found, key)
-				}
+				visit(tx, key, value)
 				key, value = cursor.Next()
 			}
 			from = bytes.Clone(key)
-			for _, key := range found {
-				if err := bucket.Delete(key); err != nil {
-					return err
-				}
-			}
 			return nil
 		})
+		if err == nil {
+			err = act()
+		}
 		if err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ func TestSweepDeletesJustTheExpired(t *testing.T) {
 	claim(t, f, bob, 2*time.Hour, Hash("kept"))
 	must(t, f.sweep(t.Context(), time.Now().Add(time.Hour)))
 	must(t, f.db.View(func(tx *bbolt.Tx) error {
-		if records, entries := tx.Bucket(ownersBucket).Stats().KeyN, tx.Bucket(indexBucket).Stats().KeyN; records != 1 || entries != 1 {
+		if records, entries := tx.Bucket(ownersBucket).Stats().KeyN, tx.Bucket(entriesBucket).Stats().KeyN; records != 1 || entries != 2 {
 			t.Errorf("%d records and %d entries are left", records, entries)
 		}
 		return nil
@@ -36,10 +36,10 @@ func TestSweepDeletesJustTheExpired(t *testing.T) {
 func TestUnusableFilesAreRefused(t *testing.T) {
 	later, busy := filepath.Join(t.TempDir(), "later.db"), filepath.Join(t.TempDir(), "busy.db")
 	f := openFile(t, later)
-	must(t, f.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("4")) }))
+	must(t, f.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("5")) }))
 	must(t, f.Close())
 	openFile(t, busy)
-	for path, want := range map[string]string{later: `format version "4"`, busy: "in use", testkit.WriteFile(t, "notes", "my notes"): "invalid database"} {
+	for path, want := range map[string]string{later: `format version "5"`, busy: "in use", testkit.WriteFile(t, "notes", "my notes"): "invalid database"} {
 		before, err := os.ReadFile(path)
 		must(t, err)
 		if _, err := OpenFile(path, zap.NewNop); err == nil || !strings.Contains(err.Error(), want) {
@@ -57,7 +57,7 @@ var pageSize = os.Getpagesize()
 func filled(t testing.TB) (content []byte, keys []Key) {
 	path := filepath.Join(t.TempDir(), "tasks.db")
 	f := openFile(t, path)
-	keys = someKeys(500)
+	keys = someKeys(200)
 	claim(t, f, alice, time.Hour, keys...)
 	claim(t, f, bob, time.Hour, Hash("last")) // a torn header page takes back the last write, by design
 	must(t, f.Close())

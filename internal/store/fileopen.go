@@ -40,6 +40,7 @@ func OpenFile(path string, logger Logger) (*File, error) {
 	if err := f.update(migrate); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.db.Close())
 	}
+	_ = f.update(f.fillReserve) // if the disk is full, the test write tries again
 	f.stopSweeping = periodic.Start(context.Background(), soonSweep, func(ctx context.Context) time.Duration {
 		if err := f.sweep(ctx, time.Now()); err != nil {
 			logger().Error("expired tasks not swept", zap.Error(err))
@@ -76,6 +77,8 @@ func migrate(tx *bbolt.Tx) error {
 	switch version := string(meta.Get(versionKey)); version {
 	case formatVersion:
 		return nil
+	case "3":
+		return setUpCurrentFormat(tx)
 	case "1", "2":
 		return errors.Join(addNotes(owners, version), setUpCurrentFormat(tx))
 	default:
@@ -84,7 +87,7 @@ func migrate(tx *bbolt.Tx) error {
 }
 
 func setUpCurrentFormat(tx *bbolt.Tx) error {
-	for _, name := range [][]byte{metaBucket, ownersBucket, indexBucket} {
+	for _, name := range [][]byte{metaBucket, ownersBucket, entriesBucket, countsBucket, earlierIndexBucket} {
 		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 			return err
 		}

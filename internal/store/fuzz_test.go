@@ -15,7 +15,7 @@ import (
 // FuzzRecord checks that a record which can be read is stored and read again without a change.
 func FuzzRecord(f *testing.F) {
 	now := time.Unix(1_800_000_000, 0)
-	seed := Record{Owner: alice, Expires: now.Add(time.Hour), Listed: true, Updated: now, Text: "C", Replica: replica.Replica{Address: "a:1", Position: 1}}.encode()
+	seed := Record{Owner: alice, Expires: now.Add(time.Hour), Index: bob, TaskID: "T", Sealed: "s", Updated: now, Text: "C", Replica: replica.Replica{Address: "a:1", Position: 1}}.encode()
 	f.Add(seed)
 	f.Add(seed[:version1Length])
 	f.Fuzz(func(t *testing.T, value []byte) {

@@ -10,7 +10,7 @@ import (
 // notes that a migration adds for them, in both stores.
 
 // formatVersion is the format of ownership that this release writes.
-const formatVersion = "3"
+const formatVersion = "4"
 
 // Contested is the owner of an id that several callers have had. It is no caller's hash.
 var Contested = Hash("contested")

@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"errors"
+	"strings"
 	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -21,14 +22,21 @@ type Record struct {
 	// Sends counts the calls in a context that the agent has not confirmed yet.
 	Sends uint8
 
-	// Listed says that the task is in its owner's index.
-	Listed bool
+	// Index, unless it is zero, is the index that has the record.
+	Index Key
+	// TaskID and Tenant are those of a task that is in an index.
+	TaskID, Tenant string
+	// Stirred is zero unless a call may have changed a task that waited for input. It is when that
+	// call was made, in Unix milliseconds.
+	Stirred int64
 	// Missing is zero unless the agent has stopped finding the task.
 	Missing Absence
 	State   a2apb.TaskState
 	Updated time.Time
 	// Text is the id of a task's context. Records of the gateway's own use it freely.
 	Text string
+	// Sealed is encrypted content.
+	Sealed string
 
 	stored       string // as it was looked up
 	fromVersion1 bool
@@ -43,12 +51,19 @@ func (r Record) Exists() bool { return r.Owner != Key{} }
 // Deleted returns the record that a [Change] needs to delete this one.
 func (r Record) Deleted() Record { return Record{stored: r.stored} }
 
+// AsStored returns the record as Lookup would after a [Change] has stored it, for a further change.
+func (r Record) AsStored() Record {
+	r.stored = string(r.encode())
+	return r
+}
+
 // version1Length is the size of a version 1 record, which is the owner and the
 // expiry. Later versions add to those bytes.
 const version1Length = len(Key{}) + 8
 
-// listedFlag is a bit of a record's flags.
-const listedFlag = 1
+// indexedFlag is the bit of a record's flags which says that it has the fields of format 4. The
+// bit below it said in format 2 that a task was listed, and is ignored.
+const indexedFlag = 2
 
 var errDamagedRecord = errors.New("a record is damaged")
 
@@ -58,54 +73,88 @@ func (r Record) encode() []byte {
 		return nil
 	}
 	var flags int64
-	if r.Listed {
-		flags |= listedFlag
+	if r.Index != (Key{}) || r.Sealed != "" {
+		flags = indexedFlag
 	}
-	value := make([]byte, 0, 64+len(r.Replica.Address)+len(r.Text))
+	value := make([]byte, 0, 96+len(r.Replica.Address)+len(r.TaskID)+len(r.Tenant)+len(r.Sealed)+len(r.Text))
 	value = binary.BigEndian.AppendUint64(append(value, r.Owner[:]...), uint64(r.Expires.UnixMilli()))
-	for _, number := range [...]int64{
-		flags, int64(r.Sends), int64(r.State), r.Updated.Unix(), int64(r.Updated.Nanosecond()),
-		r.Missing.First, r.Missing.Last, int64(r.Replica.Position), int64(len(r.Replica.Address)),
-	} {
+	for _, number := range [...]int64{flags, int64(r.Sends), int64(r.State), r.Updated.Unix(), int64(r.Updated.Nanosecond()), r.Missing.First, r.Missing.Last, int64(r.Replica.Position)} {
 		value = binary.AppendVarint(value, number)
 	}
-	return append(append(value, r.Replica.Address...), r.Text...)
+	value = appendText(value, r.Replica.Address)
+	if flags&indexedFlag != 0 {
+		value = binary.AppendVarint(append(value, r.Index[:]...), r.Stirred)
+		value = appendText(appendText(appendText(value, r.TaskID), r.Tenant), r.Sealed)
+	}
+	return append(value, r.Text...)
+}
+
+func appendText(value []byte, text string) []byte {
+	return append(binary.AppendVarint(value, int64(len(text))), text...)
 }
 
 // decode reads a record of any version. One that has expired by now is none.
-func decode(value []byte, now time.Time) (Record, error) {
-	r := Record{stored: string(value)}
-	if len(value) == 0 {
+func decode(value []byte, now time.Time) (Record, error) { return decodeStored(string(value), now) }
+
+func decodeStored(stored string, now time.Time) (Record, error) {
+	r, fields := Record{stored: stored}, fieldReader{rest: stored}
+	if stored == "" {
 		return r, nil
 	}
-	if len(value) < version1Length {
-		return r, errDamagedRecord
+	owner, expires := fields.key(), time.UnixMilli(int64(binary.BigEndian.Uint64([]byte(fields.take(8))))) //nolint:gosec // written by encode
+	if fields.err != nil || !expires.After(now) {
+		return r, fields.err
 	}
-	expires := time.UnixMilli(int64(binary.BigEndian.Uint64(value[len(Key{}):]))) //nolint:gosec // written by encode
-	if !expires.After(now) {
-		return r, nil
-	}
-	r.Owner, r.Expires, r.fromVersion1 = Key(value), expires, len(value) == version1Length
+	r.Owner, r.Expires, r.fromVersion1 = owner, expires, len(stored) == version1Length
 	if r.fromVersion1 {
 		return r, nil
 	}
 
-	var flags, sends, state, seconds, nanoseconds, position, addressLength int64
-	offset := version1Length
-	for _, number := range [...]*int64{&flags, &sends, &state, &seconds, &nanoseconds, &r.Missing.First, &r.Missing.Last, &position, &addressLength} {
-		var n int
-		*number, n = binary.Varint(value[offset:])
-		if n <= 0 {
-			return Record{}, errDamagedRecord
-		}
-		offset += n
+	flags := fields.number()
+	r.Sends, r.State = uint8(fields.number()), a2apb.TaskState(fields.number()) //nolint:gosec // written by encode
+	r.Updated = time.Unix(fields.number(), fields.number())
+	r.Missing = Absence{fields.number(), fields.number()}
+	r.Replica.Position, r.Replica.Address = int(fields.number()), fields.text()
+	if flags&indexedFlag != 0 {
+		r.Index, r.Stirred = fields.key(), fields.number()
+		r.TaskID, r.Tenant, r.Sealed = fields.text(), fields.text(), fields.text()
 	}
-	texts := r.stored[offset:]
-	if position < 0 || addressLength < 0 || addressLength > int64(len(texts)) {
+	r.Text = fields.rest
+	if fields.err != nil || r.Replica.Position < 0 {
 		return Record{}, errDamagedRecord
 	}
-	r.Listed = flags&listedFlag != 0
-	r.Sends, r.State, r.Updated = uint8(sends), a2apb.TaskState(state), time.Unix(seconds, nanoseconds) //nolint:gosec // written by encode
-	r.Replica, r.Text = replica.Replica{Address: texts[:addressLength], Position: int(position)}, texts[addressLength:]
 	return r, nil
+}
+
+// fieldReader reads the fields of a record in turn. Past the record's end it returns zeros.
+type fieldReader struct {
+	rest string
+	err  error
+}
+
+func (f *fieldReader) take(length int) (field string) {
+	if length > len(f.rest) {
+		f.rest, f.err = strings.Repeat("\x00", length), errDamagedRecord
+	}
+	field, f.rest = f.rest[:length], f.rest[length:]
+	return field
+}
+
+func (f *fieldReader) key() Key { return Key([]byte(f.take(len(Key{})))) }
+
+func (f *fieldReader) number() int64 {
+	number, length := binary.Varint([]byte(f.rest[:min(len(f.rest), binary.MaxVarintLen64)]))
+	if length <= 0 {
+		f.err = errDamagedRecord
+	}
+	f.rest = f.rest[max(length, 0):]
+	return number
+}
+
+func (f *fieldReader) text() string {
+	length := f.number()
+	if length < 0 || length > int64(len(f.rest)) {
+		length, f.err = 0, errDamagedRecord
+	}
+	return f.take(int(length))
 }

@@ -60,7 +60,7 @@ func TestRecordsOfFormat1CountDuringAndAfterTheMigration(t *testing.T) {
 		if err := r.Migrated(t.Context()); (err == nil) != migrated {
 			t.Errorf("migrated: %t, but got %v", migrated, err)
 		}
-		if record := lookUp(t, r, renewed); ownerOf(t, r, old) != alice || !record.Listed || time.Until(record.Expires) < 59*time.Minute {
+		if record := lookUp(t, r, renewed); ownerOf(t, r, old) != alice || record.TaskID == "" || time.Until(record.Expires) < 59*time.Minute {
 			t.Errorf("migrated: %t, and got %+v", migrated, record)
 		}
 		must(t, r.migrate(t.Context()))
@@ -81,7 +81,7 @@ func TestSweepDeletesTheExpiredAndLeavesNoTTL(t *testing.T) {
 	}
 	testkit.Eventually(t, "the records to expire", func() bool { return !lookUp(t, r, brief[2]).Exists() })
 	must(t, (&sweeper{connection: r.connection}).sweep(t.Context()))
-	if left := indexed(t, r, alice); len(left) != 1 || left[0].Key != Hash("kept") || r.client.DBSize(t.Context()).Val() != 2 {
+	if left := indexed(t, r, alice); len(left) != 1 || left[0].Key != Hash("kept") || r.client.Del(t.Context(), sweptKey).Err() != nil || r.client.DBSize(t.Context()).Val() != 2 {
 		t.Errorf("left: %v, among %q", left, r.client.Keys(t.Context(), "*").Val())
 	}
 	for _, name := range kept {
@@ -99,7 +99,7 @@ func TestFitness(t *testing.T) {
 		{[]any{"CONFIG", "SET", "maxmemory-policy", "volatile-ttl"}, ""},
 		{[]any{"CONFIG", "SET", "maxmemory-policy", "allkeys-lfu"}, "allkeys-lfu"},
 		{[]any{"ACL", "SETUSER", "default", "-info"}, ""},
-		{[]any{"SET", formatKey, "4"}, `format version "4"`},
+		{[]any{"SET", formatKey, "5"}, `format version "5"`},
 	} {
 		r := openRedis(t, testkit.StartRedis(t))
 		must(t, r.client.Do(t.Context(), test.command...).Err())
@@ -128,13 +128,15 @@ func TestWrongRedisConfigs(t *testing.T) {
 func TestMigrationIsRetriedSoonHoweverOftenItFails(t *testing.T) {
 	r := openRedis(t, testkit.StartRedis(t))
 	s := &sweeper{connection: r.connection}
-	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "-scan").Err())
+	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "-get").Err())
 	for range 8 {
-		if pause := s.run(t.Context()); pause != migrationRetry {
-			t.Fatalf("the next attempt is in %v", pause)
+		s.due = time.Time{}
+		if pause := s.run(t.Context()); pause != upkeepPause || time.Until(s.due) > upkeepPause || r.migration.isDone() {
+			t.Fatalf("the next attempt is in %v, and due at %v", pause, s.due)
 		}
 	}
-	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "+scan").Err())
+	must(t, r.client.Do(t.Context(), "ACL", "SETUSER", "default", "+get").Err())
+	s.due = time.Time{}
 	s.run(t.Context())
 
 	// A gateway's own migration counts even if Redis has lost the note of it.

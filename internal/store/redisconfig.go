@@ -2,11 +2,13 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -65,6 +67,7 @@ func (c RedisConfig) connector() (func() redis.UniversalClient, error) {
 	}
 	o.DialTimeout, o.ReadTimeout = cmp.Or(o.DialTimeout, redisTimeout), cmp.Or(o.ReadTimeout, redisTimeout)
 	o.MaxRetries, o.DialerRetries = cmp.Or(o.MaxRetries, 1), 1
+	o.Protocol, o.Dialer = respVersion, dialer(o.DialTimeout, o.TLSConfig)
 	return func() redis.UniversalClient { return redis.NewClient(o) }, c.trust(o.TLSConfig)
 }
 
@@ -84,6 +87,7 @@ func (c RedisConfig) sentinelConnector() (func() redis.UniversalClient, error) {
 	o.SentinelUsername, o.SentinelPassword = c.SentinelUser, c.SentinelPassword
 	o.DialTimeout, o.ReadTimeout = cmp.Or(o.DialTimeout, redisTimeout), cmp.Or(o.ReadTimeout, redisTimeout)
 	o.MaxRetries, o.DialerRetries = cmp.Or(o.MaxRetries, 1), 1
+	o.Protocol, o.Dialer = respVersion, dialer(o.DialTimeout, o.TLSConfig)
 	return func() redis.UniversalClient { return redis.NewFailoverClient(o) }, c.trust(o.TLSConfig)
 }
 
@@ -104,6 +108,7 @@ func (c RedisConfig) clusterConnector() (func() redis.UniversalClient, error) {
 	o.Addrs, o.ClusterStateReloadInterval = append(o.Addrs, c.Addresses...), clusterLayoutAge
 	o.DialTimeout, o.ReadTimeout = cmp.Or(o.DialTimeout, redisTimeout), cmp.Or(o.ReadTimeout, redisTimeout)
 	o.DialerRetries = 1
+	o.Protocol, o.Dialer = respVersion, dialer(o.DialTimeout, o.TLSConfig)
 	return func() redis.UniversalClient { return redis.NewClusterClient(o) }, c.trust(o.TLSConfig)
 }
 
@@ -115,3 +120,28 @@ func (c RedisConfig) trust(config *tls.Config) error {
 	}
 	return nil
 }
+
+// respVersion has no messages that a server sends unasked. So go-redis drops an idle connection on
+// which anything has arrived, and does not try to read that.
+const respVersion = 2
+
+// dialer is go-redis's own, except that it lets go-redis look at the socket of a TLS connection. It
+// then finds out before it sends a command that the server has closed an idle connection, as
+// managed services do. Afterwards is too late for a script, which is never repeated.
+func dialer(timeout time.Duration, config *tls.Config) func(ctx context.Context, network, address string) (net.Conn, error) {
+	dial := redis.NewDialer(&redis.Options{DialTimeout: timeout, TLSConfig: config})
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if secured, ok := conn.(*tls.Conn); ok && err == nil {
+			return withSocket{secured, secured.NetConn().(syscall.Conn)}, nil
+		}
+		return conn, err
+	}
+}
+
+type withSocket struct {
+	net.Conn
+	socket syscall.Conn
+}
+
+func (c withSocket) SyscallConn() (syscall.RawConn, error) { return c.socket.SyscallConn() }

@@ -7,7 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// This file counts calls and open streams in Redis.
+// This file counts calls in Redis: those in a window, and those that are open.
 
 const findWait = `
 local wait = 0
@@ -29,12 +29,40 @@ return 0`)
 
 // Count implements [Counter].
 func (r *Redis) Count(ctx context.Context, windows []Window) (time.Duration, error) {
-	return r.runOnWindows(ctx, runsOnce{r.client}, countScript, windows)
+	wait, err := r.runOnWindows(ctx, runsOnce{r.client}, countScript, windows)
+	switch {
+	case takesNoWrites(err):
+		return r.ownCounts.Count(ctx, windows)
+	case !redis.IsTryAgainError(err):
+		return wait, failed(err)
+	}
+	// While a cluster moves the agent's slot, a command may have only one key.
+	if wait, err := r.Wait(ctx, windows); wait > 0 || err != nil {
+		return wait, err
+	}
+	return r.runOnEachWindow(ctx, runsOnce{r.client}, countScript, windows)
+}
+
+// takesNoWrites reports whether an error is from a Redis that is full, is a replica, or cannot
+// save or replicate. Owners still reach their tasks then, so each gateway counts for itself.
+func takesNoWrites(err error) bool {
+	return redis.IsOOMError(err) || redis.IsReadOnlyError(err) || redis.IsNoReplicasError(err) || redis.HasErrorPrefix(err, "MISCONF")
 }
 
 // Wait implements [Counter].
 func (r *Redis) Wait(ctx context.Context, windows []Window) (time.Duration, error) {
-	return r.runOnWindows(ctx, r.client, waitScript, windows)
+	wait, err := r.runOnWindows(ctx, r.client, waitScript, windows)
+	if redis.IsTryAgainError(err) {
+		return r.runOnEachWindow(ctx, r.client, waitScript, windows)
+	}
+	return wait, failed(err)
+}
+
+func (r *Redis) runOnEachWindow(ctx context.Context, client redis.Scripter, script *redis.Script, windows []Window) (wait time.Duration, err error) {
+	for i := 0; i < len(windows) && wait == 0 && err == nil; i++ {
+		wait, err = r.runOnWindows(ctx, client, script, windows[i:i+1])
+	}
+	return wait, failed(err)
 }
 
 func (r *Redis) runOnWindows(ctx context.Context, client redis.Scripter, script *redis.Script, windows []Window) (time.Duration, error) {
@@ -44,7 +72,7 @@ func (r *Redis) runOnWindows(ctx context.Context, client redis.Scripter, script 
 		names, args = append(names, r.name(windowKind, w.Key)), append(args, w.Limit, max(1, w.Length.Milliseconds()))
 	}
 	wait, err := script.Run(ctx, client, names, args...).Int64()
-	return time.Duration(wait) * time.Millisecond, failed(err)
+	return time.Duration(wait) * time.Millisecond, err
 }
 
 // holdScript keeps the holders in a sorted set, by when their slots lapse on Redis's own
@@ -64,6 +92,9 @@ return 1`)
 // Hold implements [Slots].
 func (r *Redis) Hold(ctx context.Context, key Key, holder string, limit int, lifetime time.Duration) (bool, error) {
 	held, err := holdScript.Run(ctx, r.client, []string{r.name(slotsKind, key)}, holder, limit, lifetime.Milliseconds()).Bool()
+	if takesNoWrites(err) {
+		return true, nil
+	}
 	return held, failed(err)
 }
 

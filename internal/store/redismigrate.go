@@ -35,23 +35,29 @@ type migration struct {
 	finish context.CancelFunc
 	// waitOver is closed when calls no longer wait for that.
 	waitOver chan struct{}
+	// forbidden ends when giveUp is called, as Redis does not let the gateway go through its keys.
+	forbidden context.Context
+	giveUp    context.CancelFunc
 }
 
 func newMigration() migration {
 	done, finish := context.WithCancel(context.Background())
-	return migration{done, finish, make(chan struct{})}
+	forbidden, giveUp := context.WithCancel(context.Background())
+	return migration{done, finish, make(chan struct{}), forbidden, giveUp}
 }
 
 func (m migration) isDone() bool { return m.done.Err() != nil }
 
-// Migrated implements [Owners].
+// Migrated implements [Owners]. A migration that is forbidden holds nothing up, since most stores
+// have nothing to migrate. Records of earlier formats are found without it.
 func (r *Redis) Migrated(ctx context.Context) error {
 	select {
 	case <-r.migration.done.Done():
+	case <-r.migration.forbidden.Done():
 	case <-r.migration.waitOver:
 	case <-ctx.Done():
 	}
-	if r.migration.isDone() {
+	if r.migration.isDone() || r.migration.forbidden.Err() != nil {
 		return nil
 	}
 	err := r.readFormat(ctx) // another gateway may have finished the migration
@@ -65,7 +71,7 @@ func (r *Redis) Migrated(ctx context.Context) error {
 func (c *connection) readFormat(ctx context.Context) error {
 	version, err := c.client.Get(ctx, formatKey).Result()
 	switch {
-	case errors.Is(err, redis.Nil):
+	case errors.Is(err, redis.Nil), version == "3":
 		return nil
 	case err != nil:
 		return err
@@ -97,7 +103,7 @@ func (c *connection) migrate(ctx context.Context) error {
 
 // withVersion1 adds to a record what its key has in format 1.
 func withVersion1(record Record, value string, now time.Time) (Record, error) {
-	version1, err := decode([]byte(value), now)
+	version1, err := decodeStored(value, now)
 	switch {
 	case !version1.Exists():
 	case !record.Exists():

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -16,8 +17,8 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 )
 
-// A sweep goes through all keys, and deletes the records that have expired and their index
-// entries. Each step is whole by itself, so a sweep may be killed, or run twice at once.
+// A sweep goes through all keys. It deletes the records that have expired, and brings the indexes
+// into line with the others. Each step is whole by itself, so a sweep may be killed, or run twice at once.
 
 const (
 	// sweptKey lasts for a while after a sweep, and spares other gateways theirs.
@@ -27,9 +28,11 @@ const (
 	// restFactor is how many times as long as a step a sweep rests after it, so that it
 	// leaves Redis to the calls.
 	restFactor = 9
-	// migrationRetry is short, so that lists work soon after Redis does.
-	migrationRetry = time.Second
+	// upkeepPause is short, so that lists work soon after Redis does, and a lost index is soon back.
+	upkeepPause = time.Second
 )
+
+var errScanForbidden = errors.New("the Redis user may not run SCAN")
 
 // StartSweeping begins the migration and the upkeep that ownership needs. They last until Close.
 func (r *Redis) StartSweeping() {
@@ -45,25 +48,35 @@ type sweeper struct {
 	failureLog rate.Sometimes
 	// hasSwept says that this gateway has finished a sweep. Its first is not left to another.
 	hasSwept bool
+	due      time.Time
+	// lastMending is when a sweep last began because an index had lost an entry.
+	lastMending time.Time
 }
 
 // run migrates and sweeps if that is due, and returns the pause until the next time.
 func (s *sweeper) run(ctx context.Context) time.Duration {
-	if err := s.migrate(ctx); err != nil {
-		s.logFailure(ctx, "the store was not migrated", err)
-		return migrationRetry
+	mends := time.Since(s.lastMending) > soonSweep && s.entriesLost.Swap(false)
+	if mends {
+		s.lastMending = time.Now()
+	} else if time.Now().Before(s.due) {
+		return upkeepPause
 	}
-	if s.hasSwept && s.client.Exists(ctx, sweptKey).Val() > 0 {
-		return sweepInterval
+	failure, pause, err := "the store was not migrated", upkeepPause, s.migrate(ctx)
+	if err == nil && (mends || !s.hasSwept || s.client.Exists(ctx, sweptKey).Val() == 0) {
+		failure, pause, err = "the store was not swept", soonSweep, s.sweep(ctx)
 	}
-	if err := s.sweep(ctx); err != nil {
-		s.logFailure(ctx, "the store was not swept", err)
-		return soonSweep
+	switch {
+	case errors.Is(err, errScanForbidden):
+		s.migration.giveUp()
+		s.logger().Warn("without SCAN, expired records are deleted only when their caller lists its tasks or reaches max_tasks, and records from earlier releases are not migrated", zap.Error(err))
+		pause = sweepInterval
+	case err != nil:
+		s.logFailure(ctx, failure, err)
+	default:
+		pause = sweepInterval
 	}
-	s.hasSwept = true
-	// A store that cannot be written may do without the note, which only saves work.
-	s.client.Set(ctx, sweptKey, "", sweepInterval*3/4)
-	return sweepInterval
+	s.due = time.Now().Add(pause)
+	return upkeepPause
 }
 
 func (s *sweeper) logFailure(ctx context.Context, message string, err error) {
@@ -81,20 +94,28 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	rest := resting(ctx)
 	err := s.scan(ctx, func(view *Redis, found keysByKind) error {
 		defer rest()
-		return errors.Join(view.persist(ctx, found), view.deleteExpired(ctx, found[recordKind], now))
+		return errors.Join(view.persist(ctx, found), view.sweepRecords(ctx, found[recordKind], now))
 	})
 	if err != nil {
 		return err
 	}
-	return s.scan(ctx, func(view *Redis, found keysByKind) error {
+	err = s.scan(ctx, func(view *Redis, found keysByKind) error {
 		defer rest()
+		var errs []error
 		for _, index := range found[indexKind] {
-			if err := view.prune(ctx, index, rest); err != nil {
-				return err
-			}
+			errs = append(errs, view.prune(ctx, index, now, rest))
 		}
-		return nil
+		for _, index := range found[earlierIndexKind] {
+			errs = append(errs, view.pruneEarlier(ctx, index, rest))
+		}
+		return errors.Join(errs...)
 	})
+	if err == nil {
+		s.hasSwept = true
+		// A store that cannot be written may do without the note, which only saves work.
+		s.client.Set(ctx, sweptKey, "", sweepInterval*3/4)
+	}
+	return err
 }
 
 // resting returns a function that pauses in proportion to the work since its last pause.
@@ -130,7 +151,9 @@ func (c *connection) scan(ctx context.Context, visit func(*Redis, keysByKind) er
 func (c *connection) scanNode(ctx context.Context, node redis.Cmdable, visit func(*Redis, keysByKind) error) error {
 	for cursor, begun := uint64(0), false; cursor != 0 || !begun; begun = true {
 		names, next, err := node.Scan(ctx, cursor, keyPrefix+"*", redisSweepStep).Result()
-		if err != nil {
+		if redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command") { // as it is if it has been renamed
+			return fmt.Errorf("%w: %w", errScanForbidden, err)
+		} else if err != nil {
 			return err
 		}
 		for prefix, found := range groupByView(names) {
@@ -147,7 +170,7 @@ func (c *connection) scanNode(ctx context.Context, node redis.Cmdable, visit fun
 func groupByView(names []string) map[string]keysByKind {
 	views := map[string]keysByKind{}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) { // SCAN may repeat a name
-		for _, kind := range [...]string{recordKind, indexKind, version1Kind} {
+		for _, kind := range [...]string{recordKind, indexKind, earlierIndexKind, version1Kind} {
 			prefix, digits, ok := strings.Cut(name, kind)
 			key, err := hex.DecodeString(digits)
 			if !ok || err != nil || len(key) != len(Key{}) {
@@ -165,39 +188,49 @@ func groupByView(names []string) map[string]keysByKind {
 // persist removes any TTL from records and indexes, as that would let Redis evict them.
 func (r *Redis) persist(ctx context.Context, found keysByKind) error {
 	pipeline := r.client.Pipeline()
-	for _, name := range slices.Concat(r.names(recordKind, found[recordKind]), r.names(indexKind, found[indexKind])) {
-		pipeline.Persist(ctx, name)
+	for _, kind := range [...]string{recordKind, indexKind, earlierIndexKind} {
+		for _, name := range r.names(kind, found[kind]) {
+			pipeline.Persist(ctx, name)
+		}
 	}
 	_, err := pipeline.Exec(ctx)
 	return err
 }
 
-func (r *Redis) deleteExpired(ctx context.Context, keys []Key, now time.Time) error {
+// sweepRecords deletes those that have expired, and restores the entries of the others.
+func (r *Redis) sweepRecords(ctx context.Context, keys []Key, now time.Time) error {
 	records, err := r.lookUp(ctx, keys, now)
 	if err != nil {
 		return err
 	}
-	var changes []Change
+	var expired, others []Change
 	for i, record := range records {
-		if !record.Exists() {
-			changes = append(changes, Change{Key: keys[i], Record: record})
+		if c := (Change{Key: keys[i], Record: record}); record.Exists() {
+			others = append(others, c)
+		} else {
+			expired = append(expired, c)
 		}
 	}
-	_, err = r.Swap(ctx, changes) // after a conflict, the next sweep does it
-	return err
+	if _, err := r.Shrink(ctx, expired); err != nil {
+		return err
+	}
+	if _, err := r.mend(ctx, others); !takesNoWrites(err) { // a full store needs the rest of its sweep
+		return err
+	}
+	return nil
 }
 
-// prune removes the entries of an index whose records have been deleted.
-func (r *Redis) prune(ctx context.Context, index Key, rest func()) error {
-	return EachEntry(ctx, r, index, func(entries []Entry, records []Record) error {
-		defer rest()
-		var changes []Change
-		for i, entry := range entries {
-			if records[i].stored == "" {
-				changes = append(changes, Change{Key: entry.Key, Record: records[i], Index: index, Name: entry.Name})
-			}
+// prune removes the entries that still count although their records are gone. A list removes the
+// others as it meets them.
+func (r *Redis) prune(ctx context.Context, index Key, now time.Time, rest func()) error {
+	for _, section := range ByExpiry {
+		err := EachRecord(ctx, r, index, Span{Section: section, Before: Position{At: now}}, func([]Entry, []Record) error {
+			rest()
+			return nil
+		})
+		if err != nil {
+			return err
 		}
-		_, err := r.Swap(ctx, changes) // after a conflict, the next sweep does it
-		return err
-	})
+	}
+	return nil
 }

@@ -1,5 +1,6 @@
-// Package store keeps the state that outlives a request: who owns which task, an
-// index of each caller's tasks, and how many calls each caller has made.
+// Package store keeps the state that outlives a request: who owns which task, sealed
+// records such as those of deduplication, an index of all that for each owner, and how
+// many calls each caller has made.
 //
 // docs/architecture.md describes the stored formats. Any change to [Hash], the
 // [Record] or a store's layout needs a new version and a migration.
@@ -48,71 +49,43 @@ type Owners interface {
 	// Swap makes all changes, or none if one of their records has been changed since
 	// it was looked up. It returns once that is durable. No key may come twice.
 	Swap(ctx context.Context, changes []Change) (swapped bool, _ error)
-	// Entries returns up to limit entries of an index that follow another, which is
-	// zero for the start. An entry may outlast its record.
-	Entries(ctx context.Context, index Key, after Entry, limit int) ([]Entry, error)
+	// Shrink makes changes that make room, even if the store is full. It makes each by itself,
+	// and leaves out those whose records have been changed since they were looked up.
+	Shrink(ctx context.Context, changes []Change) (madeAll bool, _ error)
+	// Read returns what an index has in each span, as it is at one moment.
+	Read(ctx context.Context, index Key, spans []Span) ([]Found, error)
+	// Mend restores the index entries of some records, if the store has lost them.
+	Mend(ctx context.Context, records []Change)
 	// Writable returns an error if a write has failed, and a test write fails too.
 	Writable(ctx context.Context) error
-	// Migrated returns an error until the records of earlier formats have their notes under
+	// Migrated returns an error while the records of earlier formats are getting their notes under
 	// [InheritanceKey] and [SpellingKey].
 	Migrated(ctx context.Context) error
+	// EarlierEntries returns the first entries of an index of an earlier format, and DropEarlier
+	// removes some, even if the store is full.
+	EarlierEntries(ctx context.Context, index Key) ([]EarlierEntry, error)
+	DropEarlier(ctx context.Context, index Key, entries []EarlierEntry) error
 	Close() error
 }
 
-// Change replaces one record.
+// Change replaces one record, and with it the entries that the record has in an index.
 type Change struct {
 	Key Key
 	// Record is the one that Lookup returned, with new values. Without an owner it is
 	// deleted.
 	Record Record
-	// Index, unless it is zero, gains an entry with the name and the key if the record
-	// is listed, and loses it if not.
-	Index Key
-	Name  string
+
+	// staleIn, unless it is zero, is an index that loses the entry stale. The record then stays as it is.
+	staleIn Key
+	stale   encodedEntry
 }
 
-func (c Change) entry() []byte { return Entry{c.Name, c.Key}.encode() }
-
-// Entry leads from an index to a record.
-type Entry struct {
-	Name string
-	Key  Key
-}
-
-func (e Entry) encode() []byte { return append([]byte(e.Name), e.Key[:]...) }
-
-func decodeEntry(encoded []byte) (Entry, error) {
-	nameLength := len(encoded) - len(Key{})
-	if nameLength < 0 {
-		return Entry{}, errDamagedRecord
+// value returns what is to be stored, which is empty for nothing.
+func (c *Change) value() []byte {
+	if c.staleIn != (Key{}) {
+		return []byte(c.Record.stored)
 	}
-	return Entry{string(encoded[:nameLength]), Key(encoded[nameLength:])}, nil
-}
-
-// entryStep is how many entries are read at once.
-const entryStep = 500
-
-// EachEntry visits an index step by step, with the record of each entry.
-func EachEntry(ctx context.Context, s Owners, index Key, visit func([]Entry, []Record) error) error {
-	for after := (Entry{}); ctx.Err() == nil; {
-		entries, err := s.Entries(ctx, index, after, entryStep)
-		if err != nil || len(entries) == 0 {
-			return err
-		}
-		keys := make([]Key, len(entries))
-		for i, entry := range entries {
-			keys[i] = entry.Key
-		}
-		records, err := s.Lookup(ctx, keys)
-		if err == nil {
-			err = visit(entries, records)
-		}
-		if err != nil || len(entries) < entryStep {
-			return err
-		}
-		after = entries[len(entries)-1]
-	}
-	return ctx.Err()
+	return c.Record.encode()
 }
 
 // Window is a limit on calls. It opens with the first call that counts.

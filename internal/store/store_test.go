@@ -1,6 +1,10 @@
 package store
 
 import (
+	"context"
+	"math/rand/v2"
+	"slices"
+
 	"encoding/hex"
 	"errors"
 	"os"
@@ -10,6 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 
 	"go.uber.org/zap"
 
@@ -61,7 +67,7 @@ func eachStore(t *testing.T, test func(t *testing.T, s Owners, restart func() Ow
 func claim(t testing.TB, s Owners, owner Key, lasts time.Duration, keys ...Key) bool {
 	var changes []Change
 	for i, key := range keys {
-		changes = append(changes, Change{Key: key, Record: Record{Owner: owner, Expires: time.Now().Add(lasts), Listed: true}, Index: owner, Name: strconv.Itoa(i)})
+		changes = append(changes, Change{Key: key, Record: Record{Owner: owner, Expires: time.Now().Add(lasts), Index: owner, TaskID: strconv.Itoa(i)}})
 	}
 	swapped, err := s.Swap(t.Context(), changes)
 	if err != nil {
@@ -84,7 +90,7 @@ func lookUp(t *testing.T, s Owners, key Key) Record {
 }
 
 func indexed(t *testing.T, s Owners, index Key) (all []Entry) {
-	must(t, EachEntry(t.Context(), s, index, func(entries []Entry, _ []Record) error {
+	must(t, EachRecord(t.Context(), s, index, Span{Section: Tasks("", "", 0)}, func(entries []Entry, _ []Record) error {
 		all = append(all, entries...)
 		return nil
 	}))
@@ -144,29 +150,91 @@ func TestOwnershipExpires(t *testing.T) {
 	})
 }
 
+// The index is compared with a plain model after each of many random changes.
 func TestIndexFollowsItsRecords(t *testing.T) {
 	eachStore(t, func(t *testing.T, s Owners, _ func() Owners) {
-		keys := someKeys(2*entryStep + 1)
-		claim(t, s, alice, time.Hour, keys...)
-		claim(t, s, bob, time.Hour, Hash("bob's"))
-		record := lookUp(t, s, keys[7])
-		record.Listed = false
-		for _, want := range []bool{true, false} { // the second time, the record is out of date
-			if swapped, err := s.Swap(t.Context(), []Change{{keys[7], record, alice, "7"}}); swapped != want || err != nil {
-				t.Errorf("swapped: %t, %v", swapped, err)
+		random, keys, model := rand.New(rand.NewPCG(1, 2)), someKeys(40), map[Key]Record{}
+		at := func() time.Time { return time.Unix(int64(random.IntN(6)-2), int64(random.IntN(2))) }
+		for range 300 {
+			key := keys[random.IntN(len(keys))]
+			record := lookUp(t, s, key)
+			record.Owner, record.Index, record.Expires = alice, []Key{alice, alice, alice, bob, {}}[random.IntN(5)], time.Now().Add(time.Hour)
+			record.TaskID, record.Text, record.State, record.Updated = "T", []string{"", "a", "b"}[random.IntN(3)], a2apb.TaskState(random.IntN(2)), at()
+			if random.IntN(5) == 0 {
+				record = record.Deleted()
 			}
-		}
-		seen := map[Key]bool{}
-		for _, entry := range indexed(t, s, alice) {
-			if i, _ := strconv.Atoi(entry.Name); keys[i] != entry.Key || seen[entry.Key] || i == 7 {
-				t.Fatalf("unexpected entry %q", entry.Name)
+			swap := []func(context.Context, []Change) (bool, error){s.Swap, s.Shrink}[random.IntN(2)]
+			for _, want := range []bool{true, record.stored == string(record.encode())} { // the second time, the record is out of date
+				if swapped, err := swap(t.Context(), []Change{{Key: key, Record: record}}); swapped != want || err != nil {
+					t.Fatalf("swapped: %t, %v", swapped, err)
+				}
 			}
-			seen[entry.Key] = true
-		}
-		if len(seen) != len(keys)-1 || ownerOf(t, s, keys[7]) != alice {
-			t.Errorf("%d of %d entries", len(seen), len(keys)-1)
+			model[key] = record
+
+			contextID, state := []string{"", "a"}[random.IntN(2)], random.IntN(2)
+			span := Span{Section: Tasks("", contextID, Group(state)), Limit: random.IntN(6), LatestFirst: random.IntN(2) == 0, Counts: true}
+			if random.IntN(2) == 0 {
+				span.After = Position{at(), keys[random.IntN(len(keys))]}
+			}
+			if random.IntN(2) == 0 {
+				span.Before = Position{at(), keys[random.IntN(len(keys))]}
+			}
+			var want []Position
+			for key, r := range model {
+				p := Position{r.Updated, key}
+				if r.Index == alice && int(r.State) == state && (contextID == "" || r.Text == contextID) && p.Compare(span.After) > 0 && (span.Before.IsZero() || p.Compare(span.Before) < 0) {
+					want = append(want, p)
+				}
+			}
+			slices.SortFunc(want, Position.Compare)
+			if span.LatestFirst {
+				slices.Reverse(want)
+			}
+			found, err := s.Read(t.Context(), alice, []Span{span})
+			must(t, err)
+			same := func(e Entry, p Position) bool { return e.Compare(p) == 0 }
+			if found[0].Count != len(want) || !slices.EqualFunc(found[0].Entries, want[:min(len(want), span.Limit)], same) {
+				t.Fatalf("%+v has %+v, want %+v", span, found[0], want)
+			}
 		}
 	})
+}
+
+func TestReadingAnIndexDeletesWhatHasExpired(t *testing.T) {
+	eachStore(t, func(t *testing.T, s Owners, _ func() Owners) {
+		brief := someKeys(2*entryStep + 1)
+		claim(t, s, alice, time.Millisecond, brief...)
+		claim(t, s, alice, time.Hour, Hash("kept"))
+		testkit.Eventually(t, "the records to expire", func() bool { return !lookUp(t, s, brief[len(brief)-1]).Exists() })
+		if before, after := len(indexed(t, s, alice)), indexed(t, s, alice); before != len(brief)+1 || len(after) != 1 || lookUp(t, s, brief[0]).stored != "" {
+			t.Errorf("%d entries, and then %v", before, after)
+		}
+	})
+}
+
+// Format version 4, spelled out. Every later release has to read these bytes.
+func TestFormatVersion4(t *testing.T) {
+	const (
+		owner, index, key = "5bd09fe7f31b0e1e0c6cc6d2218219dd", "00112233445566778899aabbccddeeff", "ffeeddccbbaa99887766554433221100"
+		stored            = owner + "00000699e991a800" + "04" + "00" + "0c" + "80a4a7da0e" + "0e" + "0000" + "02" + "06613a31" + index + "0a" + "047431" + "0261" + "00" + "6331"
+	)
+	unhex := func(text string) []byte {
+		decoded, _ := hex.DecodeString(text)
+		return decoded
+	}
+	want := Record{
+		Owner: Key(unhex(owner)), Expires: time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).Local(), Replica: replica.Replica{Address: "a:1", Position: 1},
+		Index: Key(unhex(index)), Stirred: 5, TaskID: "t1", Tenant: "a", State: 6, Updated: time.Unix(1973741824, 7), Text: "c1", stored: string(unhex(stored)),
+	}
+	if got, err := decode(unhex(stored), time.Now()); err != nil || got != want || hex.EncodeToString(want.encode()) != stored {
+		t.Errorf("got %+v, %v, and wrote %x", got, err, want.encode())
+	}
+	const entries = "000000000000000000" + "0000001028301000" + "00000000" + key + // by expiry
+		"df4c33d8b756e3c789" + "0000000eed36e000" + "00000007" + key + // in its context
+		"16b7de529da4f96b49" + "0000000eed36e000" + "00000007" + key // in its tenant
+	if got := hex.EncodeToString(joined(want.entries(Key(unhex(key))))); got != entries {
+		t.Errorf("the entries are %s", got)
+	}
 }
 
 // Format version 2, spelled out. Every later release has to read these bytes.
@@ -175,10 +243,10 @@ func TestFormatVersion2Record(t *testing.T) {
 	value, _ := hex.DecodeString(stored)
 	want := Record{
 		Owner: Key(value), Expires: time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).Local(), Replica: replica.Replica{Address: "a:1", Position: 1},
-		Sends: 2, Listed: true, Missing: Absence{8, 9}, State: 6, Updated: time.Unix(1973741824, 7), Text: "c1", stored: string(value),
+		Sends: 2, Missing: Absence{8, 9}, State: 6, Updated: time.Unix(1973741824, 7), Text: "c1", stored: string(value),
 	}
-	if got, err := decode(value, time.Now()); err != nil || got != want || hex.EncodeToString(want.encode()) != stored {
-		t.Errorf("got %+v, %v, and wrote %x", got, err, want.encode())
+	if got, err := decode(value, time.Now()); err != nil || got != want {
+		t.Errorf("got %+v, %v", got, err)
 	}
 	for length := version1Length + 1; length < len(value)-len(want.Text); length++ {
 		if _, err := decode(value[:length], time.Now()); err == nil {

@@ -2,8 +2,10 @@ package upstream
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/view"
@@ -108,4 +110,26 @@ func (a *asker) Receive(reply Reply) *protocol.Error {
 	}
 	a.answered = true
 	return cmp.Or(a.onResult(result), ResponseError(result.Err()))
+}
+
+type concurrentKey struct{}
+
+// Concurrent returns a context for requests that run beside others of the same client request. They
+// must change nothing at the agent, and [Next] must share no state between them.
+func Concurrent(ctx context.Context) context.Context {
+	return context.WithValue(ctx, concurrentKey{}, true)
+}
+
+// IsConcurrent reports whether a context is from [Concurrent].
+func IsConcurrent(ctx context.Context) bool { return ctx.Value(concurrentKey{}) != nil }
+
+// Within returns a context that is cancelled after some time. It has no deadline, which a proxy
+// would hold against the agent.
+func Within(ctx context.Context, wait time.Duration) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(wait, cancel)
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
 }

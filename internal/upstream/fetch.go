@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -31,6 +32,8 @@ type FollowUp struct {
 	Send          *Request
 	TaskID        string
 	HistoryLength int
+	// Route leads to the task's replica. It is nil if a later step sees to that.
+	Route *replica.Route
 }
 
 // Fetch gets the task once.
@@ -39,7 +42,7 @@ func (f FollowUp) Fetch(ctx context.Context, onTask func(*view.Message) *protoco
 	if err != nil {
 		return err
 	}
-	request.HTTP, request.IsFollowUp = request.HTTP.WithContext(ctx), true
+	request.HTTP, request.IsFollowUp, request.Route = request.HTTP.WithContext(ctx), true, f.Route
 	return Ask(f.Agent, request, func(task *view.Message) *protocol.Error {
 		if task.Event().Kind != view.TaskEvent {
 			return protocol.Unreadable(errors.New("the result of GetTask is no task"))

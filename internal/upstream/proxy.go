@@ -88,7 +88,9 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 		err = errNoHandler
 	}
 	reached := w.head.Status != 0 || !errors.Is(err, ErrNotSent) && (body == nil || body.Started())
-	p.mayHaveActed = p.mayHaveActed || reached && !request.Call.Operation.ReadOnly()
+	if reached && !request.Call.Operation.ReadOnly() {
+		p.mayHaveActed = true
+	}
 
 	refusal, refused := errors.AsType[*protocol.Error](err)
 	switch {

@@ -8,7 +8,8 @@
 // requests of its own calls [Request.Derive] and [Ask].
 //
 // A call runs on the goroutine of the client's request, so a slow client slows
-// the agent, and nothing piles up in between.
+// the agent, and nothing piles up in between. Only requests that are marked as
+// [Concurrent] may run beside each other.
 package upstream
 
 import (
@@ -44,7 +45,7 @@ type Request struct {
 	MaxMessage int
 	// ResponseHeader is where [Ask] puts the header of the response to a derived request.
 	ResponseHeader http.Header
-	// IsFollowUp marks a GetTask with which the gateway follows the task of a send.
+	// IsFollowUp marks a request with which the gateway follows the task of a send.
 	IsFollowUp bool
 	// ReadsResponse asks for whole, uncompressed messages. Without it, the agent's
 	// bytes are passed on as they arrive.

@@ -47,19 +47,26 @@ func curlCommand(card *a2apb.AgentCard, w way) string {
 	for _, h := range headers {
 		lines = append(lines, "-H "+shellWord(h.name+": "+h.value))
 	}
-	return strings.Join(append(lines, "-d "+shellWord(body)), " \\\n  ")
+	return strings.Join(append(lines, "-d "+strings.Replace(shellWord(body), idMark, freshID, 1)), " \\\n  ")
 }
+
+const (
+	// idMark stands for the message's id in a body. No text from a card can have it, as JSON escapes it.
+	idMark = "\x00"
+	// freshID has the shell make up an id within single quotes. With the same id, a second run would be a repeat.
+	freshID = `'"$(od -An -N8 -tx8 /dev/urandom | tr -d ' ')"'`
+)
 
 // sendRequest returns the address and the body that send a text to an interface.
 func sendRequest(to *a2apb.AgentInterface, text string) (address, body string) {
 	address, text = to.GetUrl(), jsonString(text)
 	isREST, isOld := to.GetProtocolBinding() == string(protocol.REST), to.GetProtocolVersion() == string(protocol.V03)
-	message := `"message":{"messageId":"1","role":"ROLE_USER","parts":[{"text":` + text + `}]}`
+	message := `"message":{"messageId":"` + idMark + `","role":"ROLE_USER","parts":[{"text":` + text + `}]}`
 	switch tenant := to.GetTenant(); {
 	case isREST && isOld:
-		return address + "/v1/message:send", `{"message":{"messageId":"1","role":"ROLE_USER","content":[{"text":` + text + `}]},"configuration":{"blocking":true}}`
+		return address + "/v1/message:send", `{"message":{"messageId":"` + idMark + `","role":"ROLE_USER","content":[{"text":` + text + `}]},"configuration":{"blocking":true}}`
 	case isOld:
-		return address, `{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"message":{"kind":"message","messageId":"1","role":"user","parts":[{"kind":"text","text":` + text + `}]}}}`
+		return address, `{"jsonrpc":"2.0","id":1,"method":"message/send","params":{"message":{"kind":"message","messageId":"` + idMark + `","role":"user","parts":[{"kind":"text","text":` + text + `}]}}}`
 	case isREST && tenant != "":
 		return address + "/" + url.PathEscape(tenant) + "/message:send", "{" + message + "}"
 	case isREST:

@@ -139,7 +139,8 @@ func (d *draft) write(publicText, upstream string) string {
 		"# The signing key and task ownership are stored under this name. Give each agent its own, and keep it.",
 		"name " + d.token(name),
 	}, d.interfaces(endpoints, dropped, public), d.auth, agentAuth, []string{
-		"# The calls that each caller may make in a minute.", "rate_limit 600 1m", "}",
+		"# The calls that each caller may make in a minute.", "rate_limit 600 1m",
+		"# A message that a caller sends again within 24 hours does not run twice.", "deduplicate", "}",
 	}, d.proxies(agent, endpoints))
 	if public.Path != "" {
 		route = slices.Concat([]string{

@@ -70,15 +70,9 @@ func (c *toolCall) sendMessage(a arguments) *sdk.CallToolResult {
 
 func (s *send) settled() bool { return s.task.Settled() && !s.mayBeStale }
 
-// withinWait returns the context for fetching the task. It is cancelled and has no deadline, which
-// a proxy would hold against the agent.
+// withinWait returns the context for fetching the task.
 func (s *send) withinWait() (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(s.admitted.HTTP.Context())
-	timer := time.AfterFunc(max(time.Until(s.deadline), 0)+lastFetch, cancel)
-	return ctx, func() {
-		timer.Stop()
-		cancel()
-	}
+	return upstream.Within(s.admitted.HTTP.Context(), max(time.Until(s.deadline), 0)+lastFetch)
 }
 
 // contextID returns the context to send the message in. That of a task has to be named, or Python
@@ -191,8 +185,7 @@ func (s *send) takeEvent(response *view.Message) *protocol.Error {
 	if failure := upstream.ResponseError(cmp.Or(response.Err(), err)); failure != nil || event.Kind == view.UnknownEvent {
 		return failure
 	}
-	beginsWithOldTask := event.Kind == view.TaskEvent && call.Operation.Streams() && call.TaskID != "" && !s.heard
-	s.mayBeStale = event.Kind == view.ArtifactEvent && s.mayBeStale || beginsWithOldTask && view.Interrupted(s.task.State)
+	s.mayBeStale = event.Kind == view.ArtifactEvent && s.mayBeStale || !s.heard && call.PrecedesMessage(event)
 	s.heard = true
 	s.reportProgress(event.Kind, fresh)
 	return nil

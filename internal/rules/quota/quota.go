@@ -1,4 +1,4 @@
-// Package quota limits each caller's rate of calls and open streams.
+// Package quota limits each caller's rate of calls, and its open calls and streams.
 package quota
 
 import (

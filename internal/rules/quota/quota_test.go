@@ -94,7 +94,7 @@ func TestBrokenStoreRefusesOnlyWhatIsLimited(t *testing.T) {
 }
 
 func TestStreamsAtOnce(t *testing.T) {
-	var streams Streams
+	var streams Tally
 	var opened atomic.Int64
 	var all sync.WaitGroup
 	for range 1000 {
@@ -141,13 +141,13 @@ func (s *slots) held() (n int) {
 func TestSharedSlotLastsAsLongAsItsStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		shared := new(slots)
-		limits := StreamLimits{Plain: 1, Local: new(Streams), Shared: shared}
+		limits := OpenLimit{Plain: 1, Local: new(Tally), Shared: shared}
 		if release, _ := limits.Open(t.Context(), "alice", anyone); shared.held() != 0 {
 			t.Error("a plain limit alone is counted in the store")
 		} else {
 			release()
 		}
-		limits.Plans = []StreamPlan{{2, Plan{Scopes: []string{"gold"}}}}
+		limits.Plans = []OpenPlan{{2, Plan{Scopes: []string{"gold"}}}}
 		release, _ := limits.Open(t.Context(), "alice", anyone)
 		time.Sleep(time.Hour)
 		if shared.held() != 1 {

@@ -9,13 +9,13 @@ import (
 
 // FuzzPageToken checks that a token which is accepted stands for a place that has a token.
 func FuzzPageToken(f *testing.F) {
-	f.Add(tokenAfter(candidate{id: "a b", updated: time.Unix(1_800_000_000, 5)}))
+	f.Add(tokenAfter(store.Position{Key: store.Hash("a"), At: time.Unix(1_800_000_000, 5)}))
 	f.Fuzz(func(t *testing.T, token string) {
 		place, valid := parseToken(token)
-		if !valid || place == nil || place.updated.UTC().Year() > 9999 || place.updated.UTC().Year() < 0 { // RFC 3339 cannot write these
+		if !valid || place.At.UTC().Year() > 9999 || place.At.UTC().Year() < 0 { // RFC 3339 cannot write these
 			return
 		}
-		if again, valid := parseToken(tokenAfter(*place)); !valid || again.id != place.id || !again.updated.Equal(place.updated) {
+		if again, valid := parseToken(tokenAfter(place)); !valid || again.Compare(place) != 0 {
 			t.Fatalf("%+v came back as %+v", place, again)
 		}
 	})
@@ -32,8 +32,8 @@ func TestMissingTaskIsAskedForLessAndLessOften(t *testing.T) {
 		{10 * time.Minute, 6 * time.Minute, time.Hour, true},
 		{10 * time.Minute, 4 * time.Minute, time.Minute, true},
 	} {
-		c := candidate{missing: store.Absence{First: ago(test.first).UnixMilli(), Last: ago(test.last).UnixMilli()}}
-		if c.mayBeBack(ago(test.config)) != test.want {
+		missing := store.Absence{First: ago(test.first).UnixMilli(), Last: ago(test.last).UnixMilli()}
+		if mayBeBack(missing, ago(test.config)) != test.want {
 			t.Errorf("%+v", test)
 		}
 	}

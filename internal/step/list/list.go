@@ -8,11 +8,14 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/uuidtext"
+	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/step/list/backfill"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
@@ -28,15 +31,20 @@ const (
 	// which go to the agent again with each task.
 	maxListRequest = 32 << 10
 	maxListHeader  = 64 << 10
-	// maxUnsettled is the most unfinished tasks that one list asks the agent about.
-	maxUnsettled = 1000
 	// maxPassed is the most tasks that one list passes over, as they are gone or have moved.
 	maxPassed = 1000
 	// maxStillMissing is the most missing tasks that one list asks for again in vain.
 	maxStillMissing = 100
-	// candidateSize is about what a candidate with ids of the usual length takes.
-	candidateSize = 320
 )
+
+// Patience says how long a list waits for the agent.
+type Patience struct {
+	// Task is for one task. Refresh is for all that may have changed unseen, and List includes that.
+	Task, Refresh, List time.Duration
+}
+
+// UsualPatience lets a list get past a replica that hangs before the Python SDK gives up, after five seconds.
+var UsualPatience = Patience{Task: 3 * time.Second, Refresh: 4 * time.Second, List: 10 * time.Second}
 
 // Step answers ListTasks.
 type Step struct {
@@ -49,6 +57,10 @@ type Step struct {
 	// MaxPage is the size past which a list takes no further task, and MaxTask that of
 	// the largest task which it holds in full.
 	MaxPage, MaxTask int
+	Patience         Patience
+	// Helpers counts by QuotaKey the calls that lists make beside their own.
+	Helpers  *quota.Tally
+	QuotaKey string
 }
 
 // listing is one ListTasks call.
@@ -57,22 +69,16 @@ type listing struct {
 	request *upstream.Request
 	ctx     context.Context
 	filter  view.ListFilter
-	// after is the last task of the previous page, or nil.
-	after *candidate
+	heard   heard
 
-	// total counts the tasks that match, and ahead those of them that follow after.
-	total, ahead   int
-	newest, oldest best
-	passed         int
-
-	// findings holds what the agent has said of tasks, by their id.
-	findings map[string]ledger.Finding
-	// down holds the addresses of replicas that could not be reached.
-	down []string
-	// answered says that the agent has returned some task, and failure is its first
-	// error for one.
-	answered bool
-	failure  *protocol.Error
+	survey *ledger.Survey
+	queue  queue
+	// after is the position of the previous page's last task, or zero. last is how far this page has got.
+	after, last store.Position
+	// total counts the tasks that match, and passed those that have been passed over.
+	total, passed int
+	// listed holds the tasks on the page, and struck those that have turned out not to belong.
+	listed, struck map[store.Key]bool
 }
 
 // Do implements [upstream.Upstream].
@@ -88,21 +94,39 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 	if s.Anonymous && l.filter.ContextID == "" {
 		return l.deliver(page, to)
 	}
-	searcher := backfill.Searcher{Agent: s.Next, List: request, Ledger: s.Ledger, UnderWay: s.Searches}
-	if refusal := searcher.CompleteIndex(); refusal != nil {
+	if refusal := l.completeIndex(); refusal != nil {
 		return refusal
 	}
+	ctx, stop := upstream.Within(l.ctx, s.Patience.List)
+	defer stop()
 	defer l.saveFindings()
-	if refusal := l.findCandidates(&candidates); refusal != nil {
+	if refusal := l.findCandidates(ctx, &candidates); refusal != nil {
 		return refusal
 	}
-	if refusal := l.fill(page); refusal != nil {
+	if refusal := l.fill(ctx, page); refusal != nil {
 		return refusal
 	}
-	if l.failure != nil && !l.answered && l.after == nil { // the fault is the agent's, and not one task's
-		return l.failure
+	if l.heard.failure != nil && !l.heard.answered && l.after.IsZero() { // the fault is the agent's, and not one task's
+		return l.heard.failure
+	}
+	page.nextToken, refusal = l.nextToken(ctx)
+	if refusal != nil {
+		return refusal
 	}
 	return l.deliver(page, to)
+}
+
+// completeIndex makes sure that the caller's index has its tasks of earlier formats.
+func (l *listing) completeIndex() *protocol.Error {
+	ctx, stop := upstream.Within(l.ctx, l.Patience.List)
+	defer stop()
+	if refusal := l.Ledger.IndexEarlier(ctx); refusal != nil {
+		return refusal
+	}
+	request := *l.request
+	request.HTTP = request.HTTP.WithContext(ctx)
+	searcher := backfill.Searcher{Agent: l.Next, List: &request, Ledger: l.Ledger, UnderWay: l.Searches}
+	return searcher.CompleteIndex()
 }
 
 func (s *Step) newListing(request *upstream.Request) (*listing, *protocol.Error) {
@@ -123,66 +147,91 @@ func (s *Step) newListing(request *upstream.Request) (*listing, *protocol.Error)
 		params.Get("pageToken").Fail("is not from an earlier page")
 	}
 	return &listing{
-		Step: s, request: request, ctx: request.HTTP.Context(), filter: filter, after: after, findings: map[string]ledger.Finding{},
-		newest: best{order: newestFirst, limit: view.MaxPageSize + maxPassed},
-		oldest: best{order: func(a, b candidate) int { return newestFirst(b, a) }, limit: maxPassed},
+		Step: s, request: request, ctx: request.HTTP.Context(), filter: filter, after: after, last: after,
+		heard: heard{findings: map[string]ledger.Finding{}}, listed: map[store.Key]bool{}, struck: map[store.Key]bool{},
 	}, protocol.Invalid(request.Message.Err())
 }
 
 // saveFindings stores what the agent has said, so that later lists need not ask.
 func (l *listing) saveFindings() {
-	if refusal := l.Ledger.Note(context.WithoutCancel(l.ctx), l.findings, false); refusal != nil {
+	if refusal := l.Ledger.Note(context.WithoutCancel(l.ctx), l.heard.findings, false); refusal != nil {
 		l.Ledger.Log().Warn("what a list found out was not stored", zap.Error(refusal.Cause))
 	}
 }
 
-// findCandidates goes through the caller's index. A task that has ended never changes,
-// so the agent is asked only about the others.
-func (l *listing) findCandidates(memory *buffer.Reservation) *protocol.Error {
-	// Past the limit, a task is taken to be as it was last seen.
-	unsettled := best{order: likeliestToChange, limit: maxUnsettled, overflow: l.consider}
-	missing := best{order: longestUnasked, limit: maxUnsettled}
-	refusal := l.Ledger.EachInTenant(l.ctx, func(tasks []ledger.Indexed) *protocol.Error {
-		for _, task := range tasks {
-			switch c := candidateOf(task); {
-			case c.contextID != "" && !l.inContext(c):
-			case c.missing != store.Absence{}:
-				if c.mayBeBack(l.Ledger.Book().Started) {
-					missing.add(c)
-				}
-			case view.Terminal(c.state):
-				l.consider(c)
-			default:
-				unsettled.add(c)
-			}
-		}
-		return upstream.ResponseError(memory.Resize(candidateSize * (len(unsettled.kept) + len(missing.kept) + len(l.newest.kept) + len(l.oldest.kept))))
-	})
+// findCandidates reads the caller's index, and asks the agent about the tasks that may have changed unseen.
+func (l *listing) findCandidates(ctx context.Context, memory *buffer.Reservation) (refusal *protocol.Error) {
+	l.survey, refusal = l.Ledger.Survey(l.ctx, l.filter)
 	if refusal != nil {
 		return refusal
 	}
-
-	for _, c := range unsettled.sorted() {
-		found, refusal := l.askAbout(&c)
-		if refusal != nil {
-			return refusal
-		} else if found != gone {
-			l.consider(c)
+	l.total, l.queue.cursor = l.survey.Others, l.survey.NewestFirst(l.after)
+	var unsure, missing []candidate
+	size := 0
+	for _, task := range slices.Concat(l.survey.Unsure, l.survey.Missing) {
+		size += candidateSize + 2*(len(task.TaskID)+len(task.Text))
+		c := candidateOf(task)
+		c.At = task.Updated
+		switch {
+		case c.id == "":
+		case task.Missing == store.Absence{}:
+			unsure = append(unsure, c)
+		case mayBeBack(task.Missing, l.Ledger.Book().Started):
+			missing = append(missing, c)
 		}
 	}
-	inVain := 0
-	for _, c := range missing.sorted() {
-		found, refusal := l.askAbout(&c)
-		if found == present {
-			l.consider(c)
-			continue
-		}
-		inVain++
-		if refusal != nil || inVain == maxStillMissing {
-			break
-		}
+	if err := memory.Resize(size); err != nil {
+		return upstream.ResponseError(err)
 	}
+	refreshing, stop := upstream.Within(ctx, l.Patience.Refresh)
+	defer stop()
+	if refusal := l.refresh(refreshing, unsure); refusal != nil {
+		return refusal
+	}
+	l.lookForMissing(refreshing, missing)
 	return nil
+}
+
+// refresh takes a task to be as it was last seen if the agent cannot tell of it in time.
+func (l *listing) refresh(ctx context.Context, tasks []candidate) *protocol.Error {
+	var failure atomic.Pointer[protocol.Error]
+	found := make([]presence, len(tasks))
+	l.inParallel(len(tasks), func(i int) bool {
+		var refusal *protocol.Error
+		found[i], refusal = l.askAbout(ctx, &tasks[i])
+		// If tasks are large, the list's own calls may take the memory from each other.
+		if !refusal.CausedBy(buffer.ErrNoRoom) {
+			failure.CompareAndSwap(nil, refusal)
+		}
+		return failure.Load() == nil && ctx.Err() == nil
+	})
+	for i, c := range tasks {
+		if found[i] != gone {
+			l.consider(c)
+		}
+	}
+	return failure.Load()
+}
+
+func (l *listing) lookForMissing(ctx context.Context, tasks []candidate) {
+	var inVain atomic.Int64
+	found := make([]presence, len(tasks))
+	l.inParallel(len(tasks), func(i int) bool {
+		// A call counts as one in vain until it has turned out not to be.
+		if ctx.Err() != nil || inVain.Add(1) > maxStillMissing {
+			return false
+		}
+		found[i], _ = l.askAbout(ctx, &tasks[i]) // the page does not depend on it
+		if found[i] == present {
+			inVain.Add(-1)
+		}
+		return found[i] != undecided
+	})
+	for i, c := range tasks {
+		if found[i] == present {
+			l.consider(c)
+		}
+	}
 }
 
 func (l *listing) inContext(c candidate) bool {
@@ -190,69 +239,65 @@ func (l *listing) inContext(c candidate) bool {
 }
 
 func (l *listing) matches(c candidate) bool {
-	return l.inContext(c) && (l.filter.State == 0 || c.state == l.filter.State) && !c.updated.Before(l.filter.UpdatedAfter)
+	return l.inContext(c) && (l.filter.State == 0 || c.state == l.filter.State) && !c.At.Before(l.filter.UpdatedAfter)
 }
 
-// consider counts a task that matches, and keeps it if it may be on the page.
+// consider counts a task that matches, and queues it unless an earlier page has had it.
 func (l *listing) consider(c candidate) {
 	if !l.matches(c) {
 		return
 	}
 	l.total++
-	if l.after == nil || newestFirst(*l.after, c) < 0 {
-		l.ahead++
-		l.newest.add(c)
-		l.oldest.add(c)
+	if l.after.IsZero() || c.Compare(l.after) < 0 {
+		l.queue.add(c)
 	}
 }
 
-// strike takes back a task that was considered, and has turned out not to belong.
-func (l *listing) strike() { l.total, l.ahead, l.passed = l.total-1, l.ahead-1, l.passed+1 }
+// strike takes back a task that was counted, and has turned out not to belong.
+func (l *listing) strike(key store.Key) {
+	l.total, l.passed, l.struck[key] = max(0, l.total-1), l.passed+1, true
+}
 
-// fill gets the newest candidates from the agent, for as long as they fit.
-func (l *listing) fill(p *page) *protocol.Error {
-	var last candidate
-	for queue := l.newest.sorted(); len(queue) > 0 && len(p.tasks) < l.filter.PageSize && l.passed < maxPassed; {
-		now := queue[0]
-		task, refusal := l.get(&now, p)
-		if refusal == errPageFull {
+// nextToken returns "" if no task follows the page.
+func (l *listing) nextToken(ctx context.Context) (string, *protocol.Error) {
+	if next, refusal := l.queue.peek(l.ctx, 1); refusal != nil || len(next) == 0 {
+		return "", refusal
+	}
+	if l.last.IsZero() { // the time was up before the first task
+		return "", protocol.Unreachable(errNoAnswer)
+	}
+	if isAnyLeft, refusal := l.trimOldest(ctx); refusal != nil || !isAnyLeft {
+		return "", refusal
+	}
+	return tokenAfter(l.last), nil
+}
+
+// trimOldest keeps the total true. Agents forget their oldest tasks first, and no page may ever
+// reach those. It reports whether any task may be left after the page.
+func (l *listing) trimOldest(ctx context.Context) (isAnyLeft bool, _ *protocol.Error) {
+	cursor := l.survey.OldestFirst(l.last)
+	for count := 1; l.passed < maxPassed && ctx.Err() == nil; count = min(2*count, maxAsks, maxPassed-l.passed) {
+		oldest, refusal := cursor.Next(l.ctx, count)
+		if refusal != nil {
+			return false, refusal
+		} else if len(oldest) == 0 {
+			return slices.ContainsFunc(l.queue.known, func(c candidate) bool { return !l.struck[c.Key] }), nil
+		}
+		found := make([]presence, len(oldest))
+		l.inParallel(len(oldest), func(i int) bool {
+			if _, asked := l.heard.finding(oldest[i].TaskID); !asked {
+				found[i], _ = l.askAbout(ctx, new(candidateOf(oldest[i]))) // the page does not depend on it
+			}
+			return true
+		})
+		for i, task := range oldest {
+			if found[i] == gone {
+				l.strike(task.Key)
+			}
+		}
+		if slices.ContainsFunc(found, func(p presence) bool { return p != gone }) {
 			break
-		} else if refusal != nil {
-			return refusal
 		}
-		last, queue = queue[0], queue[1:]
-		if task == nil || !l.matches(now) {
-			l.strike()
-			continue
-		}
-		// The task may be older than the index said, and must come only once all the same.
-		if place, _ := slices.BinarySearchFunc(queue, now, newestFirst); place > 0 {
-			queue = slices.Insert(queue, place, now)
-			l.passed++
-			continue
-		} else if newestFirst(last, now) < 0 {
-			last = now
-		}
-		p.tasks, p.size = append(p.tasks, listedTask{task, now.updated}), p.size+len(task)
-		l.ahead--
 	}
-	l.trimOldest()
-	if l.ahead > 0 {
-		p.nextToken = tokenAfter(last)
-	}
-	return nil
-}
-
-// trimOldest keeps the total true. Agents forget their oldest tasks first, and no page
-// may ever reach those.
-func (l *listing) trimOldest() {
-	for _, c := range l.oldest.sorted() {
-		if _, asked := l.findings[c.id]; asked || l.ahead == 0 || l.passed == maxPassed {
-			return
-		}
-		if found, _ := l.askAbout(&c); found != gone { // the page does not depend on it
-			return
-		}
-		l.strike()
-	}
+	return true, nil
 }

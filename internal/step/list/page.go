@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/step/failover"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -31,43 +32,8 @@ type listedTask struct {
 // copiesOfPage counts the tasks, and the result that is made of them.
 const copiesOfPage = 2
 
-// errPageFull ends a page early.
-var errPageFull = protocol.Errorf(protocol.Internal, "the page is full")
-
-// get returns a task as the page shows it, or nil if it is gone. A task that is too
-// large even for an empty page loses its history, and then all but its status.
-func (l *listing) get(c *candidate, p *page) ([]byte, *protocol.Error) {
-	for historyLength := l.filter.HistoryLength; ; historyLength = 0 {
-		var kept []byte
-		found, refusal := l.find(c, historyLength, func(task view.Value) *protocol.Error {
-			if err := p.memory.Resize(p.size + len(task.Raw())); err != nil {
-				return upstream.ResponseError(err)
-			}
-			kept = l.trim(task, historyLength)
-			if len(kept) > l.MaxTask || p.size > 0 && p.size+len(kept) > l.MaxPage {
-				return upstream.ResponseError(buffer.ErrTooLarge)
-			}
-			return nil
-		})
-		if found == present {
-			refusal = upstream.ResponseError(p.memory.Resize(copiesOfPage * (p.size + len(kept))))
-		}
-		if refusal == nil {
-			return kept, nil
-		}
-		_ = p.memory.Resize(p.size) // shrinking cannot fail
-
-		switch tooLarge, noRoom := refusal.CausedBy(buffer.ErrTooLarge), refusal.CausedBy(buffer.ErrNoRoom); {
-		case p.size > 0 && (tooLarge || noRoom || refusal.Reason == protocol.RateLimited):
-			return nil, errPageFull
-		case tooLarge && historyLength != 0:
-		case tooLarge || found == unreadable:
-			return l.summary(*c, refusal)
-		default:
-			return nil, refusal
-		}
-	}
-}
+// emptyArtifacts is all that trim may add to a task.
+const emptyArtifacts = `,"artifacts":[]`
 
 // trim returns a copy of a task without the artifacts and the history that are not asked for.
 func (l *listing) trim(task view.Value, historyLength int) []byte {
@@ -102,6 +68,8 @@ func (l *listing) summary(c candidate, failure *protocol.Error) ([]byte, *protoc
 	why := "the agent could not return this task"
 	if failure.CausedBy(buffer.ErrTooLarge) {
 		why = "this task is too large for a list"
+	} else if failure.CausedBy(failover.ErrReplicaDown) || failure.Reason == protocol.AgentUnavailable {
+		why = "the agent cannot return this task right now"
 	}
 	l.Ledger.Log().Warn("a task is listed without its content", zap.String("task_id", c.id), zap.Error(errors.Join(failure, failure.Cause)))
 
@@ -113,7 +81,7 @@ func (l *listing) summary(c candidate, failure *protocol.Error) ([]byte, *protoc
 		w.Text("contextId", c.contextID)
 		w.Object("status", func() {
 			w.Enum("state", int32(c.state))
-			w.Time("timestamp", c.updated)
+			w.Time("timestamp", c.At)
 		})
 		if l.filter.IncludeArtifacts {
 			w.List("artifacts", func() {})

@@ -5,7 +5,6 @@ package ownership
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
@@ -21,13 +20,13 @@ type Step struct {
 	Next upstream.Upstream
 	// Ledger has checked the client's call.
 	Ledger *ledger.Ledger
-	// WaitForIDs is how long a send without a client waits for its ids, or for the store.
+	// WaitForIDs is how long the ids from a send wait for a store that has failed.
 	// Abandoned counts such sends by QuotaKey.
 	WaitForIDs time.Duration
-	Abandoned  *quota.Streams
+	Abandoned  *quota.Tally
 	QuotaKey   string
-	// OnTask is told of each task that a response is about.
-	OnTask func(id string)
+	// OnTask is told of each task that a response is about, and of its state if the response gives that.
+	OnTask func(id string, state view.State)
 	// Refuse is given each refusal, which may be nil. The call goes on if it returns nil.
 	Refuse func(*protocol.Error) *protocol.Error
 }
@@ -49,12 +48,12 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 	}
 	request.ReadsResponse = true
 	// Ids that have arrived are stored even if the client leaves meanwhile.
-	r := &recorder{Receiver: to, step: s, request: request, ctx: context.WithoutCancel(ctx)}
+	r := &recorder{Attempt: upstream.Attempt{Receiver: to}, step: s, request: request, ctx: context.WithoutCancel(ctx)}
 	if call.Operation.Sends() {
 		return r.send()
 	}
 	err := s.Next.Do(request, r)
-	if err == nil && learnsFromSuccess && !r.failed && upstream.KindByStatus(call, r.head.Status, r.Header()) == "" {
+	if err == nil && learnsFromSuccess && !r.failed && upstream.KindByStatus(call, r.Head.Status, r.Header()) == "" {
 		return s.Refuse(r.learn(ledger.Sighting{IDs: view.IDs{Tasks: []string{call.TaskID}}}))
 	}
 	return err
@@ -62,40 +61,22 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 
 // recorder lets a message through once its ids are stored as the caller's.
 type recorder struct {
-	upstream.Receiver
+	upstream.Attempt
 	step    *Step
 	request *upstream.Request
 	ctx     context.Context
-	head    upstream.Head
 
-	// detached is the send, until the agent has answered it.
-	detached *detachedSend
 	// learned says that a message has named a task or a context, and storeFailed that those could
 	// not be stored.
 	learned, storeFailed bool
-	// failed says that a message was no result. failure is the agent's own error, if it has sent one.
-	failed  bool
-	failure *protocol.Error
+	// learnsLater says that something is waiting for the store in the background.
+	learnsLater bool
+	// failed says that a message was no result.
+	failed bool
 }
 
 func (r *recorder) send() *protocol.Error {
-	ctx, detached := r.step.detach(r.request.HTTP.Context())
-	defer detached.end()
-	if r.request.Call.TaskID == "" {
-		r.detached = detached
-		// The agent would stop at the client's deadline. The client keeps to that by itself.
-		delete(r.request.HTTP.Header, "Grpc-Timeout")
-	} else { // the message continues a task that has its owner
-		detached.stopWaiting()
-	}
-	request := *r.request
-	request.HTTP = request.HTTP.WithContext(ctx)
-	request.OnSend = func() error {
-		if err := detached.onSend(); err != nil || r.request.OnSend == nil {
-			return err
-		}
-		return r.request.OnSend()
-	}
+	request := r.Of(r.request)
 	// A task stays its owner's even if its response is too large to be delivered.
 	request.OnOutline = func(outline *view.Message) {
 		if !outline.ErrorObject().Given() {
@@ -105,61 +86,28 @@ func (r *recorder) send() *protocol.Error {
 
 	refused := false
 	defer func() { // also if a later handler aborts the response
-		if detached.wasSent() && !refused {
+		if r.WasSent() && !refused {
 			r.step.Ledger.KeepContext()
 		}
 	}()
-	err := r.step.Next.Do(&request, r)
-	refused = !r.learned && r.wasRefused(err)
+	err := r.step.Next.Do(request, r)
+	refused = !r.learned && r.DidNothing(err)
 	return err
 }
 
-// wasRefused reports whether a send that ended in this way is sure to have done nothing.
-// After a mere failure, the agent may hold the message.
-func (r *recorder) wasRefused(err *protocol.Error) bool {
-	refusal := func(status int) bool { return status >= http.StatusBadRequest && status < upstream.StatusClientLeft }
-	if refusal(r.head.Status) || err != nil && refusal(err.HTTPStatus) || err.CausedBy(upstream.ErrNotSent) || err.CausedBy(upstream.ErrTurnedAway) {
-		return true
-	}
-	if err == nil && r.head.Framing == upstream.GRPCFrames {
-		r.failure = upstream.GRPCError(r.Header())
-	}
-	reason := r.failure.AgentReason()
-	return r.head.Succeeded() && reason != "" && reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
-}
-
-func (r *recorder) Begin(head upstream.Head) {
-	r.head = head
-	r.Receiver.Begin(head)
-}
-
 func (r *recorder) Receive(reply upstream.Reply) *protocol.Error {
-	isRead := reply.Message != nil
-	if isRead {
+	if reply.Message != nil {
 		if refusal := r.step.Refuse(r.check(reply)); refusal != nil {
 			return refusal
 		}
 	}
-	switch waiting := r.detached; {
-	case waiting == nil:
-	case !isRead || !r.learned && !r.failed && reply.Message.Event().Kind == view.UnknownEvent:
-		// The task is yet to be named, so a lost client is no reason to stop waiting.
-		if err := r.Receiver.Receive(reply); waiting.clientCtx.Err() == nil && isRead {
-			return err
-		}
-		return nil
-	case waiting.stopWaiting():
-		return protocol.Unreachable(context.Canceled) // nobody is left to get the response
-	default:
-		r.detached = nil
-	}
-	return r.Receiver.Receive(reply)
+	return r.Attempt.Receive(reply)
 }
 
 // check stores the ids in a message, and returns an error if it may not go on to the client.
 func (r *recorder) check(reply upstream.Reply) *protocol.Error {
 	message, op := reply.Message, r.request.Call.Operation
-	r.failure, r.failed = reply.Failure, reply.Failure != nil
+	r.failed = reply.Failure != nil
 	if !op.YieldsIDs() {
 		r.failed = r.failed || r.request.Call.Binding == protocol.JSONRPC && message.Err() != nil
 		return nil
@@ -173,7 +121,7 @@ func (r *recorder) check(reply upstream.Reply) *protocol.Error {
 		message.Root().Fail("holds no task, message, update or error")
 	}
 	switch err := message.Err(); {
-	case err != nil && r.head.Succeeded():
+	case err != nil && r.Head.Succeeded():
 		r.failed = true
 		return upstream.ResponseError(err)
 	case err != nil, r.failed && seen.Status.State == 0: // an HTTP error may be any text, and its id that of anything
@@ -189,10 +137,13 @@ func (r *recorder) learn(seen ledger.Sighting) *protocol.Error {
 	}
 	refusal := r.step.Ledger.Learn(r.ctx, r.request.Call, seen, r.request.Route)
 	r.storeFailed = refusal.CausedBy(store.ErrFailed)
-	switch {
-	case refusal == nil && len(seen.Tasks) > 0:
-		r.step.OnTask(seen.Tasks[0])
-	case r.storeFailed && r.request.Call.Operation.Sends():
+	if refusal == nil && len(seen.Tasks) > 0 {
+		r.step.OnTask(seen.Tasks[0], seen.Status.State)
+	}
+	// No list would find out that a call has changed a task which waited for input.
+	op := r.request.Call.Operation
+	if r.storeFailed && op.Sends() || r.step.Ledger.LostUpdate() && !op.ReadOnly() && !r.learnsLater {
+		r.learnsLater = true
 		r.step.learnLater(r.request, seen)
 	}
 	return refusal

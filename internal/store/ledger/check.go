@@ -3,11 +3,13 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/uuidtext"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -53,6 +55,7 @@ func (l *Ledger) named(call *protocol.Call) []subject {
 func (l *Ledger) Check(ctx context.Context, call *protocol.Call) (refusal *protocol.Error) {
 	failure := l.update(ctx, l.named(call), func(s subject, record *store.Record) (need, *protocol.Error) {
 		l.home = cmp.Or(l.home, record.Replica)
+		l.namesNewContext = l.namesNewContext || s.kind == contextKind && !record.Exists()
 		if refusal == nil && !l.owns(*record) && (s.kind == taskKind || record.Exists()) {
 			refusal = notFound(s, *record)
 		}
@@ -82,7 +85,7 @@ func (l *Ledger) Claim(ctx context.Context, call *protocol.Call) *protocol.Error
 			if !l.owns(*record) {
 				return unchanged, nil
 			}
-			return l.use(s, record), nil
+			return max(l.use(s, record), stir(call, s, record)), nil
 		})
 	case sends:
 		// Without the store, the agent would work on a task that nobody can own.
@@ -117,7 +120,7 @@ func (l *Ledger) Claim(ctx context.Context, call *protocol.Call) *protocol.Error
 		}
 		switch {
 		case !isNew && record.Sends == 0:
-			return l.use(s, record), nil
+			return max(l.use(s, record), stir(call, s, record)), nil
 		case sends && record.Sends < maxUnconfirmedSends:
 			l.use(s, record)
 			record.Sends++
@@ -130,8 +133,29 @@ func (l *Ledger) Claim(ctx context.Context, call *protocol.Call) *protocol.Error
 	})
 	if refusal == nil {
 		l.unconfirmed = unconfirmed
+		l.mendRecent(ctx)
 	}
 	return refusal
+}
+
+// stir notes that a call may change a task which waits for input. Lists take such a task to be as it
+// was last seen, and the gateway may never see what the call does to it.
+func stir(call *protocol.Call, s subject, record *store.Record) need {
+	op := call.Operation
+	if record.State != view.InputRequired || s.id != call.TaskID || op.ReadOnly() || op.Needs() == protocol.PushNotifications {
+		return unchanged
+	}
+	record.Stirred = time.Now().UnixMilli()
+	return useful
+}
+
+// mendRecent puts the tasks that the call uses back into the index, if the store has lost their entries.
+func (l *Ledger) mendRecent(ctx context.Context) {
+	for _, recent := range l.recent {
+		if recent.TaskID != "" {
+			l.book.Store.Mend(ctx, []store.Change{{Key: recent.key, Record: recent.Record}})
+		}
+	}
 }
 
 // notFound is the same to the client whatever the cause, or it could find out which tasks exist.

@@ -81,6 +81,9 @@ func Withheld(cause error) *protocol.Error {
 	return protocol.Errorf(protocol.InvalidAgentResponse, "the agent's answer was withheld").Because(fmt.Errorf("in the agent's answer, %w", cause))
 }
 
+// stirredFor is how long an agent may take to change a task after it has got a call for it.
+const stirredFor = 10 * time.Minute
+
 // noteTask brings a task's record up to date with what the agent has just said of it.
 func noteTask(record *store.Record, contextID string, status view.Status, route *replica.Route) (needed need) {
 	if record.Missing != (store.Absence{}) || record.Text == "" && contextID != "" {
@@ -91,6 +94,13 @@ func noteTask(record *store.Record, contextID string, status view.Status, route 
 
 	state := cmp.Or(status.State, record.State)
 	changed := state != record.State || !status.Updated.IsZero() && !status.Updated.Equal(record.Updated)
+	if record.Stirred != 0 && (changed || time.Since(time.UnixMilli(record.Stirred)) > stirredFor) {
+		record.Stirred, needed = 0, useful
+	}
+	// Responses can overtake each other, and no list would ask about this task again.
+	if changed && state == view.InputRequired && !status.Updated.IsZero() && status.Updated.Before(record.Updated) {
+		record.Stirred = time.Now().UnixMilli()
+	}
 	// A list asks about running tasks anyway, so their progress is not worth a write.
 	if record.Updated.IsZero() || changed && (view.Settled(state) || view.Settled(record.State)) {
 		record.State, record.Updated, needed = state, status.Updated, useful

@@ -3,7 +3,6 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
 	"github.com/caddya2a/caddy-a2a/internal/upstream/replica"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
@@ -28,12 +29,19 @@ type Book struct {
 	// Started is when the config began to run, which may have changed the way to the agent.
 	Started time.Time
 	Logger  *zap.Logger
+	// MaxTasks is the most tasks and contexts that a caller may have, and Fullest knows who is nearest to that.
+	MaxTasks int
+	Fullest  *Fullest
+	// Cipher is nil if no step needs sealed records.
+	Cipher *sealed.Cipher
+	// OnFinished, unless it is nil, is told once of each task that is seen to have ended.
+	OnFinished func(view.State)
 }
 
 // Ledger is one caller's view during one call. It is not for concurrent use.
 type Ledger struct {
-	// RequestID goes into the log.
-	RequestID string
+	// RequestID, Scheme and Caller go into the log.
+	RequestID, Scheme, Caller string
 	// Claims says what the caller may come to own.
 	Claims Claims
 
@@ -50,8 +58,12 @@ type Ledger struct {
 
 	// home is the replica that has what the call names.
 	home replica.Replica
+	// namesNewContext says that the checked call names a context which nobody has.
+	namesNewContext bool
 	// unconfirmed is the context that this send counts in, until the agent answers.
 	unconfirmed *subject
+	// lostUpdate says that the store has failed to take a change that was only useful.
+	lostUpdate bool
 	// failedCheck says that the call has gone on although its check failed. The agent's response is
 	// then bound to have ids that are not the caller's.
 	failedCheck bool
@@ -70,15 +82,20 @@ func (b *Book) Ledger(caller, tenant string, aliases ...string) *Ledger {
 // Book returns the agent's book.
 func (l *Ledger) Book() *Book { return l.book }
 
-// Copy returns a ledger for work that outlasts the call.
+// Copy returns a ledger for work on another goroutine.
 func (l *Ledger) Copy() *Ledger {
 	other := *l
 	other.recentSubjects = nil
 	return &other
 }
 
+// LostUpdate reports whether the store has failed to take a change that the call could do without.
+func (l *Ledger) LostUpdate() bool { return l.lostUpdate }
+
 // Log returns the call's logger. It may be called from any goroutine.
-func (l *Ledger) Log() *zap.Logger { return l.book.Logger.With(zap.String("request_id", l.RequestID)) }
+func (l *Ledger) Log() *zap.Logger {
+	return l.book.Logger.With(zap.String("request_id", l.RequestID), zap.String("scheme", l.Scheme), zap.String("caller", l.Caller))
+}
 
 func (l *Ledger) owns(record store.Record) bool { return slices.Contains(l.owners, record.Owner) }
 
@@ -100,9 +117,6 @@ func (b *Book) indexKey(owner store.Key) store.Key {
 	return store.Hash("index", b.Agent, string(owner[:]))
 }
 
-// tenantEnd separates the tenant from the task's id in the name of an index entry.
-const tenantEnd = "\x00"
-
 // need says how much it matters that a changed record is stored.
 type need int
 
@@ -122,11 +136,13 @@ type edit func(subject, *store.Record) (need, *protocol.Error)
 // maxAttempts is above the conflicts that maxUnconfirmedSends can cause.
 const maxAttempts = 1000
 
+var errContended = errors.New("other calls keep changing the same records")
+
 // update edits the records of some subjects, and stores the changes all at once.
 func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *protocol.Error {
 	// Most events of a stream change nothing, and then cost no lookup.
 	if records, known := l.recall(subjects); known {
-		if _, most, refusal := l.apply(subjects, records, change); most == unchanged && refusal == nil {
+		if edited, refusal := apply(subjects, records, change); edited.most == unchanged && refusal == nil {
 			return nil
 		}
 	}
@@ -135,18 +151,21 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 		if refusal != nil {
 			return refusal
 		}
-		changes, most, refusal := l.apply(subjects, records, change)
+		edited, refusal := apply(subjects, records, change)
 		if refusal != nil {
 			return refusal
 		}
-		if most != unchanged {
-			switch swapped, err := l.book.Store.Swap(ctx, changes); {
-			case err != nil && most == essential:
+		if edited.most != unchanged {
+			switch swapped, err := l.book.Store.Swap(ctx, edited.changes); {
+			case err != nil && edited.most == essential:
 				return storeFailed(err)
 			case err != nil:
 				l.Log().Warn("a task's record was not brought up to date", zap.Error(err))
+				l.lostUpdate = true
 			case !swapped:
 				continue
+			default:
+				l.reportFinished(edited.finished)
 			}
 		}
 		l.recentSubjects, l.recent = subjects, records
@@ -155,29 +174,49 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 		}
 		return nil
 	}
-	return storeFailed(errors.New("other calls keep changing the same records"))
+	return storeFailed(errContended)
 }
 
-// apply edits records in place, and returns the changes with the greatest need.
-func (l *Ledger) apply(subjects []subject, records []located, change edit) (changes []store.Change, most need, _ *protocol.Error) {
+// edits are the changes to some records.
+type edits struct {
+	changes []store.Change
+	// most is the greatest need among them.
+	most need
+	// finished holds the records of the tasks that they end.
+	finished []*store.Record
+}
+
+// apply edits records in place.
+func apply(subjects []subject, records []located, change edit) (e edits, _ *protocol.Error) {
 	for i, s := range subjects {
 		record := &records[i].Record
-		before := *record
+		// A task of an earlier format that is in no index may have ended long ago.
+		wasUnderWay := !view.Terminal(record.State) && (record.TaskID != "" || !record.Exists())
 		needed, refusal := change(s, record)
 		if refusal != nil {
-			return nil, unchanged, refusal
+			return edits{}, refusal
 		}
 		if needed == unchanged {
 			continue
 		}
-		c := store.Change{Key: records[i].key, Record: *record}
-		// The entry is written only once, or each spelling of the id would get its own.
-		if record.Listed != before.Listed {
-			c.Index, c.Name = l.book.indexKey(cmp.Or(before.Owner, record.Owner)), l.tenant+tenantEnd+s.id
+		e.changes, e.most = append(slices.Grow(e.changes, len(subjects)-i), store.Change{Key: records[i].key, Record: *record}), max(e.most, needed)
+		if wasUnderWay && view.Terminal(record.State) {
+			e.finished = append(e.finished, record)
 		}
-		changes, most = append(slices.Grow(changes, len(subjects)-i), c), max(most, needed)
 	}
-	return changes, most, nil
+	return e, nil
+}
+
+// reportFinished tells of tasks whose end has just been stored. Of all calls and gateways, only one stores that.
+func (l *Ledger) reportFinished(tasks []*store.Record) {
+	for _, task := range tasks {
+		if l.book.OnFinished != nil {
+			l.book.OnFinished(task.State)
+		}
+		if task.State == view.Failed {
+			l.Log().Warn("a task has failed", zap.String("task_id", task.TaskID), zap.String("task_state", view.StateName(task.State)))
+		}
+	}
 }
 
 // maxRecent is enough for the task and the context of one message.
@@ -199,14 +238,21 @@ func (l *Ledger) recall(subjects []subject) (records []located, known bool) {
 	return records, true
 }
 
-// use notes that the caller has used a record of its own. That renews it, and lists a
-// task that is not in the index yet.
+// use notes that the caller has used a record of its own.
 func (l *Ledger) use(s subject, record *store.Record) need {
-	needed := l.renew(record)
-	if s.kind == taskKind && !record.Listed {
-		record.Listed, needed = true, useful
+	return max(l.renew(record), l.enter(s, record))
+}
+
+// enter puts a record of the caller's into its index, unless it is there.
+func (l *Ledger) enter(s subject, record *store.Record) need {
+	if record.Index != (store.Key{}) {
+		return unchanged
 	}
-	return needed
+	record.Index = l.book.indexKey(record.Owner)
+	if s.kind == taskKind {
+		record.TaskID, record.Tenant = s.id, l.tenant
+	}
+	return useful
 }
 
 // renew makes a record last for the retention, and a hundredth longer, so that most uses

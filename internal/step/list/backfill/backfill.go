@@ -74,7 +74,7 @@ func (l *Searcher) CompleteIndex() *protocol.Error {
 			case <-other.(chan struct{}):
 				return l.CompleteIndex()
 			case <-l.List.HTTP.Context().Done():
-				return protocol.Unreachable(l.List.HTTP.Context().Err())
+				return ledger.StillIndexing()
 			}
 		}
 		if refusal := l.searchAndSave(inheritance, &s, ended); refusal != nil {
@@ -105,6 +105,8 @@ func (l *Searcher) search(s *search) *protocol.Error {
 		next, refusal := l.searchPage(view.ListFilter{PageToken: s.Token, PageSize: size}, route)
 		chosen, tooLarge := route.Chosen(), refusal.CausedBy(buffer.ErrTooLarge)
 		switch {
+		case refusal != nil && l.List.HTTP.Context().Err() != nil:
+			return ledger.StillIndexing()
 		case slices.Contains(s.Finished, chosen.Address), len(s.Finished) > 0 && refusal.CausedBy(upstream.ErrNotSent):
 			return nil // the remaining replicas are down
 		case s.Token != "" && (route.Diverted() || refusal != nil && refusal.Reason == protocol.InvalidParams):
@@ -140,7 +142,7 @@ func (l *Searcher) search(s *search) *protocol.Error {
 			return nil
 		}
 	}
-	return protocol.Unavailablef(nil, "this caller's older tasks are still being indexed")
+	return ledger.StillIndexing()
 }
 
 // searchPage lists the caller's tasks on one page of the agent's, and returns the token
