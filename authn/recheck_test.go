@@ -40,3 +40,24 @@ func TestRecheckCoversEveryCredential(t *testing.T) {
 		expect(t, name, authn.FailureKind(test.rules.Recheck(&caller)), test.want)
 	}
 }
+
+func TestRetiredRulesGoByTheirSuccessorsKeys(t *testing.T) {
+	rules := func(key string) authn.Rules {
+		return authn.Rules{Schemes: map[string]authn.Scheme{"keys": apiKey(t, "A", "box", key)}}
+	}
+	first, second, third := rules("1"), rules("2"), rules("3")
+	policy, err := first.Policy(new(agentcard.Card), nil)
+	must(t, err)
+	first.Retire(authn.Rules{}) // which has no such scheme
+	_, refusal := policy.Authenticate(request("A", "1"), home)
+	if refusal != nil {
+		t.Error(refusal)
+	}
+	first.Retire(second)
+	second.Retire(third)
+	for key, passes := range map[string]bool{"1": false, "2": false, "3": true} {
+		if _, refusal := policy.Authenticate(request("A", key), home); (refusal == nil) != passes {
+			t.Errorf("key %s: got %v", key, refusal)
+		}
+	}
+}

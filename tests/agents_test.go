@@ -49,6 +49,8 @@ type agent struct {
 	// open counts the requests that it is still answering.
 	open        atomic.Int64
 	cardFetches atomic.Int64
+	// runs counts the messages that its SDK has had it execute.
+	runs atomic.Int64
 	// step lets a task for the text "steps" send its next artifact.
 	step chan struct{}
 
@@ -259,6 +261,7 @@ func (loopbackSender) SendPush(ctx context.Context, config *a2a.PushConfig, even
 
 func (a *agent) Execute(ctx context.Context, task *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
 	return func(yield func(a2a.Event, error) bool) {
+		a.runs.Add(1)
 		text := task.Message.Parts[0].Text()
 		if text == "reply" {
 			reply := a2a.NewMessage(a2a.MessageRoleAgent, task.Message.Parts...)
@@ -275,6 +278,9 @@ func (a *agent) Execute(ctx context.Context, task *a2asrv.ExecutorContext) iter.
 		switch text {
 		case "wait":
 			<-ctx.Done()
+			return
+		case "fail":
+			yield(a2a.NewStatusUpdateEvent(task, a2a.TaskStateFailed, nil), nil)
 			return
 		case "ask":
 			yield(a2a.NewStatusUpdateEvent(task, a2a.TaskStateInputRequired, a2a.NewMessageForTask(a2a.MessageRoleAgent, task, a2a.NewTextPart("Which one?"))), nil)

@@ -1,10 +1,20 @@
 package tests
 
 import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"go.etcd.io/bbolt"
+
+	"github.com/caddya2a/caddy-a2a/internal/store"
 )
 
 // Commit 6a2f617 wrote testdata/ownership-2.*, with the config of format2Site and before an
@@ -106,6 +116,111 @@ func TestFormat2OpensWhole(t *testing.T) {
 					}
 				}
 			}
+		})
+	}
+}
+
+// The tasks of format 2 move into the current index when their caller first lists them.
+func TestIndexingFormat2SurvivesKill(t *testing.T) {
+	t.Parallel()
+	const more = 30_000
+	planner := newCaddy(t)
+	plannerTokens(t, planner)
+	model := store.Hash("task", "agent", "", "lower")
+	// copies yields the key and the index entry for each further copy of that task of alice's.
+	copies := func(yield func(key, entry []byte) bool) {
+		for i := range more {
+			key := store.Hash("task", "agent", "", fmt.Sprint("copy-", i))
+			if !yield(key[:], append(fmt.Append([]byte{0}, "copy-", i), key[:]...)) {
+				return
+			}
+		}
+	}
+	// Each returns the store's location, and a function that counts the entries of format 2 while no gateway runs.
+	for name, restore := range map[string]func(*testing.T) (string, func() int){
+		"file": func(t *testing.T) (string, func() int) {
+			path := restoreFile(t, "ownership-2")
+			update := func(write func(*bbolt.Tx) error) {
+				db, err := bbolt.Open(path, 0o600, nil)
+				must(t, err)
+				must(t, errors.Join(db.Update(write), db.Close()))
+			}
+			update(func(tx *bbolt.Tx) error {
+				owners, entries := tx.Bucket([]byte("owners")), tx.Bucket([]byte("index"))
+				var index []byte
+				must(t, entries.ForEach(func(entry, _ []byte) error {
+					if bytes.HasSuffix(entry, model[:]) {
+						index = entry[:len(model)]
+					}
+					return nil
+				}))
+				for key, entry := range copies {
+					must(t, errors.Join(owners.Put(key, owners.Get(model[:])), entries.Put(slices.Concat(index, entry), []byte{1})))
+				}
+				return nil
+			})
+			return path, func() (left int) {
+				update(func(tx *bbolt.Tx) error {
+					left = tx.Bucket([]byte("index")).Stats().KeyN
+					return nil
+				})
+				return left
+			}
+		},
+		"redis": func(t *testing.T) (string, func() int) {
+			location, ctx := restoreRedis(t, "ownership-2"), t.Context()
+			client := redisClient(t, strings.TrimPrefix(location, "redis://"))
+			indexes := client.Keys(ctx, "a2a:v2:index:*").Val()
+			index := indexes[slices.IndexFunc(indexes, func(name string) bool { return client.ZScore(ctx, name, "\x00lower"+string(model[:])).Err() == nil })]
+			record, pipeline := client.Get(ctx, "a2a:v2:detail:"+hex.EncodeToString(model[:])).Val(), client.Pipeline()
+			for key, entry := range copies {
+				pipeline.Set(ctx, "a2a:v2:detail:"+hex.EncodeToString(key), record, 0)
+				pipeline.ZAdd(ctx, index, redis.Z{Member: entry})
+			}
+			_, err := pipeline.Exec(ctx)
+			must(t, err)
+			return location, func() int { return int(client.ZCard(ctx, index).Val()) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, c := echoingAgent(t), newCaddy(t)
+			location, left := restore(t)
+			sites := format2Site(a, planner, location)
+			c.start(sites)
+			go c.rpc("ListTasks", "{}")
+			// A send counts the caller's index, so the gauge shows how far that has got.
+			eventually(t, "the indexing to begin", func() bool {
+				c.sendIn("counting", "reply")
+				return c.metric(`caddy_a2a_most_tasks{agent="agent"}`) > 100
+			})
+			c.Signal(os.Kill)
+			if got := left(); got < 100 || got > more+20 {
+				t.Errorf("%d entries are left, so the gateway was not killed half-way", got)
+			}
+
+			c.start(sites)
+			total := fmt.Sprintf(`"totalSize":%d`, more+5)
+			eventually(t, "all tasks to be listed", func() bool { return strings.Contains(c.rpc("ListTasks", `{"pageSize":1}`).body, total) })
+			if got := c.tasksOf("scheme=partners&caller=alice"); len(got) != more+5 || !slices.Equal(c.listed(byBob...), []string{"bobs"}) {
+				t.Errorf("alice has %d tasks, and bob %q", len(got), c.listed(byBob...))
+			}
+		})
+	}
+}
+
+func TestForgetCoversTasksOfFormat2(t *testing.T) {
+	t.Parallel()
+	planner := newCaddy(t)
+	plannerTokens(t, planner)
+	for name, restore := range map[string]func(*testing.T, string) string{"file": restoreFile, "redis": restoreRedis} {
+		t.Run(name, func(t *testing.T) {
+			a := echoingAgent(t)
+			c := newCaddy(t).start(format2Site(a, planner, restore(t, "ownership-2")))
+			c.adminCall("POST", "/a2a/forget?scheme=partners&caller=alice", "").expect(t, 200, `"forgotten_tasks":5`)
+			a.untouched(t, func() {
+				c.getTask("lower").expect(t, 200, "TASK_NOT_FOUND")
+				c.sendIn(format2Contexts["lower"], "reply").expect(t, 200, "TASK_NOT_FOUND")
+			})
 		})
 	}
 }

@@ -102,3 +102,54 @@ func TestMaxStreams(t *testing.T) {
 	first.close()
 	eventually(t, "room for a stream", func() bool { return c.call("POST", "/rest/message:stream", hello).status == http.StatusOK })
 }
+
+func TestMaxCalls(t *testing.T) {
+	t.Parallel()
+	eachStore(t, func(t *testing.T, store string) {
+		a := goAgent(t)
+		sites := site(a.address, "card http://"+a.address+partners+store+"name a\nmax_streams 5\nmax_calls 1\nmax_calls 2 {\nscope admin\n}")
+		c := newCaddy(t).start(sites)
+		c.awaitLog("`max_streams 5` cannot be reached")
+		wait := sendParams("wait", "", "")
+		c.open("/rest/message:stream", wait, byBob...)
+		first := c.open("/rest/message:stream", wait)
+		c.reload(sites)
+		arrived, release := a.hold()
+		answered := make(chan answer)
+		go func() { answered <- c.send() }()
+		<-arrived
+		a.untouched(t, func() {
+			c.rpc("ListTasks", "{}").expect(t, 429, "2 calls")
+			c.send(byBob...).expect(t, 429, "1 calls")
+			if got := c.sendOverGRPC(); got.Code() != codes.ResourceExhausted {
+				t.Errorf("over gRPC: %v", got)
+			}
+			if strings.Contains(store, "redis") {
+				newCaddy(t).start(strings.ReplaceAll(sites, "ADDRESS\n}", c.address+"\n}")).send(byBob...).expect(t, 429)
+			}
+		})
+		release()
+		(<-answered).expect(t, 200, "COMPLETED")
+		first.close()
+		eventually(t, "the calls to end", func() bool { return c.metric(`caddy_a2a_open_calls{agent="a"}`) == 1 })
+		c.send().expect(t, 200, "COMPLETED")
+	})
+}
+
+func TestMaxTasksIsVisibleBeforeItIsReached(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	c := front(t, a.address, partners+"name a\nmcp\nisolate_tasks {\nmax_tasks 10\n}")
+	for range 5 {
+		c.send().expect(t, 200, "COMPLETED")
+	}
+	c.awaitLog(`"caller":"alice","stored":8,"max_tasks":10`)
+	a.untouched(t, func() {
+		c.send().expect(t, 429, "10 tasks and contexts")
+		c.call("POST", "/mcp", rpcBody("tools/call", sayHello), "Accept", "application/json, text/event-stream").expect(t, 200, "10 tasks and contexts")
+	})
+	if most, limit := c.metric(`caddy_a2a_most_tasks{agent="a"}`), c.metric(`caddy_a2a_max_tasks{agent="a"}`); most != 10 || limit != 10 {
+		t.Errorf("the gauges say %v of %v", most, limit)
+	}
+	c.send(byBob...).expect(t, 200, "COMPLETED")
+}

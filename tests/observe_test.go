@@ -151,3 +151,31 @@ func TestNoCredentialIsLogged(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedTasksAreVisible(t *testing.T) {
+	t.Parallel()
+	eachStore(t, func(t *testing.T, store string) {
+		a := goAgent(t)
+		c := newCaddy(t).start("http://ADDRESS {\nlog\n" + guard("card http://"+a.address+partners+store+"name a") + proxy(a.address) + "}")
+		finished := func(state string) float64 {
+			return c.metric(`caddy_a2a_finished_tasks_total{agent="a",state="` + state + `"}`)
+		}
+		if finished("failed") != 0 {
+			t.Error("the series does not begin at 0")
+		}
+		task, _ := c.rpc("SendMessage", sendParams("fail", "", "")).ids()
+		c.awaitLog(`"task_id":"` + task + `","task_state":"failed","outcome":"ok"`)
+		c.awaitLog(`"caller":"alice","task_id":"` + task + `","task_state":"failed"}`)
+		c.rpc("SendStreamingMessage", sendParams("fail", "", "")).expect(t, 200, "FAILED")
+		// This one's end is first seen by a list. A task counts once, however often it is fetched.
+		c.rpc("SendMessage", sendParams("steps", "", `,"configuration":{"returnImmediately":true}`)).expect(t, 200)
+		a.step <- struct{}{}
+		a.step <- struct{}{}
+		eventually(t, "a list to see the task end", func() bool { return strings.Contains(c.rpc("ListTasks", "{}").body, "COMPLETED") })
+		c.rpc("GetTask", byID(task)).expect(t, 200, "FAILED")
+		c.listed()
+		if failed, completed := finished("failed"), finished("completed"); failed != 2 || completed != 1 {
+			t.Errorf("%v have failed, and %v are completed", failed, completed)
+		}
+	})
+}

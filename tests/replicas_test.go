@@ -168,6 +168,47 @@ func TestReplicaThatIsGone(t *testing.T) {
 	})
 }
 
+func TestEveryClientIsToldToRetryForAReplicaThatIsDown(t *testing.T) {
+	t.Parallel()
+	a, b := goAgent(t), goAgent(t)
+	gateway := newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+b.address+isolated) + "reverse_proxy h2c://" + a.address + " h2c://" + b.address + " {\nlb_policy a2a first\n}\n}")
+	task, _ := gateway.send().ids()
+	a.stop()
+	eventually(t, "the replica to be gone", func() bool { return gateway.rpc("GetTask", byID(task)).status == http.StatusServiceUnavailable })
+	eachClient(t, gateway.url, clients1, func(t *testing.T, c client) {
+		for op, request := range map[p.Operation]any{p.GetTask: &a2a.GetTaskRequest{ID: a2a.TaskID(task)}, p.SubscribeToTask: &a2a.SubscribeToTaskRequest{ID: a2a.TaskID(task)}} {
+			if _, err := c.do(op, request); err == nil || strings.Contains(strings.ToLower(err.Error()), "not found") || c.binding == p.GRPC && !strings.Contains(err.Error(), "try again") {
+				t.Errorf("%s: got %v", op, err)
+			}
+		}
+	})
+}
+
+func TestAFrozenReplicaHangsNoList(t *testing.T) {
+	t.Parallel()
+	a, b := goAgent(t), goAgent(t)
+	// Each of a list's calls has placeholders and variables of its own.
+	sites := strings.Replace(replicated(t, a, b, isolated), "lb_policy a2a round_robin", "lb_policy a2a round_robin\nheader_up X-Meant-For \"{upstream_hostport} {http.request.uuid} {vars.who}\"", 1)
+	c := newCaddy(t).start(strings.Replace(sites, "handle {", "log\nhandle {\nvars who {http.auth.user.id}\nlog_append asked {http.request.uri}", 1))
+	for range 60 {
+		c.rpc("SendMessage", sendParams("wait", "", `,"configuration":{"returnImmediately":true}`)).expect(t, 200)
+	}
+	for _, replica := range []*agent{a, b} {
+		replica.demand(func(r *http.Request) bool {
+			meant := strings.Fields(r.Header.Get("X-Meant-For"))
+			return r.URL.Path == cardPath || len(meant) == 3 && meant[0] == replica.address && meant[2] == "alice"
+		})
+	}
+	all := c.listed()
+	if got := c.rpc("ListTasks", `{"pageSize":100}`); len(all) != 60 || strings.Contains(got.body, "incomplete") {
+		t.Fatalf("%d tasks in %v", len(all), got)
+	}
+	a.setScript(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	if got := c.rpc("ListTasks", `{"pageSize":100}`).expect(t, 200, `"totalSize":60`); strings.Count(got.body, "cannot return this task right now") != 30 {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestTasksFromBeforeThePolicyAreFound(t *testing.T) {
 	t.Parallel()
 	a, b := goAgent(t), goAgent(t)

@@ -1,6 +1,10 @@
 package tests
 
 import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -228,4 +232,62 @@ func TestBackupWhileRunning(t *testing.T) {
 	c.adminCall("POST", "/a2a/forget?scheme=partners&caller=bob", "").expect(t, 503, "call this again")
 	c.reload(site(a.address, "card http://"+a.address+partners+unisolated))
 	c.adminCall("GET", "/a2a/tasks?scheme=partners&caller=bob", "").expect(t, 400, "isolate_tasks")
+}
+
+func TestForgetMakesRoomInAFullStore(t *testing.T) {
+	t.Parallel()
+	// Each returns the store's option, and a function that leaves the store little room.
+	for name, open := range map[string]func(*testing.T) (string, func(*caddy)){
+		"file": func(t *testing.T) (string, func(*caddy)) {
+			testkit.Need(t, "prlimit")
+			return "", func(c *caddy) {
+				output(t, "", nil, "prlimit", "--pid", strconv.Itoa(c.Process.Process.Pid), "--fsize=4194304:")
+			}
+		},
+		"Redis": func(t *testing.T) (string, func(*caddy)) {
+			address := testkit.StartRedis(t, "--appendonly", "no").Address
+			return "store redis://" + address, func(*caddy) {
+				admin := redisClient(t, address)
+				used, err := strconv.Atoi(admin.InfoMap(t.Context(), "memory").Item("Memory", "used_memory"))
+				must(t, errors.Join(err, admin.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(used+3<<20)).Err()))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a := goAgent(t)
+			store, limit := open(t)
+			c := front(t, a.address, isolated+store)
+			bobs, _ := c.send(byBob...).ids()
+			limit(c)
+			var all sync.WaitGroup
+			for sender := range 8 {
+				all.Go(func() {
+					for i := 0; i < 5000 && c.sendIn(fmt.Sprintf("%d-%01000d", sender, i), "hello").status == http.StatusOK; i++ {
+						continue
+					}
+				})
+			}
+			all.Wait()
+			eventually(t, "the store to be full", func() bool {
+				return c.sendIn(rand.Text()+strings.Repeat("x", 990), "hello").status == http.StatusServiceUnavailable
+			})
+
+			var got struct {
+				Tasks int `json:"forgotten_tasks"`
+			}
+			c.adminCall("POST", "/a2a/forget?scheme=partners&caller=alice", "").expect(t, 200).decode(t, &got)
+			// The room is there for others.
+			for i := range got.Tasks / 2 {
+				if sent := c.sendIn(fmt.Sprintf("bob-%01000d", i), "hello", byBob...); !strings.Contains(sent.body, "COMPLETED") {
+					t.Fatalf("send %d after %d tasks were forgotten: %v", i, got.Tasks, sent)
+				}
+			}
+			c.rpc("GetTask", byID(bobs), byBob...).expect(t, 200, "COMPLETED")
+			a.untouched(t, func() { c.sendIn(fmt.Sprintf("0-%01000d", 0), "hello", byBob...).expect(t, 200, "-32001") })
+			if got.Tasks < 300 || len(c.listed()) > 0 {
+				t.Errorf("%d tasks were forgotten, and %d are listed", got.Tasks, len(c.listed()))
+			}
+		})
+	}
 }

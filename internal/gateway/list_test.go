@@ -4,13 +4,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/caddya2a/caddy-a2a/internal/step/list"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/protobuf/proto"
@@ -194,15 +201,7 @@ func TestListOfManyTasksIsBounded(t *testing.T) {
 	const count = 2400 // more than twice what a list keeps, or asks about
 	eachStore(t, func(t *testing.T, g *rig) {
 		s := newShelf(g)
-		var senders sync.WaitGroup
-		for sender := range 100 {
-			senders.Go(func() {
-				for i := sender; i < count; i += 100 {
-					s.make(fmt.Sprint("t", i), "WORKING", at(i), "")
-				}
-			})
-		}
-		senders.Wait()
+		s.makeMany(count, "WORKING")
 		if p := s.page("pageSize=2"); p.TotalSize != count || !slices.Equal(p.ids(), []string{"t2399", "t2398"}) || len(s.asked) != 1000+2+1 {
 			t.Errorf("%q of %d, for %d calls", p.ids(), p.TotalSize, len(s.asked))
 		}
@@ -314,4 +313,155 @@ func TestAnswerThatIsTooLargeLosesNoTask(t *testing.T) {
 		}
 		s.expectPages("status=TASK_STATE_COMPLETED", "c | b | a")
 	})
+}
+
+// makeMany makes tasks from t0 on, each a second newer than the one before.
+func (s *shelf) makeMany(count int, state string) {
+	var senders sync.WaitGroup
+	for sender := range 100 {
+		senders.Go(func() {
+			for i := sender; i < count; i += 100 {
+				s.make(fmt.Sprint("t", i), state, at(i), "")
+			}
+		})
+	}
+	senders.Wait()
+}
+
+func TestWaitingTasksAreAskedAboutOnlyAfterACall(t *testing.T) {
+	eachStore(t, func(t *testing.T, g *rig) {
+		s := newShelf(g)
+		s.makeMany(1000, "INPUT_REQUIRED")
+		if p := s.page("pageSize=1"); p.TotalSize != 1000 || !slices.Equal(s.asked, []string{"/rpc/tasks/t999", "/rpc/tasks/t0?historyLength=0"}) {
+			t.Errorf("%d tasks, after the calls %.200q", p.TotalSize, s.asked)
+		}
+
+		// The agent answers before it has changed the one task, and its answer for the other is lost.
+		g.call(sendLine, strings.Replace(send("t5"), `"role"`, `"taskId":"t5","role"`, 1)).expect(200, "INPUT_REQUIRED")
+		shelved := g.agent
+		g.agent = replies(502, "text/plain", "lost")
+		g.call("POST /rpc/tasks/t6:cancel", "{}").expect(502)
+		g.agent = shelved
+		s.set("t5", "COMPLETED", at(2000), "")
+		s.set("t6", "CANCELED", at(2001), "")
+		for _, calls := range []int{2 + 3 + 1, 3 + 1} {
+			if p := s.page("pageSize=3"); !slices.Equal(p.ids(), []string{"t6", "t5", "t999"}) || p.TotalSize != 1000 || len(s.asked) != calls {
+				t.Errorf("%q of %d, after the calls %.200q", p.ids(), p.TotalSize, s.asked)
+			}
+		}
+	})
+}
+
+// Each filter is compared with a plain model, while tasks change with and without the gateway.
+func TestListsAgreeWithAModel(t *testing.T) {
+	eachStore(t, func(t *testing.T, g *rig) {
+		type modelled struct {
+			id, state string
+			second    int
+		}
+		s, random, model := newShelf(g), rand.New(rand.NewPCG(3, 4)), map[string]modelled{}
+		states := []string{"SUBMITTED", "WORKING", "AUTH_REQUIRED", "INPUT_REQUIRED", "COMPLETED", "FAILED", "CANCELED", "REJECTED"}
+		for second := 1; second <= 150; second++ {
+			task := modelled{fmt.Sprint("abc"[second%3:][:1], random.IntN(25)), states[random.IntN(len(states))], second}
+			switch before, exists := model[task.id]; {
+			case !exists || before.state == "INPUT_REQUIRED":
+				s.make(task.id, task.state, at(second), "")
+			case slices.Index(states, before.state) < 3:
+				s.set(task.id, task.state, at(second), "")
+			default:
+				continue
+			}
+			model[task.id] = task
+
+			context, state := []string{"", "a"}[random.IntN(2)], append(states, "", "", "", "")[random.IntN(len(states)+4)]
+			since, size := random.IntN(second)*random.IntN(2), 1+random.IntN(12)
+			var ids, pages []string
+			for _, task := range slices.SortedFunc(maps.Values(model), func(a, b modelled) int { return b.second - a.second }) {
+				if strings.HasPrefix(task.id, context) && (state == "" || task.state == state) && task.second >= since {
+					ids = append(ids, task.id)
+				}
+			}
+			for page := range slices.Chunk(ids, size) {
+				pages = append(pages, strings.Join(page, " "))
+			}
+			query := fmt.Sprintf("pageSize=%d&contextId=%s&statusTimestampAfter=%s", size, context, at(since))
+			if state != "" {
+				query += "&status=TASK_STATE_" + state
+			}
+			s.expectPages(query, strings.Join(pages, " | "))
+		}
+	})
+}
+
+func TestTasksOfOneMomentAreEachListedOnce(t *testing.T) {
+	eachStore(t, func(t *testing.T, g *rig) {
+		s := newShelf(g)
+		for i := range 20 {
+			s.make(fmt.Sprint("t", i), []string{"COMPLETED", "WORKING", "FAILED"}[i%3], at(1), "")
+		}
+		first := s.page("pageSize=11")
+		second := s.page("pageSize=11&pageToken=" + first.NextPageToken)
+		if all := append(first.ids(), second.ids()...); len(all) != 20 || len(slices.Compact(slices.Sorted(slices.Values(all)))) != 20 || second.NextPageToken != "" {
+			t.Errorf("listed %q", all)
+		}
+	})
+}
+
+func TestListsAskSoManyAtATime(t *testing.T) {
+	g := newRig(t, native, isolated)
+	s := newShelf(g)
+	s.makeMany(100, "WORKING")
+	shelved, release := g.agent, make(chan struct{})
+	var open atomic.Int64
+	g.agent = func(w http.ResponseWriter, r *http.Request) error {
+		if open.Add(1) > 5+30 {
+			t.Error("one caller's lists have too many calls under way")
+		}
+		defer open.Add(-1)
+		<-release
+		return shelved(w, r)
+	}
+	var lists sync.WaitGroup
+	for _, want := range []int64{16, 32, 33, 34, 35} {
+		lists.Go(func() { g.call("GET /rpc/tasks", "").expect(200, `"totalSize":100`) })
+		testkit.Eventually(t, fmt.Sprint(want, " calls"), func() bool { return open.Load() == want })
+	}
+	close(release)
+	lists.Wait()
+}
+
+func TestAListOutlastsTasksThatHang(t *testing.T) {
+	g := newRig(t, native, isolated)
+	s := newShelf(g)
+	s.makeMany(4, "WORKING")
+	shelved, hanging := g.agent, "t1 t3"
+	g.agent = func(w http.ResponseWriter, r *http.Request) error {
+		if strings.Contains(hanging, path.Base(r.URL.Path)) {
+			<-r.Context().Done()
+			w.WriteHeader(upstream.StatusClientLeft) // as Caddy's proxy does
+			return nil
+		}
+		return shelved(w, r)
+	}
+	g.ListPatience.Task = 20 * time.Millisecond
+	if p := s.page(""); !slices.Equal(p.ids(), []string{"t3", "t2", "t1", "t0"}) || strings.Count(fmt.Sprintf("%s", p.Tasks), "cannot return this task right now") != 2 {
+		t.Errorf("got %s", p.Tasks)
+	}
+
+	// When the list's own time is up, the page ends early.
+	g.ListPatience, hanging = list.Patience{Task: time.Hour, Refresh: 20 * time.Millisecond, List: time.Second}, "t1"
+	if p := s.page(""); !slices.Equal(p.ids(), []string{"t3", "t2"}) || p.NextPageToken == "" || p.TotalSize != 4 {
+		t.Errorf("got %q of %d", p.ids(), p.TotalSize)
+	}
+	g.ListPatience.List, hanging = 50*time.Millisecond, "t0 t1 t2 t3"
+	g.call("GET /rpc/tasks", "").expect(502, "try again")
+}
+
+func TestAnAbortDuringAListEndsOnlyThatCall(t *testing.T) {
+	g := newRig(t, native, isolated)
+	newShelf(g).makeMany(40, "WORKING")
+	g.agent = func(http.ResponseWriter, *http.Request) error { panic(http.ErrAbortHandler) }
+	if got := g.call("GET /rpc/tasks", ""); !got.aborted {
+		t.Errorf("got %v", got)
+	}
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"slices"
 	"unicode/utf8"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -211,16 +212,21 @@ func (w *Writer) Part(p Part) {
 
 // data writes a part's data, and returns the metadata that goes with it.
 func (w *Writer) data(p Part) (metadata Value) {
-	d, content := dialects[w.form.dialect], w.convert(p.Content, valueField, w.form.protobuf)
+	p = w.withoutStruct(p)
+	d := dialects[w.form.dialect]
+	content := w.convert(p.Content, valueField, w.form.protobuf && !d.wrapsData)
 	isBoxed := d.dataIsObject && !content.IsObject()
 	before, after := "", ""
 	if isBoxed {
 		before, after = `{"value":`, "}"
 	}
-	if d.wrapsData {
-		before, after = `{"data":`+before, after+"}"
-	}
 	w.member(w.field("data"), func() {
+		if d.wrapsData && w.form.protobuf {
+			w.Body(dataWrapper, func() { w.Copy("data", JSONValue(slices.Concat([]byte(before), content.Raw(), []byte(after)))) })
+			return
+		} else if d.wrapsData {
+			before, after = `{"data":`+before, after+"}"
+		}
 		w.Syntax(before)
 		w.Encoded(content.Raw())
 		w.Syntax(after)
@@ -229,6 +235,20 @@ func (w *Writer) data(p Part) (metadata Value) {
 		return p.Metadata
 	}
 	return w.withBoxMark(w.convert(p.Metadata.Or(JSONValue([]byte("{}"))), structField, false), isBoxed)
+}
+
+// withoutStruct returns a data part of 0.3's protobuf in JSON, and any other as it is. That form alone
+// has a Struct where the others have any value.
+func (w *Writer) withoutStruct(p Part) Part {
+	if !p.Content.inProtobuf() || !dialects[p.Content.message.Form.dialect].wrapsData {
+		return p
+	}
+	p.Content = w.convert(p.Content, structField, false)
+	if p.Metadata.Given() {
+		p.Metadata = w.convert(p.Metadata, structField, false)
+	}
+	p.unbox()
+	return p
 }
 
 // withBoxMark returns metadata in JSON with or without the mark of boxed data.

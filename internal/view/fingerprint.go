@@ -77,6 +77,7 @@ func (f fingerprint) part(p Part) {
 	f.string(p.Filename)
 	switch {
 	case p.Kind == DataPart:
+		p = f.withoutStruct(p)
 		f.json(f.convert(p.Content, valueField, false))
 	case p.Kind != RawPart:
 		f.string(p.Content)

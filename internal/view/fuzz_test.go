@@ -27,7 +27,7 @@ var events = []string{
 		"history":[{"messageId":"m","role":"ROLE_USER","parts":[{"data":[1,{"a":null}],"metadata":{"k":true}}],"referenceTaskIds":["R"]}],"metadata":{"a":"b"}}}`,
 	`{"statusUpdate":{"taskId":"T","contextId":"X","status":{"state":"TASK_STATE_CANCELED"}}}`,
 	`{"artifactUpdate":{"taskId":"T","contextId":"X","append":true,"lastChunk":true,"artifact":{"artifactId":"a","parts":[{"text":""}]}}}`,
-	`{"message":{"messageId":"m","role":"ROLE_AGENT","taskId":"T","contextId":"X","parts":[{"data":{"a":1}}]}}`,
+	`{"message":{"messageId":"m","role":"ROLE_AGENT","taskId":"T","contextId":"X","parts":[{"data":{"a":1}},{"data":[2],"metadata":{"k":1}}]}}`,
 }
 
 var forms = []view.Form{view.JSONRPC, view.JSON, view.Protobuf, view.JSONRPC03, view.JSON03, view.Protobuf03}
@@ -202,6 +202,9 @@ func TestAnEventSurvivesEveryForm(t *testing.T) {
 		testkit.Must(t, protojson.Unmarshal([]byte(text), want))
 		in03 := slices.Concat([]byte(`{"result":`), rewritten(event(view.JSON, text), view.JSONRPC03), []byte("}"))
 		inProtobuf := rewritten(event(view.JSONRPC03, string(in03)), view.Protobuf)
+		if !strings.Contains(text, "referenceTaskIds") { // which 0.3's protobuf does not have
+			inProtobuf = rewritten(event(view.Protobuf03, string(rewritten(event(view.Protobuf, string(inProtobuf)), view.Protobuf03))), view.Protobuf)
+		}
 		backInJSON := rewritten(event(view.Protobuf, string(inProtobuf)), view.JSON)
 
 		fromProtobuf, fromJSON := new(a2apb.StreamResponse), new(a2apb.StreamResponse)

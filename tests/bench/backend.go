@@ -89,6 +89,16 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		getHuge(w, r)
 		return
 	}
+	if strings.HasPrefix(r.URL.RawQuery, "listed") {
+		getListed(w, r)
+		return
+	}
+	var send struct {
+		Params struct{ Message struct{ ContextID string } }
+	}
+	if r.URL.RawQuery == "echo" {
+		_ = json.NewDecoder(r.Body).Decode(&send) // a request that was cancelled needs no answer
+	}
 	_, _ = io.Copy(io.Discard, r.Body)
 	n, body := b.calls.Add(1), fixedSent
 	switch {
@@ -102,6 +112,12 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		body = largeSent()
 	case r.URL.RawQuery == "new":
 		body = sent(strconv.FormatInt(n, 10))
+	case r.URL.RawQuery == "echo":
+		body = strings.Replace(sent(strconv.FormatInt(n, 10)), "c-"+strconv.FormatInt(n, 10), send.Params.Message.ContextID, 1)
+	case r.URL.RawQuery == "slow":
+		<-r.Context().Done()
+	case strings.HasPrefix(r.URL.RawQuery, "make="):
+		body = answer(`{"task":` + taskIn(r.URL.Query().Get("make")+"-"+strconv.FormatInt(n, 10)) + `}`)
 	case r.ContentLength < 200: // only GetTask is so short
 		body = fixedGot
 	}

@@ -25,6 +25,7 @@ func main() {
 	rounds := flag.Int("rounds", 40, "how often each row is measured")
 	length := flag.Duration("time", 400*time.Millisecond, "how long each time")
 	only := flag.String("only", "", "a regular expression for the titles of the tables to measure")
+	rows := flag.String("rows", "", "a regular expression for the rows of the table on memory")
 	against := flag.String("against", "", "the absolute path of another build of Caddy, to measure beside this one")
 	flag.Parse()
 
@@ -49,9 +50,13 @@ func main() {
 			t.print(r.measureLoad(t, *rounds))
 		}
 	}
+	if chosen.MatchString(listsTitle) {
+		log.Print(listsTitle)
+		r.measureLists()
+	}
 	if chosen.MatchString(memoryTitle) {
 		log.Print(memoryTitle)
-		r.measureMemory()
+		r.measureMemory(regexp.MustCompile(*rows))
 	}
 }
 

@@ -9,6 +9,9 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"os/exec"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -25,15 +28,20 @@ const (
 	maxBufferedMiB = 256
 	greedLasts     = 15 * time.Second
 	greedyKey      = "greedy-key-0123456789"
+	bothKeys       = "api_key callers {\nkey greedy " + greedyKey + " use\nkey other " + apiKey + " use\n}"
 )
 
-// greed is a way to use memory. Each connection does it again and again.
+// greed is a way to use memory. Each connection does it again and again, or once.
 type greed struct {
 	name        string
 	connections int
 	// use makes one call, and returns when that has ended or ctx has.
-	use func(ctx context.Context, url string)
-	// tasks is how many the caller makes first. With any, the gateway isolates tasks.
+	use  func(ctx context.Context, url string)
+	once bool
+	// options are the gateway's beside `bridge`, and descriptors is its limit on open files, or 0.
+	options     string
+	descriptors int
+	// tasks is how many the caller makes first.
 	tasks int
 }
 
@@ -57,7 +65,7 @@ func greeds() []greed {
 			post(ctx, h2cClient, url+"/lf.a2a.v1.A2AService/SendMessage", "application/grpc", file)
 		}},
 		{name: "Translated streams with 8 MiB events that nobody reads", connections: 30, use: func(ctx context.Context, url string) { hold(ctx, url, unread) }},
-		{name: "Lists of sixty tasks of 15 MiB, with isolation", connections: 4, tasks: 60, use: func(ctx context.Context, url string) {
+		{name: "Lists of sixty tasks of 15 MiB, with isolation", connections: 4, options: "isolate_tasks", tasks: 60, use: func(ctx context.Context, url string) {
 			post(ctx, client, url+"/rpc?huge", "application/json", rpc("ListTasks", `{"pageSize":60,"includeArtifacts":true}`))
 		}},
 	}
@@ -73,12 +81,18 @@ func headersFor(key, mediaType string) []string {
 	return []string{"Content-Type: " + mediaType, "A2A-Version: 1.0", "A2A-Extensions: " + extension, "X-API-Key: " + key}
 }
 
-// hold writes a request, with %s for the usual headers, and then reads nothing.
-func hold(ctx context.Context, url, request string) {
+// writeRequest writes a request, with %s for the usual headers, on a connection of its own.
+func writeRequest(url, request string) net.Conn {
 	address := strings.TrimPrefix(url, "http://")
 	conn := must(net.Dial("tcp", address))
+	_, _ = fmt.Fprintf(conn, request, strings.Join(append(headersFor(greedyKey, "application/json"), "Host: "+address), "\r\n")+"\r\n") // it may be refused half-way
+	return conn
+}
+
+// hold writes a request, and then reads nothing.
+func hold(ctx context.Context, url, request string) {
+	conn := writeRequest(url, request)
 	defer conn.Close()
-	must(fmt.Fprintf(conn, request, strings.Join(append(headersFor(greedyKey, "application/json"), "Host: "+address), "\r\n")+"\r\n"))
 	<-ctx.Done()
 }
 
@@ -92,37 +106,47 @@ func post(ctx context.Context, client *http.Client, url, mediaType, body string)
 
 // measureMemory prints the peak of a new gateway under each greed, and how the
 // calls of a second caller fare meanwhile.
-func (r *rig) measureMemory() {
+func (r *rig) measureMemory(rows *regexp.Regexp) {
 	fmt.Printf("\n### %s\n\n| | Connections | Peak MiB | Against `max_buffered` | Its calls that reach the agent | A second caller's calls that succeed |\n|---|--:|--:|--:|--:|--:|\n", memoryTitle)
-	keys := "api_key callers {\nkey greedy " + greedyKey + " use\nkey other " + apiKey + " use\n}"
-	for _, g := range greeds() {
-		for _, connections := range []int{g.connections, 10 * g.connections} {
-			options := "bridge"
-			if g.tasks > 0 {
-				options += "\nisolate_tasks"
-			}
-			p := r.start(row{name: g.name, caddy: r.gateway(keys, options), h2c: true})
-			for range g.tasks {
-				post(context.Background(), client, p.url+"/rpc?new", "application/json", rpc("SendMessage", prose(900)))
-			}
-			ctx, cancel := context.WithTimeout(context.Background(), greedLasts)
-			before := r.backend.calls.Load()
-			var all sync.WaitGroup
-			for range connections {
-				all.Go(func() {
-					for ctx.Err() == nil {
-						g.use(ctx, p.url)
-					}
-				})
-			}
-			succeeded, calls := ordinaryCalls(ctx, p.url)
-			all.Wait()
-			cancel()
-			reached := r.backend.calls.Load() - before - int64(calls)
-			fmt.Printf("| %s | %d | %.0f | %.2f | %d | %d of %d |\n", g.name, connections, p.peakMiB(), p.peakMiB()/maxBufferedMiB, reached, succeeded, calls)
-			p.stop()
+	for _, g := range append(greeds(), crowds()...) {
+		if rows.MatchString(g.name) {
+			r.measureGreed(g, g.connections)
+			r.measureGreed(g, 10*g.connections)
 		}
 	}
+	if rows.MatchString(reloadsName) {
+		r.measureReloads(20)
+		r.measureReloads(200)
+	}
+}
+
+func (r *rig) measureGreed(g greed, connections int) {
+	p := r.start(row{name: g.name, caddy: r.gateway(bothKeys, "bridge\n"+g.options), h2c: true})
+	defer p.stop()
+	if g.descriptors > 0 {
+		check(exec.Command("prlimit", "--pid", strconv.Itoa(p.Process.Pid), "--nofile="+strconv.Itoa(g.descriptors)).Run())
+	}
+	for range g.tasks {
+		post(context.Background(), client, p.url+"/rpc?new", "application/json", rpc("SendMessage", prose(900)))
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), greedLasts)
+	defer cancel()
+	before := r.backend.calls.Load()
+	var all sync.WaitGroup
+	for range connections {
+		all.Go(func() {
+			for again := true; again; again = ctx.Err() == nil && !g.once {
+				g.use(ctx, p.url)
+			}
+		})
+	}
+	succeeded, calls := ordinaryCalls(ctx, p.url)
+	all.Wait()
+	printMemoryRow(g.name, connections, p, r.backend.calls.Load()-before-int64(calls), succeeded, calls)
+}
+
+func printMemoryRow(name string, connections int, p proxy, reached int64, succeeded, calls int) {
+	fmt.Printf("| %s | %d | %.0f | %.2f | %d | %d of %d |\n", name, connections, p.peakMiB(), p.peakMiB()/maxBufferedMiB, reached, succeeded, calls)
 }
 
 // ordinaryCalls makes translated sends until ctx ends: in turn one of 1 KiB, and

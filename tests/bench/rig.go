@@ -86,13 +86,17 @@ type proxy struct {
 	url string
 }
 
-func (r *rig) start(row row) proxy {
+func freeAddress() string {
 	listener := listen()
-	address := listener.Addr().String()
-	check(listener.Close())
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func (r *rig) start(row row) proxy {
+	address := freeAddress()
 	command := cmp.Or(row.binary, "./caddy") + " run --adapter caddyfile --config config"
 	if row.haproxy == "" {
-		global := "admin off\ndefault_bind 127.0.0.1"
+		global := "admin " + cmp.Or(row.admin, "off") + "\ndefault_bind 127.0.0.1"
 		if row.h2c {
 			global += "\nservers {\nprotocols h1 h2c\n}"
 		}

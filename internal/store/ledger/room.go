@@ -27,6 +27,9 @@ func (l *Ledger) CheckRoom(ctx context.Context, call *protocol.Call) *protocol.E
 	if err != nil {
 		return nil
 	}
+	if l.namesNewContext && l.unconfirmed != nil { // the call has claimed that context already
+		counts[0]--
+	}
 	if l.book.Fullest.note(l.owners[0], counts[0], l.book.MaxTasks) {
 		l.Log().Warn("a caller is near or at max_tasks", zap.Int("stored", counts[0]), zap.Int("max_tasks", l.book.MaxTasks))
 	}
