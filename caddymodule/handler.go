@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -77,14 +78,15 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.APIKey = nil // The schemes have the keys now, and a stream would keep this copy in memory.
 	h.lastSuccessors = []*gateway.Gateway{h.gateway}
-	if h.server != nil {
-		h.server.RegisterOnStop(awaitCalls)
-	}
 	loaded, err := ctx.App(appID)
 	if err != nil {
 		return err
 	}
 	h.app = loaded.(*app)
+	if h.server != nil && !slices.ContainsFunc(h.app.handlers, func(other *Handler) bool { return other.server == h.server }) {
+		h.server.RegisterOnStop(awaitCalls)
+		h.server.RegisterConnContext(pauseAccepting)
+	}
 	return h.app.add(h)
 }
 

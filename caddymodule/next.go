@@ -151,7 +151,10 @@ func explain(err error, header http.Header) error {
 	if err == nil {
 		return nil
 	}
-	if _, ok := errors.AsType[reverseproxy.DialError](err); ok {
+	if dial, ok := errors.AsType[reverseproxy.DialError](err); ok {
+		if noteShortage(dial) {
+			return fmt.Errorf("%w: %w", upstream.ErrNoDescriptor, err)
+		}
 		return fmt.Errorf("%w: %w", upstream.ErrNotSent, err)
 	}
 	declined, ok := errors.AsType[caddyhttp.HandlerError](err)

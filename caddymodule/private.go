@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
@@ -46,6 +47,15 @@ func checkPrivateFields() error {
 		return errOtherCaddy
 	}
 	return nil
+}
+
+// causeOf returns why a dial has failed, which Caddy does not let [errors.Is] see. With a version of
+// Caddy that has another field for it, a dial is merely not tried again.
+func causeOf(failure reverseproxy.DialError) error {
+	if cause := privateField[error](&failure, "error"); cause != nil {
+		return *cause
+	}
+	return failure
 }
 
 // mapFirst is [caddy.Replacer.Map] for a provider that is asked before all others.

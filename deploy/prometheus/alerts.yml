@@ -41,6 +41,23 @@ groups:
         annotations:
           summary: "Calls to {{ $labels.agent }} fail because the store does. Check Redis, or the disk."
 
+      - alert: A2ACallerNearMaxTasks
+        expr: max by (job, namespace, agent) (caddy_a2a_most_tasks / caddy_a2a_max_tasks) >= 0.8
+        labels:
+          severity: warning
+        annotations:
+          summary: "A caller of {{ $labels.agent }} will soon be refused new tasks. Search the log for max_tasks to see who."
+
+      # Most agents fail a task now and then.
+      - alert: A2ATasksFailing
+        expr: >-
+          sum by (job, namespace, agent) (increase(caddy_a2a_finished_tasks_total{state="failed"}[15m])) >= 3
+          > 0.1 * sum by (job, namespace, agent) (increase(caddy_a2a_finished_tasks_total[15m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: "Many tasks of {{ $labels.agent }} end as failed. Search the log for 'a task has failed'."
+
       # A single failure leaves the window before the alert fires.
       - alert: A2AAgentCredentialFailing
         expr: increase(caddy_a2a_agent_auth_errors_total[5m]) + increase(caddy_a2a_agent_auth_refusals_total[5m]) > 0

@@ -162,3 +162,42 @@ tests:
       - eval_time: 70m
         alertname: A2AKeysNotLoaded
         exp_alerts: []
+
+  - name: A caller is noticed before it reaches max_tasks
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_most_tasks{agent="billing"}'
+        values: 0+100x10
+      - series: 'caddy_a2a_max_tasks{agent="billing"}'
+        values: 1000x10
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: A2ACallerNearMaxTasks
+        exp_alerts: []
+      - eval_time: 8m
+        alertname: A2ACallerNearMaxTasks
+        exp_alerts:
+          - exp_labels: {agent: billing, severity: warning}
+            exp_annotations:
+              summary: "A caller of billing will soon be refused new tasks. Search the log for max_tasks to see who."
+
+  - name: Failed tasks alert unless they are rare or single
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_finished_tasks_total{agent="broken",state="failed"}'
+        values: 0+1x20
+      - series: 'caddy_a2a_finished_tasks_total{agent="broken",state="completed"}'
+        values: 0+2x20
+      - series: 'caddy_a2a_finished_tasks_total{agent="busy",state="failed"}'
+        values: 0+1x20
+      - series: 'caddy_a2a_finished_tasks_total{agent="busy",state="completed"}'
+        values: 0+100x20
+      - series: 'caddy_a2a_finished_tasks_total{agent="quiet",state="failed"}'
+        values: 0x10 1x9
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: A2ATasksFailing
+        exp_alerts:
+          - exp_labels: {agent: broken, severity: warning}
+            exp_annotations:
+              summary: "Many tasks of broken end as failed. Search the log for 'a task has failed'."

@@ -24,17 +24,26 @@ const cheapBody = 32 << 10
 
 // receiveBody reads the request's body whole, unless a rule refuses it unseen.
 func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
-	err := x.fillBody(r)
-	if err != nil && r.ProtoMajor == 1 { // or the server would wait for more of the body before it answers
+	err := x.applyRules(rules.OnArrival)
+	hasTooManyCalls := err != nil && err.Reason == protocol.RateLimited
+	if err == nil {
+		err = x.fillBody(r)
+	}
+	if err == nil {
+		return nil
+	}
+	// An HTTP/1 server would wait for more of the body before it answers. An HTTP/2 server would take
+	// requests faster than they can be refused; this has it finish those that it has, and take no more.
+	if r.ProtoMajor == 1 || r.ProtoMajor == 2 && hasTooManyCalls {
 		x.client.Header().Set("Connection", "close")
+	}
+	if r.ProtoMajor > 1 {
+		_ = r.Body.Close() // which frees what has arrived of it, while the refusal waits to be sent
 	}
 	return err
 }
 
 func (x *exchange) fillBody(r *http.Request) *protocol.Error {
-	if refusal := x.applyRules(rules.OnArrival); refusal != nil {
-		return refusal
-	}
 	limit := x.gateway.MaxBody
 	if x.record.Call.StreamsRequest() {
 		r.Body = http.MaxBytesReader(nil, r.Body, int64(limit))

@@ -126,10 +126,7 @@ type Gateway struct {
 	owners  *ledger.Book
 	rules   rules.Config
 
-	// searches holds the searches for tasks of ownership format 1 that are under way.
-	searches sync.Map
-	// listHelpers counts the calls that lists make to the agent beside their own.
-	listHelpers quota.Tally
+	lists list.Shared
 
 	signing   sync.Mutex
 	published atomic.Pointer[publication]

@@ -414,7 +414,7 @@ func TestListsAskSoManyAtATime(t *testing.T) {
 	shelved, release := g.agent, make(chan struct{})
 	var open atomic.Int64
 	g.agent = func(w http.ResponseWriter, r *http.Request) error {
-		if open.Add(1) > 5+30 {
+		if open.Add(1) > 8+24 {
 			t.Error("one caller's lists have too many calls under way")
 		}
 		defer open.Add(-1)
@@ -422,10 +422,12 @@ func TestListsAskSoManyAtATime(t *testing.T) {
 		return shelved(w, r)
 	}
 	var lists sync.WaitGroup
-	for _, want := range []int64{16, 32, 33, 34, 35} {
+	for _, want := range []int64{16, 26, 27, 28, 29, 30, 31, 32, 32, 32} {
 		lists.Go(func() { g.call("GET /rpc/tasks", "").expect(200, `"totalSize":100`) })
 		testkit.Eventually(t, fmt.Sprint(want, " calls"), func() bool { return open.Load() == want })
 	}
+	testkit.Eventually(t, "the last lists to wait", func() bool { return g.Calls.Local.Total() == 10 })
+	g.call("GET /rpc/tasks", "", "X-API-Key", bobKey).expect(200, `"totalSize":0`)
 	close(release)
 	lists.Wait()
 }

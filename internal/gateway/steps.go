@@ -128,8 +128,8 @@ func listOwnTasks(x *exchange, next upstream.Upstream) upstream.Upstream {
 	}
 	call, most := x.record.Call, x.gateway.maxMessage()
 	s := &list.Step{
-		Next: next, Ledger: x.ledger, Searches: &x.gateway.searches, Anonymous: x.record.Caller.Anonymous(), MaxPage: most / 4, MaxTask: most,
-		Patience: x.gateway.ListPatience, Helpers: &x.gateway.listHelpers, QuotaKey: x.checked.QuotaKey,
+		Next: next, Ledger: x.ledger, Shared: &x.gateway.lists, Anonymous: x.record.Caller.Anonymous(), MaxPage: most / 4, MaxTask: most,
+		Patience: x.gateway.ListPatience, QuotaKey: x.checked.QuotaKey,
 	}
 	if call.Endpoint.Via != nil { // the page has to fit beside its translation
 		s.MaxTask /= 2

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/upstream/mask"
@@ -24,6 +25,9 @@ type Next = func(http.ResponseWriter, *http.Request) error
 // ErrNotSent is wrapped by an error of [Next] if the agent is sure not to have
 // got the request.
 var ErrNotSent = errors.New("the request was not sent")
+
+// ErrNoDescriptor is [ErrNotSent] for a process that could not open a connection, as it has too many files open.
+var ErrNoDescriptor = fmt.Errorf("%w, as the gateway has run out of file descriptors", ErrNotSent)
 
 // ErrTurnedAway is a cause of a call's error if the agent has got the request, but has
 // not acted on it.
@@ -80,10 +84,7 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	w.pending = request.Memory.Buffer(buffer.Response, request.MaxMessage)
 	w.joined = request.Memory.Buffer(buffer.Response, request.MaxMessage)
 	defer w.release()
-	err := p.callNext(w, r, request.Route)
-	for errors.Is(err, ErrNotSent) && (body == nil || !body.Started()) && request.Route.Retry() {
-		err = p.callNext(w, r, request.Route)
-	}
+	err := p.send(w, r, request.Route, body)
 	if err == nil && w.head.Status == 0 {
 		err = errNoHandler
 	}
@@ -106,12 +107,36 @@ func (p *Proxy) Do(request *Request, to Receiver) *protocol.Error {
 	return w.end()
 }
 
-// callNext turns the abort of a response into an error. An abort before any response
-// is not the agent's doing but the operator's, and goes on to close the connection.
-func (p *Proxy) callNext(w *response, r *http.Request, route *replica.Route) (err error) {
-	if route != nil { // later handlers may change the request, and it may be needed again
+// A burst of connections can take all descriptors before their calls are refused. A call that has been
+// let in waits for one so often and so long. It keeps its place under max_calls meanwhile, so that
+// the others are refused, and their connections closed.
+const descriptorWaits, descriptorWait = 100, 50 * time.Millisecond
+
+// send tries again for as long as the request has not left, and another attempt may fare better.
+func (p *Proxy) send(w *response, r *http.Request, route *replica.Route, body *buffer.Reader) error {
+	if route != nil { // It is then one of several, which [Next] knows by its URL.
 		r = r.Clone(replica.NewContext(r.Context(), route))
 	}
+	for waits := 0; ; {
+		unchanged := r.Clone(r.Context()) // Later handlers may change the request.
+		err := p.callNext(w, r)
+		switch {
+		case !errors.Is(err, ErrNotSent) || body != nil && body.Started():
+			return err
+		case errors.Is(err, ErrNoDescriptor) && waits < descriptorWaits && r.Context().Err() == nil:
+			waits++
+			time.Sleep(descriptorWait)
+			route.Repeat()
+		case !route.Retry():
+			return err
+		}
+		r = unchanged
+	}
+}
+
+// callNext turns the abort of a response into an error. An abort before any response
+// is not the agent's doing but the operator's, and goes on to close the connection.
+func (p *Proxy) callNext(w *response, r *http.Request) (err error) {
 	defer func() {
 		if panicked := recover(); panicked == http.ErrAbortHandler && w.head.Status != 0 { //nolint:errorlint // as net/http compares it
 			err = errBrokeOff

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -104,7 +105,7 @@ const reloadsName = "One open stream at each reload, with 100,000 keys"
 func (r *rig) measureReloads(reloads int) {
 	var keys strings.Builder
 	for i := range 100_000 {
-		fmt.Fprintf(&keys, "caller-%d sha256:%064x use\n", i, i)
+		fmt.Fprintf(&keys, "caller-%d sha256:%x use\n", i, sha256.Sum256(fmt.Append(nil, i)))
 	}
 	write("keys", keys.String())
 	admin := freeAddress()

@@ -144,6 +144,8 @@ func (r *rig) tables() []table {
 		{title: "The card, not modified", path: cardPath, conditional: true, connections: 32, rows: []row{
 			{name: "`respond 304`", caddy: "respond 304"}, {name: "`a2a`", caddy: guarded.caddy},
 		}},
-		{title: "5,000 open SSE streams", path: "/rpc?stream", body: rpc("SendStreamingMessage", prose(900)), connections: 5000, streams: true, rows: []row{bare, guarded, isolated}},
+		{title: "5,000 open SSE streams", path: "/rpc?stream", body: rpc("SendStreamingMessage", prose(900)), connections: 5000, streams: true, rows: []row{
+			bare, {name: guarded.name, caddy: r.gateway(jwt, "max_calls 5000")}, {name: isolated.name, caddy: r.gateway(jwt, "max_calls 5000\nisolate_tasks")},
+		}},
 	}
 }

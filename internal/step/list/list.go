@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/uuidtext"
-	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/step/list/backfill"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
@@ -40,6 +38,7 @@ const (
 // Patience says how long a list waits for the agent.
 type Patience struct {
 	// Task is for one task. Refresh is for all that may have changed unseen, and List includes that.
+	// A list may wait as long again for its turn.
 	Task, Refresh, List time.Duration
 }
 
@@ -50,17 +49,15 @@ var UsualPatience = Patience{Task: 3 * time.Second, Refresh: 4 * time.Second, Li
 type Step struct {
 	Next   upstream.Upstream
 	Ledger *ledger.Ledger
-	// Searches holds the searches of package backfill that are under way.
-	Searches *sync.Map
+	Shared *Shared
+	// QuotaKey is what a caller's lists are counted by.
+	QuotaKey string
 	// Anonymous says that the caller has brought no credential.
 	Anonymous bool
 	// MaxPage is the size past which a list takes no further task, and MaxTask that of
 	// the largest task which it holds in full.
 	MaxPage, MaxTask int
 	Patience         Patience
-	// Helpers counts by QuotaKey the calls that lists make beside their own.
-	Helpers  *quota.Tally
-	QuotaKey string
 }
 
 // listing is one ListTasks call.
@@ -94,13 +91,26 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 	if s.Anonymous && l.filter.ContextID == "" {
 		return l.deliver(page, to)
 	}
+	if refusal := l.makePage(page, &candidates); refusal != nil {
+		return refusal
+	}
+	return l.deliver(page, to)
+}
+
+// makePage does all but the delivery, for which a slow client must not keep the caller's other lists waiting.
+func (l *listing) makePage(page *page, candidates *buffer.Reservation) *protocol.Error {
+	endTurn, refusal := l.Shared.takeTurn(l.ctx, l.QuotaKey, l.Patience.List)
+	if refusal != nil {
+		return refusal
+	}
+	defer endTurn()
 	if refusal := l.completeIndex(); refusal != nil {
 		return refusal
 	}
-	ctx, stop := upstream.Within(l.ctx, s.Patience.List)
+	ctx, stop := upstream.Within(l.ctx, l.Patience.List)
 	defer stop()
 	defer l.saveFindings()
-	if refusal := l.findCandidates(ctx, &candidates); refusal != nil {
+	if refusal := l.findCandidates(ctx, candidates); refusal != nil {
 		return refusal
 	}
 	if refusal := l.fill(ctx, page); refusal != nil {
@@ -110,10 +120,7 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 		return l.heard.failure
 	}
 	page.nextToken, refusal = l.nextToken(ctx)
-	if refusal != nil {
-		return refusal
-	}
-	return l.deliver(page, to)
+	return refusal
 }
 
 // completeIndex makes sure that the caller's index has its tasks of earlier formats.
@@ -125,7 +132,7 @@ func (l *listing) completeIndex() *protocol.Error {
 	}
 	request := *l.request
 	request.HTTP = request.HTTP.WithContext(ctx)
-	searcher := backfill.Searcher{Agent: l.Next, List: &request, Ledger: l.Ledger, UnderWay: l.Searches}
+	searcher := backfill.Searcher{Agent: l.Next, List: &request, Ledger: l.Ledger, UnderWay: &l.Shared.searches}
 	return searcher.CompleteIndex()
 }
 

@@ -5,13 +5,6 @@ import (
 	"sync/atomic"
 )
 
-const (
-	// maxAsks is the most calls that one list has under way at the agent.
-	maxAsks = 16
-	// maxHelpers is the most that all lists of one caller have, beside one for each.
-	maxHelpers = 2 * (maxAsks - 1)
-)
-
 // inParallel does some work for each number below n, in about that order, until the work returns false.
 // It returns when all of that has ended.
 func (l *listing) inParallel(n int, work func(i int) (goOn bool)) {
@@ -33,7 +26,7 @@ func (l *listing) inParallel(n int, work func(i int) (goOn bool)) {
 		}
 	}()
 	help := func() {
-		defer l.Helpers.Close(l.QuotaKey)
+		defer l.Shared.helpers.Close(l.QuotaKey)
 		defer func() {
 			if cause := recover(); cause != nil {
 				panicked.Store(&cause)
@@ -46,7 +39,7 @@ func (l *listing) inParallel(n int, work func(i int) (goOn bool)) {
 	}
 	// Helpers that other lists have now may be free after a step.
 	for workers, goOn := 1, true; goOn; goOn = step() {
-		for ; workers < min(maxAsks, n) && int(next.Load()) < n && l.Helpers.Open(l.QuotaKey, maxHelpers); workers++ {
+		for ; workers < min(maxAsks, n) && int(next.Load()) < n && l.Shared.helpers.Open(l.QuotaKey, maxHelpers); workers++ {
 			helpers.Go(help)
 		}
 	}

@@ -60,7 +60,7 @@ func listTurn(b *testing.B, book *Book) time.Duration {
 	}
 	started := time.Now()
 	for range lists {
-		u := &list.Step{Next: agent, Ledger: book.Ledger("lister", ""), MaxPage: 1 << 20, MaxTask: 1 << 20}
+		u := &list.Step{Next: agent, Ledger: book.Ledger("lister", ""), Shared: new(list.Shared), Patience: list.UsualPatience, MaxPage: 1 << 20, MaxTask: 1 << 20}
 		if err := u.Do(request, agent); err != nil || strings.Count(agent.page, "COMPLETED") != 50 || !strings.Contains(agent.page, `"totalSize":200`) {
 			b.Fatalf("%v: %.200s", err, agent.page)
 		}
