@@ -64,9 +64,9 @@ func TestEveryClientsRepeatRunsOnce(t *testing.T) {
 				// The first client leaves after one event, and its repeat follows the task to its end.
 				steps.Message.ID = a2a.NewMessageID()
 				begun := result[*a2a.Task](c, p.SendStreamingMessage, steps)
-				subscribed := a.requests() + 2
+				following := a.requests() + 2
 				go func() {
-					eventually(t, "the repeat to subscribe", func() bool { return a.requests() >= subscribed })
+					eventually(t, "the repeat to follow the task", func() bool { return a.requests() >= following })
 					a.step <- struct{}{}
 					a.step <- struct{}{}
 				}()

@@ -263,6 +263,29 @@ func TestARepeatGetsTheMessageThatEndedAnOldStream(t *testing.T) {
 	g.untouched(func() { g.call(line, body, "A2A-Version", "0.3").expect(200, "the answer") })
 }
 
+// A subscription has the Python SDK's 0.3 agents store each appended chunk twice.
+func TestARepeatDoesNotSubscribeAtAnOldAgent(t *testing.T) {
+	g := newRig(t, native, isolated, deduplicated)
+	const line, body = "POST /old/v1/message:stream", `{"message":{"messageId":"m","content":[{"text":"hello"}]}}`
+	gets := 0
+	g.agent = (&byOperation{
+		send: replies(200, "text/event-stream", event(`{"task":`+task+`}`)),
+		get: func(w http.ResponseWriter, r *http.Request) error {
+			gets++
+			done := strings.Replace(taskThatIs("COMPLETED"), "}}", `},"artifacts":[{"artifactId":"a","parts":[{"text":"whole"}]}]}`, 1)
+			return replies(200, "application/json", []string{task, task, done}[gets-1])(w, r)
+		},
+		subscribe: func(http.ResponseWriter, *http.Request) error {
+			t.Error("the gateway has subscribed")
+			return upstream.ErrNotSent
+		},
+	}).serve
+	g.call(line, body, "A2A-Version", "0.3")
+	if got := g.call(line, body, "A2A-Version", "0.3").expect(200, `{"task":`, "artifactUpdate", "whole", `"final":true`); strings.Count(got.body, "data:") != 3 {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestARepeatGetsNoTaskOfAnother(t *testing.T) {
 	g := newRig(t, native, isolated, deduplicated)
 	bobs := strings.NewReplacer(`"T"`, `"0195f3a2-7c1e-7d40-b6a1-5e0c9d3f8a27"`, `"C"`, `"0195f3a2-7c1e-7d40-b6a1-5e0c9d3f8a28"`).Replace(taskThatIs("COMPLETED"))

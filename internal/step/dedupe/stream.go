@@ -11,7 +11,7 @@ import (
 // streamState is what the client of a stream has been told.
 type streamState struct {
 	hasTask bool
-	state   view.State
+	status  view.Status
 	// hasSubscribed says that a subscription has been tried.
 	hasSubscribed bool
 	// mayLackUpdates says that the task may have changed while no subscription was open.
@@ -23,16 +23,19 @@ var errEnough = protocol.Errorf(protocol.Internal, "the subscription is no longe
 
 // followStream fetches the task, and then subscribes to it. If the subscription fails or ends early,
 // the next round fetches the task again.
+//
+// An agent of 0.3 is only asked again and again. Its subscription lacks what has happened since the
+// task was fetched, and makes the Python SDK append each further chunk to its artifact twice.
 func (r *repeat) followStream() *protocol.Error {
-	traits := r.send.Call.Version.Traits()
+	subscribes := r.send.Call.Version.Traits().StreamsBeginWithTask
 	err := r.fetch(func(task *view.Message) {
 		// The task that begins a subscription is the better one, as no update is lost after that.
-		if isOver(task.Event().Status().State) || r.stream.hasSubscribed || !traits.StreamsBeginWithTask {
+		if isOver(task.Event().Status().State) || r.stream.hasSubscribed || !subscribes {
 			r.tellTask(task)
 			r.stream.mayLackUpdates = true
 		}
 	})
-	if err != nil || r.isAnswered {
+	if err != nil || r.isAnswered || !subscribes {
 		return err
 	}
 
@@ -41,13 +44,7 @@ func (r *repeat) followStream() *protocol.Error {
 		return err
 	}
 	request.Route, request.IsFollowUp, r.stream.hasSubscribed = r.route(), true, true
-	endsWithReply := false
-	err = upstream.Ask(r.Next, request, func(response *view.Message) *protocol.Error {
-		event := response.Event()
-		endsWithReply = event.Kind == view.MessageEvent && traits.MessageEndsTask && !event.IsUsers()
-		return r.passOn(response)
-	})
-	r.isAnswered, r.stream.mayLackUpdates = r.isAnswered || err == nil && endsWithReply, r.stream.hasTask
+	_ = upstream.Ask(r.Next, request, r.passOn) // A fault that lasts shows in the next round.
 	return nil
 }
 
@@ -65,8 +62,8 @@ func (r *repeat) passOn(response *view.Message) *protocol.Error {
 	case view.Settled(event.Status().State) && r.stream.mayLackUpdates:
 		return errEnough // The next round tells the end, after the whole artifacts.
 	default:
-		r.stream.state = event.Status().State
-		r.isAnswered = view.Settled(r.stream.state)
+		r.stream.status = event.Status()
+		r.isAnswered = view.Settled(r.stream.status.State)
 		r.answerWith(response)
 	}
 	if r.isAnswered || r.failure != nil {
@@ -79,8 +76,8 @@ func (r *repeat) passOn(response *view.Message) *protocol.Error {
 // so any but the first is told as updates.
 func (r *repeat) tellTask(response *view.Message) {
 	task := response.Event()
-	state, before := task.Status().State, r.stream
-	r.stream.hasTask, r.stream.state, r.isAnswered = true, state, isOver(state)
+	status, before := task.Status(), r.stream
+	r.stream.hasTask, r.stream.status, r.isAnswered = true, status, isOver(status.State)
 	update := func(kind view.EventKind, write func(*view.Writer)) {
 		r.answer(response, func(w *view.Writer) {
 			w.Event(kind, func() {
@@ -102,7 +99,7 @@ func (r *repeat) tellTask(response *view.Message) {
 			})
 		}
 	}
-	if r.isAnswered || state != before.state {
+	if r.isAnswered || status.State != before.status.State || !status.Updated.Equal(before.status.Updated) {
 		update(view.StatusEvent, func(w *view.Writer) {
 			w.Copy("status", task.Get("status"))
 			w.Bool("final", r.isAnswered)
