@@ -68,7 +68,9 @@ demo() {
 	local url=http://127.0.0.1:$A2A_PORT
 	local headers="-H 'A2A-Version: 1.0' -H 'Content-Type: application/json'"
 	local key="-H 'X-API-Key: $A2A_DEMO_KEY'"
-	local message='{"message":{"messageId":"1","role":"ROLE_USER","parts":[{"text":"hello gateway"}]}}'
+	# The shell that runs a printed command makes up the id, so that no two runs have the same.
+	local id="'\"\$(od -An -N8 -tx8 /dev/urandom | tr -d ' ')\"'"
+	local message='{"message":{"messageId":"'$id'","role":"ROLE_USER","parts":[{"text":"hello gateway"}]}}'
 	cat <<EOF
 
 The gateway is at $url, and logs to $state/log. In another terminal:

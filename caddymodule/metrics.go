@@ -37,7 +37,7 @@ var (
 	finishedTasks     = counter("finished_tasks_total", "Tasks that the gateway has seen end, each once.", "state")
 
 	inFlight    = prometheus.NewDesc(metricPrefix+"open_calls", "Calls that are in flight now, streams included.", []string{"agent"}, nil)
-	mostTasks   = prometheus.NewDesc(metricPrefix+"most_tasks", "Tasks and contexts in the store, of the caller that has the most.", []string{"agent"}, nil)
+	mostTasks   = prometheus.NewDesc(metricPrefix+"most_tasks", "How near to max_tasks the fullest caller is, in tasks and contexts or in KiB of remembered sends.", []string{"agent"}, nil)
 	maxTasks    = prometheus.NewDesc(metricPrefix+"max_tasks", "The most tasks and contexts that a caller may have.", []string{"agent"}, nil)
 	openStreams = prometheus.NewDesc(metricPrefix+"open_streams", "Streams that are open now.", []string{"agent"}, nil)
 	cardAge     = prometheus.NewDesc(metricPrefix+"card_age_seconds", "Time since the card's source was last read and found good.", []string{"agent"}, nil)

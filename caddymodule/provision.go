@@ -187,7 +187,7 @@ func (h *Handler) configureTasks(s *settings, c *gateway.Config) {
 		c.Deduplicate = s.duration("deduplicate", h.Deduplicate.Window, 24*time.Hour)
 	}
 	c.WaitForIDs, c.ListPatience = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute), list.UsualPatience
-	c.Abandoned = shareNew(h, []string{c.Name, "abandoned"}, func() *quota.Tally { return new(quota.Tally) })
+	c.Unsaved = shareNew(h, []string{c.Name, "unsaved"}, func() *quota.Tally { return new(quota.Tally) })
 	c.MaxTasks, c.Fullest = cmp.Or(isolation.MaxTasks, defaultMaxTasks), shareNew(h, c.Name, func() *ledger.Fullest { return new(ledger.Fullest) })
 	if c.MaxTasks < 0 {
 		s.fail("max_tasks: must be above 0")

@@ -96,10 +96,12 @@ func (c *Call) CountsAs(streamedSendsApart bool) []Operation {
 // forwarded as it arrives, and Read may be called without it.
 func (c *Call) StreamsRequest() bool { return c.Binding == GRPC && c.Operation == Extension }
 
-// PrecedesMessage reports whether an event may show the call's task as it was before the call's message.
-// The stream of a send that continues a task may begin with the very question that the message answers.
-func (c *Call) PrecedesMessage(event view.Event) bool {
-	return c.Operation == SendStreamingMessage && c.TaskID != "" && event.Kind == view.TaskEvent && view.Interrupted(event.Status().State)
+// LeavesQuestionOpen reports whether an event, in the stream of a send that continues a task, may leave
+// the task waiting with the very question that the message answers. Such a stream may begin with the
+// task as it was, and an artifact does not change its status.
+func (c *Call) LeavesQuestionOpen(event view.Event) bool {
+	return c.Operation == SendStreamingMessage && c.TaskID != "" &&
+		(event.Kind == view.ArtifactEvent || event.Kind == view.TaskEvent && view.Interrupted(event.Status().State))
 }
 
 // Form returns the form of the call's messages.

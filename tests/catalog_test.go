@@ -121,7 +121,7 @@ func TestTheCatalogsCallsWork(t *testing.T) {
 	t.Parallel()
 	a, c := goAgent(t), newCaddy(t)
 	keyIn := func(place string) string {
-		return "\nmcp\napi_key partners {\n" + place + "\nkey alice {env.ALICE_KEY}\n}"
+		return "\nmcp\ndeduplicate\napi_key partners {\n" + place + "\nkey alice {env.ALICE_KEY}\n}"
 	}
 	tenant := " {\ntenant a'b$c\n}"
 	extension := fields{"capabilities": fields{"extensions": []fields{{"uri": "https://ext.example/v1", "required": true}}}}
@@ -141,8 +141,10 @@ func TestTheCatalogsCallsWork(t *testing.T) {
 	}
 	for _, call := range calls {
 		if text := html.UnescapeString(call[1]); strings.HasPrefix(text, "curl ") {
-			if got := paste(t, text); !strings.Contains(strings.ToLower(got), "completed") {
-				t.Errorf("%s\ngot %s", text, got)
+			for range 2 {
+				if got := paste(t, text); !strings.Contains(strings.ToLower(got), "completed") || strings.Contains(c.adminCall("GET", "/metrics", "").body, "caddy_a2a_repeats_total") {
+					t.Errorf("%s\ngot %s, or was taken for a repeat", text, got)
+				}
 			}
 		} else if strings.Contains(text, "$") || sendWithConfig(t, strings.ReplaceAll(text, "YOUR_API_KEY", aliceKey), "hello") != "hello" {
 			t.Errorf("this config is wrong: %s", text)

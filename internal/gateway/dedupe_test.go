@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -102,6 +103,9 @@ func TestARepeatGoesThroughOnlyIfTheFirstDidNothing(t *testing.T) {
 			"redirect":               {replies(307, "text/plain", "elsewhere"), true},
 			"HTTP 503 with an offer": {withHeader("Retry-After", "1", replies(503, "text/plain", "later")), true},
 			"HTTP 503":               {replies(503, "text/plain", "reset"), false},
+			"HTTP 408":               {replies(408, "text/plain", "slow"), false},
+			"HTTP 424":               {replies(424, "text/plain", "the agent has failed"), false},
+			"internal error as 400":  {replies(400, "application/json", rpcError(-32603, "")), false},
 			"HTTP 500":               {replies(500, "text/plain", "oops"), false},
 			"internal error":         {replies(200, "application/json", rpcError(-32603, "")), false},
 			"broken off":             {thenDies(replies(200, "application/json", "{")), false},
@@ -118,6 +122,29 @@ func TestARepeatGoesThroughOnlyIfTheFirstDidNothing(t *testing.T) {
 			}
 		}
 	}, deduplicated)
+}
+
+func TestNoRetryIsInvitedThatCannotGoThrough(t *testing.T) {
+	g := newRig(t, bridged, deduplicated)
+	g.agent = replies(503, "text/plain", "reset")
+	if got := g.call(sendLine, send("hello")).expect(502, "may have run"); got.header["Retry-After"] != nil {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAResultThatIsTooLargeForGRPCIsNoRefusal(t *testing.T) {
+	g := newRig(t, native, deduplicated)
+	g.agent = func(w http.ResponseWriter, r *http.Request) error {
+		w.Header().Set("Grpc-Status", "8")
+		return replies(200, "application/grpc")(w, r)
+	}
+	withID := string(wire.Frame([]byte("\x12\x03\x0a\x01m")))
+	g.call(grpcService+"SendMessage", withID)
+	g.untouched(func() {
+		if got := g.call(grpcService+"SendMessage", withID); !strings.Contains(got.header.Get("Grpc-Message"), "result is unknown") {
+			t.Errorf("got %v", got)
+		}
+	})
 }
 
 func TestRepeatsWaitForTheFirstSend(t *testing.T) {
@@ -237,7 +264,7 @@ func TestARepeatDoesNotGetTheQuestionThatItAnswers(t *testing.T) {
 		return replies(200, "application/json", now.Load().(string))(w, r)
 	}}
 	a.send = func(w http.ResponseWriter, r *http.Request) error {
-		_ = replies(200, "text/event-stream", event(`{"task":`+taskThatIs("INPUT_REQUIRED")+`}`))(w, r)
+		_ = replies(200, "text/event-stream", event(`{"task":`+taskThatIs("INPUT_REQUIRED")+`}`), event(`{"artifactUpdate":{"taskId":"T","artifact":{}}}`))(w, r)
 		hangUp()
 		<-goOn
 		now.Store(taskThatIs("COMPLETED"))
@@ -249,8 +276,15 @@ func TestARepeatDoesNotGetTheQuestionThatItAnswers(t *testing.T) {
 	var both sync.WaitGroup
 	both.Go(func() { g.do(request("POST /rpc/message:stream", strings.NewReader(answer)).WithContext(ctx)) })
 	<-ctx.Done()
+	g.untouched(func() {
+		impatient, giveUp := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer giveUp()
+		if got := g.do(request(sendLine, strings.NewReader(answer)).WithContext(impatient)); strings.Contains(got.body, "INPUT_REQUIRED") {
+			t.Errorf("got %v", got)
+		}
+	})
 	both.Go(func() { g.call(sendLine, answer).expect(200, "COMPLETED") })
-	testkit.Eventually(t, "the repeat to wait", func() bool { return g.Calls.Local.Total() == 2 && g.Abandoned.Total() == 1 })
+	testkit.Eventually(t, "the repeat to wait", func() bool { return g.Calls.Local.Total() == 2 })
 	close(goOn)
 	both.Wait()
 }
@@ -335,6 +369,9 @@ func TestKeptRepliesAreEncryptedAndBounded(t *testing.T) {
 		g.call(sendLine, send("one too many")).expect(429, "more messages than can be remembered")
 		g.call(sendLine, send("0")).expect(200, "short")
 	})
+	if most := g.Status().MostTasks; most != 200 {
+		t.Errorf("the status has %d of 200", most)
+	}
 	g.call(sendLine, send("one too many"), "X-API-Key", bobKey).expect(200)
 }
 

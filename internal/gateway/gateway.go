@@ -65,10 +65,10 @@ type Config struct {
 	BridgeDropsUnknown bool
 	// Retention turns task isolation on.
 	Retention time.Duration
-	// WaitForIDs is how long a send waits for its ids after its client has left, and
-	// Abandoned counts such sends.
+	// WaitForIDs is how long a send waits for its ids after its client has left, and those
+	// for a store that has failed. Unsaved counts the latter.
 	WaitForIDs time.Duration
-	Abandoned  *quota.Tally
+	Unsaved    *quota.Tally
 	// MaxTasks bounds what a caller has in the store, and Fullest knows who is nearest to that.
 	MaxTasks int
 	Fullest  *ledger.Fullest

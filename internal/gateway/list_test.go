@@ -18,6 +18,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/internal/view"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/protobuf/proto"
@@ -465,5 +466,66 @@ func TestAnAbortDuringAListEndsOnlyThatCall(t *testing.T) {
 	g.agent = func(http.ResponseWriter, *http.Request) error { panic(http.ErrAbortHandler) }
 	if got := g.call("GET /rpc/tasks", ""); !got.aborted {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestAnAgentThatTakesOneCallAtATimeIsListed(t *testing.T) {
+	g := newRig(t, native, isolated)
+	s := newShelf(g)
+	s.makeMany(30, "WORKING")
+	s.set("t0", "COMPLETED", at(99), "")
+	shelved := g.agent
+	var busy sync.Mutex
+	g.agent = func(w http.ResponseWriter, r *http.Request) error {
+		if !busy.TryLock() {
+			return replies(503, "text/plain", "busy")(w, r)
+		}
+		defer busy.Unlock()
+		time.Sleep(time.Millisecond)
+		return shelved(w, r)
+	}
+	if p := s.page(""); len(p.Tasks) != 30 || p.ids()[0] != "t0" {
+		t.Errorf("listed %q", p.ids())
+	}
+}
+
+func TestAnOldQuestionInAResponseDoesNotHideATasksEnd(t *testing.T) {
+	eachStore(t, func(_ *testing.T, g *rig) {
+		s := newShelf(g)
+		s.make("a", "SUBMITTED", at(1), "")
+		s.set("a", "INPUT_REQUIRED", at(2), "") // which the client learns from a webhook
+		g.call(sendLine, strings.Replace(send("a"), `"role"`, `"taskId":"a","role"`, 1)).expect(200, "INPUT_REQUIRED")
+		s.set("a", "COMPLETED", at(3), "")
+		s.expectPages("status=TASK_STATE_COMPLETED", "a")
+	})
+}
+
+func TestALateResponseRevivesNoTask(t *testing.T) {
+	var finished atomic.Int64
+	g := newRig(t, native, isolated, func(c *Config) { c.OnFinished = func(view.State) { finished.Add(1) } })
+	s := newShelf(g)
+	s.make("a", "WORKING", at(1), "")
+	for _, state := range []string{"FAILED", "WORKING", "FAILED"} {
+		s.set("a", state, map[string]string{"WORKING": at(1), "FAILED": at(2)}[state], "")
+		g.call("GET /rpc/tasks/a", "").expect(200, state)
+	}
+	if finished.Load() != 1 {
+		t.Errorf("the task has ended %d times", finished.Load())
+	}
+}
+
+func TestATaskThatAListHasRefreshedKeepsItsPlace(t *testing.T) {
+	s := newShelf(newRig(t, native, isolated))
+	s.makeMany(1000, "WORKING")
+	s.set("t0", "WORKING", at(2000), "")
+	p := s.page("pageSize=100")
+	s.make("new", "WORKING", at(3000), "") // so one running task is no longer asked about
+	listed := p.ids()
+	for p.NextPageToken != "" {
+		p = s.page("pageSize=100&pageToken=" + p.NextPageToken)
+		listed = append(listed, p.ids()...)
+	}
+	if len(listed) != 1000 || slices.Contains(listed[1:], "t0") {
+		t.Errorf("%d tasks, the last of which is %s", len(listed), listed[len(listed)-1])
 	}
 }

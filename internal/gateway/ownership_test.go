@@ -22,7 +22,6 @@ import (
 
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
-	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // abandon starts a send whose client leaves once the agent has it. The agent then waits
@@ -54,18 +53,15 @@ func slowAgent(release <-chan struct{}) upstream.Next {
 	}
 }
 
-func TestAbandonedSendsAreBoundedForEachCaller(t *testing.T) {
-	g := newRig(t, native, isolated)
+func TestAbandonedSendsCountAsOpenCalls(t *testing.T) {
+	g := newRig(t, native, isolated, func(c *Config) { c.Calls.Plain = 300 })
 	release := make(chan struct{})
 	g.agent = slowAgent(release)
 	var waiting []<-chan outcome
-	for range 100 {
+	for range 300 {
 		waiting = append(waiting, g.abandon())
 	}
-	testkit.Eventually(t, "all to count", func() bool { return g.Abandoned.Total() == 100 })
-	if got := <-g.abandon(); got.TaskID != "" || got.Completed {
-		t.Errorf("one too many: %+v", got.Record)
-	}
+	g.untouched(func() { g.call(sendLine, send("one too many")).expect(429) })
 	bobs := g.abandon("X-API-Key", bobKey)
 	close(release)
 	for _, ended := range append(waiting, bobs) {
@@ -73,15 +69,12 @@ func TestAbandonedSendsAreBoundedForEachCaller(t *testing.T) {
 			t.Fatalf("got %+v", got.Record)
 		}
 	}
-	if g.Abandoned.Total() != 0 {
-		t.Errorf("%d still count", g.Abandoned.Total())
-	}
 }
 
 func TestAbandonedSendWaitsOnlySoLong(t *testing.T) {
 	g := newRig(t, native, isolated, func(c *Config) { c.WaitForIDs = time.Millisecond })
 	g.agent = slowAgent(nil)
-	if got := <-g.abandon(); got.status != 499 || g.Abandoned.Total() != 0 {
+	if got := <-g.abandon(); got.status != 499 {
 		t.Errorf("got %v", got)
 	}
 }

@@ -99,7 +99,7 @@ func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig 
 		},
 		Name: "a", Refresh: time.Hour, ExtendedFromAgent: true, Keys: ring, OnFault: func(Fault) {},
 		Calls: quota.OpenLimit{What: "calls", Local: new(quota.Tally)}, Streams: quota.OpenLimit{What: "streams", Local: new(quota.Tally)},
-		WaitForIDs: time.Hour, Abandoned: new(quota.Tally), MaxTasks: 1 << 20, Fullest: new(ledger.Fullest),
+		WaitForIDs: time.Hour, Unsaved: new(quota.Tally), MaxTasks: 1 << 20, Fullest: new(ledger.Fullest),
 		ListPatience: list.Patience{Task: time.Hour, Refresh: time.Hour, List: time.Hour},
 		Watch:        new(Watch), Successors: func() []*Gateway { return nil },
 		MaxBody: mib, Budget: buffer.NewBudget(16*mib, mib),

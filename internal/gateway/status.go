@@ -22,8 +22,8 @@ type Status struct {
 	Providers     map[string]authn.Health `json:"providers"`
 	OpenCalls     int                     `json:"open_calls"`
 	OpenStreams   int                     `json:"open_streams"`
-	// MostTasks is how many tasks and contexts the caller with the most has in the store, among those
-	// who have sent through this gateway. Both it and MaxTasks are 0 without isolation.
+	// MostTasks is how near to MaxTasks the fullest caller is, among those who have sent through this
+	// gateway. Both are 0 if nothing but counts is stored.
 	MostTasks int `json:"most_tasks,omitzero"`
 	MaxTasks  int `json:"max_tasks,omitzero"`
 	// ReportOnly names the rules that are not enforced.
@@ -53,7 +53,7 @@ func (g *Gateway) Status() Status {
 
 		ReportOnly: g.ReportOnly.Covered(), NextKeyExpiry: g.Auth.NextKeyExpiries(now),
 	}
-	if g.Retention > 0 {
+	if g.NeedsOwners() {
 		status.MostTasks, status.MaxTasks = g.Fullest.Most(), g.MaxTasks
 	}
 	if refresh.Err != nil {

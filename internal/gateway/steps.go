@@ -92,8 +92,7 @@ func detachSends(x *exchange, next upstream.Upstream) upstream.Upstream {
 	if x.stored == nil || !x.record.Call.Operation.Sends() {
 		return next
 	}
-	g := x.gateway
-	return &detach.Step{Next: next, EverySend: x.deduplicates(), Wait: g.WaitForIDs, Abandoned: g.Abandoned, QuotaKey: x.checked.QuotaKey, Log: x.stored.Log}
+	return &detach.Step{Next: next, EverySend: x.deduplicates(), Wait: x.gateway.WaitForIDs, Log: x.stored.Log}
 }
 
 func recordOwners(x *exchange, next upstream.Upstream) upstream.Upstream {
@@ -102,7 +101,7 @@ func recordOwners(x *exchange, next upstream.Upstream) upstream.Upstream {
 	}
 	x.ledger.Claims = x.claims()
 	return &ownership.Step{
-		Next: next, Ledger: x.ledger, WaitForIDs: x.gateway.WaitForIDs, Abandoned: x.gateway.Abandoned, QuotaKey: x.checked.QuotaKey,
+		Next: next, Ledger: x.ledger, WaitForIDs: x.gateway.WaitForIDs, Unsaved: x.gateway.Unsaved, QuotaKey: x.checked.QuotaKey,
 		OnTask: x.noteTask, Refuse: x.refuseForOwnership,
 	}
 }

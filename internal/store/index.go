@@ -130,7 +130,7 @@ func (r Record) entries(key Key) []encodedEntry {
 	switch {
 	case r.Missing != Absence{}:
 		group, position.At = Missing, time.UnixMilli(r.Missing.Last)
-	case r.Stirred != 0:
+	case r.Stirred != 0 && r.State == a2apb.TaskState_TASK_STATE_INPUT_REQUIRED:
 		group = Stirred
 	}
 	if r.Text != "" {

@@ -26,8 +26,8 @@ type Record struct {
 	Index Key
 	// TaskID and Tenant are those of a task that is in an index.
 	TaskID, Tenant string
-	// Stirred is zero unless a call may have changed a task that waited for input. It is when that
-	// call was made, in Unix milliseconds.
+	// Stirred is zero unless a call may change the task without the gateway seeing that. It is when
+	// that call was made, in Unix milliseconds.
 	Stirred int64
 	// Missing is zero unless the agent has stopped finding the task.
 	Missing Absence

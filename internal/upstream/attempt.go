@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -54,24 +55,33 @@ func (a *Attempt) WasSent() bool { return a.sent.Load() }
 // to have done nothing. It has then not reached the agent, or been refused. After a mere failure,
 // the agent may have acted on it.
 func (a *Attempt) DidNothing(err *protocol.Error) bool {
-	if !a.WasSent() || a.isRefusal(a.Head.Status) || err != nil && (a.isRefusal(err.HTTPStatus) || err.DidNotRun) || err.CausedBy(ErrNotSent) || err.CausedBy(ErrTurnedAway) {
+	if !a.WasSent() || err != nil && (a.isRefusal(err.HTTPStatus) || err.DidNotRun) || err.CausedBy(ErrNotSent) || err.CausedBy(ErrTurnedAway) {
 		return true
 	}
-	failure := a.failure
-	if err == nil && a.Head.Framing == GRPCFrames {
-		failure = GRPCError(a.Header())
+	reason := a.failure.AgentReason()
+	if !a.Head.Succeeded() {
+		return a.isRefusal(a.Head.Status) && reason != protocol.Internal
 	}
-	reason := failure.AgentReason()
-	return a.Head.Succeeded() && reason != "" && reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
+	if err == nil && a.Head.Framing == GRPCFrames {
+		reason = GRPCError(a.Header()).AgentReason()
+		// gRPC itself sends this code, without details, for a result that is too large.
+		if status, _ := GRPCDetails(a.Header()); reason == protocol.RateLimited && len(status.GetDetails()) == 0 {
+			return false
+		}
+	}
+	return reason != "" && reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
+}
+
+// refusingStatuses say that a request has not been applied. Others, such as 408 and 424, may also
+// come from a platform whose agent has timed out or failed.
+var refusingStatuses = []int{
+	http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusBadRequest, http.StatusUnauthorized, http.StatusPaymentRequired,
+	http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusConflict, http.StatusGone,
+	http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusMisdirectedRequest, http.StatusUnprocessableEntity,
+	http.StatusTooEarly, http.StatusTooManyRequests, http.StatusRequestHeaderFieldsTooLarge,
 }
 
 // isRefusal does not take a bare 503 for one, since proxies also send that when the agent dies during a call.
 func (a *Attempt) isRefusal(status int) bool {
-	switch status {
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
-		return true
-	case http.StatusServiceUnavailable:
-		return a.Header().Get("Retry-After") != ""
-	}
-	return status >= http.StatusBadRequest && status < StatusClientLeft
+	return slices.Contains(refusingStatuses, status) || status == http.StatusServiceUnavailable && a.Header().Get("Retry-After") != ""
 }

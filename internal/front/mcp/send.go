@@ -185,7 +185,7 @@ func (s *send) takeEvent(response *view.Message) *protocol.Error {
 	if failure := upstream.ResponseError(cmp.Or(response.Err(), err)); failure != nil || event.Kind == view.UnknownEvent {
 		return failure
 	}
-	s.mayBeStale = event.Kind == view.ArtifactEvent && s.mayBeStale || !s.heard && call.PrecedesMessage(event)
+	s.mayBeStale = event.Kind == view.ArtifactEvent && s.mayBeStale || event.Kind == view.TaskEvent && !s.heard && call.LeavesQuestionOpen(event)
 	s.heard = true
 	s.reportProgress(event.Kind, fresh)
 	return nil

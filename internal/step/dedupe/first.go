@@ -68,6 +68,8 @@ func (s *Step) sendFirst(request *upstream.Request, to upstream.Receiver, c *cla
 		f.conclude(note{Phase: didNothing}, nil)
 	case endedWell && f.heard && request.Call.TaskID != "":
 		f.concludeWithTask(request.Call.TaskID)
+	case err.AgentReason() == protocol.Unavailable: // which would invite a repeat, although that cannot go through
+		return protocol.Unreachable(err)
 	}
 	return err
 }
@@ -84,7 +86,7 @@ func (f *first) Receive(reply upstream.Reply) *protocol.Error {
 func (f *first) take(response *view.Message, isWhole bool) {
 	event, call := response.Event(), f.request.Call
 	f.heard = true
-	if event.Kind == view.NoEvent || event.Kind == view.UnknownEvent || call.PrecedesMessage(event) {
+	if event.Kind == view.NoEvent || event.Kind == view.UnknownEvent || f.phase == running && call.LeavesQuestionOpen(event) {
 		return
 	}
 	f.endsWithReply, f.reply = false, nil

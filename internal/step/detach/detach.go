@@ -11,14 +11,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
-
-// maxAbandoned is the most sends of one caller that wait on for the agent's answer.
-const maxAbandoned = 100
 
 // Step detaches sends from their clients. The steps after it have stored what they need of an answer
 // by the time that it gets there.
@@ -26,11 +22,9 @@ type Step struct {
 	Next upstream.Upstream
 	// EverySend includes those that continue a task, whose id is known without an answer.
 	EverySend bool
-	// Wait is how long a send without a client waits. Abandoned counts such sends by QuotaKey.
-	Wait      time.Duration
-	Abandoned *quota.Tally
-	QuotaKey  string
-	Log       func() *zap.Logger
+	// Wait is how long a send without a client waits. It counts towards max_calls meanwhile.
+	Wait time.Duration
+	Log  func() *zap.Logger
 }
 
 // Do implements [upstream.Upstream].
@@ -72,7 +66,7 @@ type send struct {
 	mu       sync.Mutex
 	sent     bool
 	answered bool
-	limit    *time.Timer // runs while the call counts as abandoned
+	limit    *time.Timer // runs once the client has left
 }
 
 func (d *send) Receive(reply upstream.Reply) *protocol.Error {
@@ -96,7 +90,7 @@ func (d *send) isAnswer(reply upstream.Reply) bool {
 		return reply.Failure != nil
 	}
 	event := reply.Message.Event()
-	return !d.call.PrecedesMessage(event) && (event.Kind != view.UnknownEvent || !event.Get("taskId").Blank())
+	return !d.call.LeavesQuestionOpen(event) && (event.Kind != view.UnknownEvent || !event.Get("taskId").Blank())
 }
 
 // onSend keeps back a message whose client has left.
@@ -116,8 +110,6 @@ func (d *send) clientLeft() {
 		d.cancel()
 	case errors.Is(context.Cause(d.clientCtx), upstream.ErrEnded):
 		d.giveUp("its stream was ended by the gateway")
-	case !d.step.Abandoned.Open(d.step.QuotaKey, maxAbandoned):
-		d.giveUp("its caller has too many sends that were left waiting")
 	default:
 		d.limit = time.AfterFunc(d.step.Wait, func() { d.giveUp("the agent did not name it within wait_for_ids") })
 	}
@@ -136,8 +128,6 @@ func (d *send) stopWaiting() (clientHasLeft bool) {
 	d.answered = true
 	if d.limit != nil {
 		d.limit.Stop()
-		d.limit = nil
-		d.step.Abandoned.Close(d.step.QuotaKey)
 	}
 	clientHasLeft = d.clientCtx.Err() != nil
 	if clientHasLeft {

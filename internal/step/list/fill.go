@@ -28,7 +28,7 @@ type fetched struct {
 type fetcher struct {
 	*listing
 	page *page
-	// hasShared says that the latest fetches have shared the call's memory.
+	// hasShared says that the latest fetches have shared the agent and the call's memory.
 	hasShared bool
 
 	mu    sync.Mutex
@@ -91,7 +91,7 @@ func (f *fetcher) get(ctx context.Context, next []candidate) (fetched, *protocol
 		switch tooLarge, noRoom := refusal.CausedBy(buffer.ErrTooLarge), refusal.CausedBy(buffer.ErrNoRoom); {
 		case refusal == nil:
 			return task, nil
-		case f.hasShared && (noRoom || refusal.CausedBy(buffer.ErrOverShare)): // The memory may do for one task at a time.
+		case f.hasShared && (noRoom || refusal.CausedBy(buffer.ErrOverShare) || task.presence == undecided): // One task at a time may do.
 			f.hasShared, f.held, f.largest = false, 0, f.MaxTask
 			clear(f.ahead)
 		case p.size > 0 && (tooLarge || noRoom || refusal.Reason == protocol.RateLimited || ctx.Err() != nil):

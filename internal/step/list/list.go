@@ -201,23 +201,25 @@ func (l *listing) findCandidates(ctx context.Context, memory *buffer.Reservation
 
 // refresh takes a task to be as it was last seen if the agent cannot tell of it in time.
 func (l *listing) refresh(ctx context.Context, tasks []candidate) *protocol.Error {
-	var failure atomic.Pointer[protocol.Error]
 	found := make([]presence, len(tasks))
 	l.inParallel(len(tasks), func(i int) bool {
-		var refusal *protocol.Error
-		found[i], refusal = l.askAbout(ctx, &tasks[i])
-		// If tasks are large, the list's own calls may take the memory from each other.
-		if !refusal.CausedBy(buffer.ErrNoRoom) {
-			failure.CompareAndSwap(nil, refusal)
-		}
-		return failure.Load() == nil && ctx.Err() == nil
+		found[i], _ = l.askAbout(ctx, &tasks[i])
+		return found[i] != undecided && ctx.Err() == nil
 	})
-	for i, c := range tasks {
+	// A failure may have come of too many calls at once, for the agent or for the memory.
+	var failure *protocol.Error
+	for i := range tasks {
+		if found[i] == undecided && failure == nil && ctx.Err() == nil {
+			found[i], failure = l.askAbout(ctx, &tasks[i])
+		}
 		if found[i] != gone {
-			l.consider(c)
+			l.consider(tasks[i])
 		}
 	}
-	return failure.Load()
+	if failure.AgentReason() == protocol.RateLimited {
+		return nil
+	}
+	return failure
 }
 
 func (l *listing) lookForMissing(ctx context.Context, tasks []candidate) {

@@ -21,9 +21,9 @@ type Step struct {
 	// Ledger has checked the client's call.
 	Ledger *ledger.Ledger
 	// WaitForIDs is how long the ids from a send wait for a store that has failed.
-	// Abandoned counts such sends by QuotaKey.
+	// Unsaved counts such sends by QuotaKey.
 	WaitForIDs time.Duration
-	Abandoned  *quota.Tally
+	Unsaved    *quota.Tally
 	QuotaKey   string
 	// OnTask is told of each task that a response is about, and of its state if the response gives that.
 	OnTask func(id string, state view.State)

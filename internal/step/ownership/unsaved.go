@@ -23,17 +23,17 @@ const (
 // learnLater goes on trying to store what a response has said, which the store has failed to
 // take. A client that has been told that its send may have run can then find out.
 func (s *Step) learnLater(send *upstream.Request, seen ledger.Sighting) {
-	own, quotaKey := s.Ledger.Copy(), "unsaved "+s.QuotaKey // counted apart from the caller's other sends
+	own := s.Ledger.Copy()
 	giveUp := func(why string) {
 		own.Log().Error("the store could not record a task, so it has no owner if it is new", zap.Strings("task_id", seen.Tasks), zap.String("cause", why))
 	}
-	if !s.Abandoned.Open(quotaKey, maxUnsaved) {
+	if !s.Unsaved.Open(s.QuotaKey, maxUnsaved) {
 		giveUp("its caller has too many sends that are waiting")
 		return
 	}
 	call, route := send.Call, send.Route
 	go func() {
-		defer s.Abandoned.Close(quotaKey)
+		defer s.Unsaved.Close(s.QuotaKey)
 		ctx := context.Background()
 		for deadline := time.Now().Add(s.WaitForIDs); time.Now().Before(deadline); {
 			time.Sleep(savePause)

@@ -88,7 +88,7 @@ func give(b *testing.B, l *Ledger, from, to int) {
 	refusal := l.update(b.Context(), subjects, func(s subject, record *store.Record) (need, *protocol.Error) {
 		record.Owner = l.owners[0]
 		if s.kind == taskKind {
-			noteTask(record, s.id, view.Status{State: view.Completed, Updated: finished}, nil)
+			noteTask(record, s.id, view.Status{State: view.Completed, Updated: finished}, nil, false)
 		}
 		l.use(s, record)
 		return essential, nil

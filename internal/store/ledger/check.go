@@ -138,11 +138,11 @@ func (l *Ledger) Claim(ctx context.Context, call *protocol.Call) *protocol.Error
 	return refusal
 }
 
-// stir notes that a call may change a task which waits for input. Lists take such a task to be as it
-// was last seen, and the gateway may never see what the call does to it.
+// stir notes that a call may change its task. Lists take a task that waits for input to be as it was
+// last seen, but the response to this call may show it as it was before, or never come.
 func stir(call *protocol.Call, s subject, record *store.Record) need {
 	op := call.Operation
-	if record.State != view.InputRequired || s.id != call.TaskID || op.ReadOnly() || op.Needs() == protocol.PushNotifications {
+	if view.Terminal(record.State) || s.kind != taskKind || s.id != call.TaskID || op.ReadOnly() || op.Needs() == protocol.PushNotifications {
 		return unchanged
 	}
 	record.Stirred = time.Now().UnixMilli()

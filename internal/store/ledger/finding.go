@@ -44,7 +44,7 @@ func (l *Ledger) Note(ctx context.Context, findings map[string]Finding, unlisted
 			record.Missing = store.Absence{First: cmp.Or(record.Missing.First, now), Last: now}
 			return useful, nil
 		}
-		needed := max(l.enter(s, record), noteTask(record, f.ContextID, f.Status, f.Route))
+		needed := max(l.enter(s, record), noteTask(record, f.ContextID, f.Status, f.Route, true))
 		if unlistedOnly {
 			return essential, nil
 		}

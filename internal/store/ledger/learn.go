@@ -42,7 +42,7 @@ func (l *Ledger) Learn(ctx context.Context, call *protocol.Call, seen Sighting, 
 		}
 		needed = max(needed, l.use(s, record))
 		if s.kind == taskKind {
-			return max(needed, noteTask(record, cmp.Or(seen.Contexts...), seen.Status, route)), nil
+			return max(needed, noteTask(record, cmp.Or(seen.Contexts...), seen.Status, route, false)), nil
 		}
 		if record.Sends > 0 {
 			record.Sends, needed = 0, max(needed, useful)
@@ -84,8 +84,9 @@ func Withheld(cause error) *protocol.Error {
 // stirredFor is how long an agent may take to change a task after it has got a call for it.
 const stirredFor = 10 * time.Minute
 
-// noteTask brings a task's record up to date with what the agent has just said of it.
-func noteTask(record *store.Record, contextID string, status view.Status, route *replica.Route) (needed need) {
+// noteTask brings a task's record up to date with what the agent has just said of it. Without
+// withProgress, it leaves out the changes of a task that goes on running.
+func noteTask(record *store.Record, contextID string, status view.Status, route *replica.Route, withProgress bool) (needed need) {
 	if record.Missing != (store.Absence{}) || record.Text == "" && contextID != "" {
 		record.Missing, record.Text, needed = store.Absence{}, cmp.Or(record.Text, contextID), useful
 	}
@@ -94,15 +95,20 @@ func noteTask(record *store.Record, contextID string, status view.Status, route 
 
 	state := cmp.Or(status.State, record.State)
 	changed := state != record.State || !status.Updated.IsZero() && !status.Updated.Equal(record.Updated)
-	if record.Stirred != 0 && (changed || time.Since(time.UnixMilli(record.Stirred)) > stirredFor) {
+	// Responses can overtake each other.
+	isOlder := !status.Updated.IsZero() && status.Updated.Before(record.Updated)
+	if view.Terminal(record.State) && !view.Terminal(state) && !status.Updated.After(record.Updated) {
+		return needed
+	}
+	switch stirred := time.UnixMilli(record.Stirred); {
+	case changed && isOlder && state == view.InputRequired: // No list would ask about the task again.
+		record.Stirred = time.Now().UnixMilli()
+	case record.Stirred == 0 || status.State == 0:
+	case state != view.InputRequired, changed && status.Updated.After(stirred), time.Since(stirred) > stirredFor:
 		record.Stirred, needed = 0, useful
 	}
-	// Responses can overtake each other, and no list would ask about this task again.
-	if changed && state == view.InputRequired && !status.Updated.IsZero() && status.Updated.Before(record.Updated) {
-		record.Stirred = time.Now().UnixMilli()
-	}
-	// A list asks about running tasks anyway, so their progress is not worth a write.
-	if record.Updated.IsZero() || changed && (view.Settled(state) || view.Settled(record.State)) {
+	// A list asks about running tasks anyway, so each event of a stream is not worth a write.
+	if record.Updated.IsZero() || changed && (withProgress || view.Settled(state) || view.Settled(record.State)) {
 		record.State, record.Updated, needed = state, status.Updated, useful
 		if record.Updated.IsZero() { // the agent does not say, so it is when the gateway found out
 			record.Updated = time.Now()

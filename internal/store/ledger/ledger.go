@@ -252,6 +252,9 @@ func (l *Ledger) enter(s subject, record *store.Record) need {
 	if s.kind == taskKind {
 		record.TaskID, record.Tenant = s.id, l.tenant
 	}
+	if record.State == view.InputRequired { // An earlier format does not say whether a call has come since.
+		record.Stirred = time.Now().UnixMilli()
+	}
 	return useful
 }
 

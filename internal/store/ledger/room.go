@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -23,58 +24,74 @@ func (l *Ledger) CheckRoom(ctx context.Context, call *protocol.Call) *protocol.E
 	if !l.namesNewContext && (!call.Operation.Sends() || call.TaskID != "") {
 		return nil
 	}
-	counts, err := l.count(ctx, func(counts []int) bool { return counts[0] >= l.book.MaxTasks }, store.Holdings)
-	if err != nil {
-		return nil
-	}
-	if l.namesNewContext && l.unconfirmed != nil { // the call has claimed that context already
-		counts[0]--
-	}
-	if l.book.Fullest.note(l.owners[0], counts[0], l.book.MaxTasks) {
-		l.Log().Warn("a caller is near or at max_tasks", zap.Int("stored", counts[0]), zap.Int("max_tasks", l.book.MaxTasks))
-	}
-	if counts[0] < l.book.MaxTasks {
+	used, err := l.usage(ctx, func(u usage) bool { return u.tasks >= l.book.MaxTasks })
+	if err != nil || used.tasks < l.book.MaxTasks {
 		return nil
 	}
 	return protocol.Errorf(protocol.RateLimited, "a caller may have %d tasks and contexts, so this one can start no more until some expire; its tasks go on", l.book.MaxTasks).Retry(time.Minute, "")
 }
 
-// count returns the number of the caller's records in each section. If those are too many, it
-// deletes the ones that have expired, and counts again.
-func (l *Ledger) count(ctx context.Context, tooMany func(counts []int) bool, sections ...store.Section) ([]int, error) {
-	if _, refusal := l.read(ctx, nil); refusal != nil {
-		return nil, refusal.Cause
-	}
-	counts, err := l.book.count(ctx, l.owners, sections)
-	if err != nil || !tooMany(counts) {
-		return counts, err
-	}
-	for _, owner := range l.owners {
-		if err := l.dropExpired(ctx, owner, sections...); err != nil {
-			return nil, err
-		}
-	}
-	return l.book.count(ctx, l.owners, sections)
+// HasSealedRoom reports whether the caller's encrypted records take less than a number of KiB.
+func (l *Ledger) HasSealedRoom(ctx context.Context, kib int) (bool, error) {
+	used, err := l.usage(ctx, func(u usage) bool { return u.sealedKiB >= kib })
+	return err == nil && used.sealedKiB < kib, err
 }
 
-func (b *Book) count(ctx context.Context, owners []store.Key, sections []store.Section) ([]int, error) {
-	counts, spans := make([]int, len(sections)), make([]store.Span, len(sections))
-	for i, section := range sections {
-		spans[i] = store.Span{Section: section, Counts: true}
+// usage is what a caller has in the store. Book.MaxTasks bounds each of its numbers.
+type usage struct {
+	// tasks counts contexts too.
+	tasks int
+	// sealedKiB counts each encrypted record as 1, 4, 16 or 64.
+	sealedKiB int
+}
+
+// usage returns the caller's. If that is too much, it deletes the records that have expired, and counts again.
+func (l *Ledger) usage(ctx context.Context, isTooMuch func(usage) bool) (usage, error) {
+	if _, refusal := l.read(ctx, nil); refusal != nil {
+		return usage{}, refusal.Cause
+	}
+	used, err := l.book.usage(ctx, l.owners...)
+	if err == nil && isTooMuch(used) {
+		for _, owner := range l.owners {
+			err = errors.Join(err, l.dropExpired(ctx, owner, store.ByExpiry...))
+		}
+		if err == nil {
+			used, err = l.book.usage(ctx, l.owners...)
+		}
+	}
+	if err != nil {
+		return usage{}, err
+	}
+	if l.namesNewContext && l.unconfirmed != nil { // the call has claimed that context already
+		used.tasks--
+	}
+	if l.book.Fullest.note(l.owners[0], max(used.tasks, used.sealedKiB), l.book.MaxTasks) {
+		l.Log().Warn("a caller is near or at max_tasks", zap.Int("stored", used.tasks), zap.Int("max_tasks", l.book.MaxTasks), zap.Int("remembered_sends_kib", used.sealedKiB))
+	}
+	return used, nil
+}
+
+func (b *Book) usage(ctx context.Context, owners ...store.Key) (used usage, _ error) {
+	spans := []store.Span{{Section: store.Holdings, Counts: true}}
+	if b.Cipher != nil {
+		for _, section := range store.SealedSections {
+			spans = append(spans, store.Span{Section: section, Counts: true})
+		}
 	}
 	for _, owner := range owners {
 		found, err := b.Store.Read(ctx, b.indexKey(owner), spans)
 		if err != nil {
-			return nil, err
+			return usage{}, err
 		}
-		for i := range found {
-			counts[i] += found[i].Count
+		used.tasks += found[0].Count
+		for class, sealed := range found[1:] {
+			used.sealedKiB += sealed.Count * (store.SealedSizes[class] >> 10)
 		}
 	}
-	return counts, nil
+	return used, nil
 }
 
-// Fullest remembers the callers that have the most tasks and contexts, among those who have sent
+// Fullest remembers the callers that are nearest to Book.MaxTasks, among those who have sent
 // through this gateway. Its zero value is ready for use.
 type Fullest struct {
 	mu     sync.Mutex
@@ -135,10 +152,10 @@ func (b *Book) Recount(ctx context.Context) {
 	owners := maps.Clone(b.Fullest.owners)
 	b.Fullest.mu.Unlock()
 	for owner := range owners {
-		counts, err := b.count(ctx, []store.Key{owner}, []store.Section{store.Holdings})
+		used, err := b.usage(ctx, owner)
 		if err != nil {
 			return // calls report the store's failure
 		}
-		b.Fullest.note(owner, counts[0], 0)
+		b.Fullest.note(owner, max(used.tasks, used.sealedKiB), 0)
 	}
 }
