@@ -288,7 +288,6 @@ func TestInitKeepsTheAdminAPIPrivate(t *testing.T) {
 func TestInitsConfigRunsARepeatOnce(t *testing.T) {
 	t.Parallel()
 	a, c := goAgent(t), newCaddy(t)
-	c.env = []string{"A2A_PARTNERS_KEY=" + aliceKey}
 	c.run(c.draft("--public-url", c.url, "http://"+a.address))
 	task, _ := c.send().expect(t, 200, "COMPLETED").ids()
 	if again, _ := c.send().ids(); again != task || a.runs.Load() != 1 {

@@ -5,9 +5,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -16,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // refusesWebhook tries a URL in every place that takes one.
@@ -152,4 +155,28 @@ func TestMaxTasksIsVisibleBeforeItIsReached(t *testing.T) {
 		t.Errorf("the gauges say %v of %v", most, limit)
 	}
 	c.send(byBob...).expect(t, 200, "COMPLETED")
+}
+
+func TestACallWaitsForADescriptor(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "prlimit")
+	a := goAgent(t)
+	// A retry must find the request as it was, or it would get the header twice.
+	c := newCaddy(t).start("http://ADDRESS {\nroute {\n" + guard("card http://"+a.address+partners) + "request_header +X-Passes once\n" +
+		"reverse_proxy " + a.address + " {\ntransport http {\nkeepalive off\n}\n}\n}\n}")
+	c.send().expect(t, 200, "COMPLETED") // which leaves a connection to the gateway open
+	pid := strconv.Itoa(c.Process.Process.Pid)
+	output(t, "", nil, "prlimit", "--pid", pid, "--nofile=3:")
+	answered := make(chan answer)
+	go func() { answered <- c.send() }()
+	select {
+	case got := <-answered:
+		t.Fatalf("without a descriptor: %v", got)
+	case <-time.After(300 * time.Millisecond):
+	}
+	output(t, "", nil, "prlimit", "--pid", pid, "--nofile=1024:")
+	(<-answered).expect(t, 200, "COMPLETED")
+	if got := a.last().Header["X-Passes"]; len(got) != 1 || a.runs.Load() != 2 {
+		t.Errorf("the agent has run %d sends, and the last had %q", a.runs.Load(), got)
+	}
 }

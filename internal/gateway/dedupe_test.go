@@ -90,7 +90,7 @@ func TestARepeatGoesThroughOnlyIfTheFirstDidNothing(t *testing.T) {
 			return agent(w, r)
 		}
 	}
-	eachStore(t, func(t *testing.T, g *rig) {
+	eachStore(t, func(_ *testing.T, g *rig) {
 		for name, test := range map[string]struct {
 			agent       upstream.Next
 			goesThrough bool

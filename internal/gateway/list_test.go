@@ -355,7 +355,7 @@ func TestWaitingTasksAreAskedAboutOnlyAfterACall(t *testing.T) {
 
 // Each filter is compared with a plain model, while tasks change with and without the gateway.
 func TestListsAgreeWithAModel(t *testing.T) {
-	eachStore(t, func(t *testing.T, g *rig) {
+	eachStore(t, func(_ *testing.T, g *rig) {
 		type modelled struct {
 			id, state string
 			second    int

@@ -20,9 +20,9 @@ func TestACallCountsFromItsHeaderToItsEnd(t *testing.T) {
 		t.Fatal("a call within the limit has ended")
 	}
 	g.untouched(func() {
-		for _, line := range []string{sendLine, "POST /rpc", "POST /mcp"} {
+		for i, line := range []string{sendLine, "POST /rpc", "POST /mcp"} {
 			r := request(line, iotest.ErrReader(io.ErrNoProgress))
-			r.ContentLength = 100
+			r.ContentLength, r.ProtoMajor = 100, 1+i%2
 			if got := g.do(r).expect(429, "2 calls open"); got.Rule != rules.Limits || got.header.Get("Connection") != "close" {
 				t.Errorf("got %v from the rule %q", got, got.Rule)
 			}

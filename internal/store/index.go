@@ -95,10 +95,10 @@ type encodedEntry [len(Section{}) + 8 + 4 + len(Key{})]byte
 var yearOne = time.Time{}.Unix()
 
 func (e Entry) encode() (encoded encodedEntry) {
-	b := append(encoded[:0], e.Section[:]...)
-	b = binary.BigEndian.AppendUint64(b, uint64(max(0, e.At.Unix()-yearOne))) //nolint:gosec // not negative
-	b = binary.BigEndian.AppendUint32(b, uint32(e.At.Nanosecond()))           //nolint:gosec // below a billion
-	copy(encoded[len(b):], e.Key[:])
+	at := encoded[copy(encoded[:], e.Section[:]):]
+	binary.BigEndian.PutUint64(at, uint64(max(0, e.At.Unix()-yearOne)))
+	binary.BigEndian.PutUint32(at[8:], uint32(e.At.Nanosecond())) //nolint:gosec // below a billion
+	copy(at[12:], e.Key[:])
 	return encoded
 }
 

@@ -47,8 +47,8 @@ type fingerprint struct {
 // add hashes each piece with its length, so that no two series of pieces have the same bytes.
 func (f fingerprint) add(pieces ...[]byte) {
 	for _, piece := range pieces {
-		f.Write(binary.AppendUvarint(nil, uint64(len(piece))))
-		f.Write(piece)
+		_, _ = f.Write(binary.AppendUvarint(nil, uint64(len(piece)))) // a hash takes all
+		_, _ = f.Write(piece)
 	}
 }
 

@@ -119,7 +119,7 @@ func (r *rig) measureReloads(reloads int) {
 		write("keys", fmt.Sprintf("%snewcomer newcomer-key-%06d use\n", keys.String(), i))
 		config := string(must(os.ReadFile("config")))
 		if body, status, _ := (call{"http://" + admin + "/load", config, []string{"Content-Type: text/caddyfile", "Cache-Control: must-revalidate", "Connection: close"}}).send(); status != http.StatusOK || stream.StatusCode != http.StatusOK {
-			log.Fatalf("the stream got %s, and the reload %s", stream.Status, body)
+			log.Panicf("the stream got %s, and the reload %s", stream.Status, body)
 		}
 		// The old server takes a moment to close its socket and its idle connections.
 		time.Sleep(100 * time.Millisecond)

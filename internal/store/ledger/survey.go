@@ -99,11 +99,12 @@ func (s *Survey) read(ctx context.Context, filter view.ListFilter) error {
 			return err
 		}
 		for i, span := range spans {
-			if span.Counts {
+			switch {
+			case span.Counts:
 				counts[ownedEntry{store.Entry{Section: span.Section}, owner}] = found[i].Count
-			} else if span.Section == spans[0].Section {
+			case span.Section == spans[0].Section:
 				missing = appendOwned(missing, owner, found[i].Entries)
-			} else {
+			default:
 				unsure = appendOwned(unsure, owner, found[i].Entries)
 			}
 		}
