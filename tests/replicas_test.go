@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
@@ -205,6 +206,30 @@ func TestAFrozenReplicaHangsNoList(t *testing.T) {
 	}
 	a.setScript(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	if got := c.rpc("ListTasks", `{"pageSize":100}`).expect(t, 200, `"totalSize":60`); strings.Count(got.body, "cannot return this task right now") != 30 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAReplicaThatTakesOneCallAtATimeIsListed(t *testing.T) {
+	t.Parallel()
+	a, b := goAgent(t), goAgent(t)
+	var busy sync.Mutex
+	narrow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !busy.TryLock() {
+			http.Error(w, "busy", http.StatusServiceUnavailable)
+			return
+		}
+		defer busy.Unlock()
+		time.Sleep(5 * time.Millisecond)
+		a.ServeHTTP(w, r)
+	}))
+	t.Cleanup(narrow.Close)
+	c := newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+b.address+isolated) +
+		"reverse_proxy " + narrow.Listener.Addr().String() + " " + b.address + " {\nlb_policy a2a round_robin\n}\n}")
+	for range 30 {
+		c.rpc("SendMessage", sendParams("wait", "", `,"configuration":{"returnImmediately":true}`)).expect(t, 200)
+	}
+	if got := c.rpc("ListTasks", "{}").expect(t, 200, `"totalSize":30`); strings.Contains(got.body, "incomplete") {
 		t.Errorf("got %v", got)
 	}
 }

@@ -95,22 +95,25 @@ func TestARepeatGoesThroughOnlyIfTheFirstDidNothing(t *testing.T) {
 			agent       upstream.Next
 			goesThrough bool
 		}{
-			"unreachable":            {func(http.ResponseWriter, *http.Request) error { return upstream.ErrNotSent }, true},
-			"no upstream":            {func(http.ResponseWriter, *http.Request) error { return errors.New("none is healthy") }, true},
-			"invalid":                {replies(200, "application/json", rpcError(-32602, "")), true},
-			"invalid in a stream":    {replies(200, "text/event-stream", event(rpcError(-32005, ""))), true},
-			"HTTP 429":               {replies(429, "text/plain", "later"), true},
-			"redirect":               {replies(307, "text/plain", "elsewhere"), true},
-			"HTTP 503 with an offer": {withHeader("Retry-After", "1", replies(503, "text/plain", "later")), true},
-			"HTTP 503":               {replies(503, "text/plain", "reset"), false},
-			"HTTP 408":               {replies(408, "text/plain", "slow"), false},
-			"HTTP 424":               {replies(424, "text/plain", "the agent has failed"), false},
-			"internal error as 400":  {replies(400, "application/json", rpcError(-32603, "")), false},
-			"HTTP 500":               {replies(500, "text/plain", "oops"), false},
-			"internal error":         {replies(200, "application/json", rpcError(-32603, "")), false},
-			"broken off":             {thenDies(replies(200, "application/json", "{")), false},
-			"no A2A":                 {replies(200, "text/html", "<p>done"), false},
-			"aborted":                {thenDies(func(_ http.ResponseWriter, r *http.Request) error { _, err := io.ReadAll(r.Body); return err }), false},
+			"unreachable":             {func(http.ResponseWriter, *http.Request) error { return upstream.ErrNotSent }, true},
+			"no upstream":             {func(http.ResponseWriter, *http.Request) error { return errors.New("none is healthy") }, true},
+			"invalid":                 {replies(200, "application/json", rpcError(-32602, "")), true},
+			"invalid in a stream":     {replies(200, "text/event-stream", event(rpcError(-32005, ""))), true},
+			"HTTP 429":                {replies(429, "text/plain", "later"), true},
+			"redirect":                {replies(307, "text/plain", "elsewhere"), true},
+			"HTTP 503 with an offer":  {withHeader("Retry-After", "1", replies(503, "text/plain", "later")), true},
+			"HTTP 503":                {replies(503, "text/plain", "reset"), false},
+			"HTTP 408":                {replies(408, "text/plain", "slow"), false},
+			"HTTP 424":                {replies(424, "text/plain", "the agent has failed"), false},
+			"internal error as 400":   {replies(400, "application/json", rpcError(-32603, "")), false},
+			"own code as 400":         {replies(400, "application/json", rpcError(-32050, "")), true},
+			"no code as 422":          {replies(422, "application/json", `{"error":{"message":"no"}}`), true},
+			"invalid response as 400": {replies(400, "application/json", rpcError(-32006, "")), false},
+			"HTTP 500":                {replies(500, "text/plain", "oops"), false},
+			"internal error":          {replies(200, "application/json", rpcError(-32603, "")), false},
+			"broken off":              {thenDies(replies(200, "application/json", "{")), false},
+			"no A2A":                  {replies(200, "text/html", "<p>done"), false},
+			"aborted":                 {thenDies(func(_ http.ResponseWriter, r *http.Request) error { _, err := io.ReadAll(r.Body); return err }), false},
 		} {
 			g.agent = test.agent
 			g.call("POST /rpc", rpc("SendStreamingMessage", send(name)))
@@ -287,6 +290,17 @@ func TestARepeatDoesNotGetTheQuestionThatItAnswers(t *testing.T) {
 	testkit.Eventually(t, "the repeat to wait", func() bool { return g.Calls.Local.Total() == 2 })
 	close(goOn)
 	both.Wait()
+}
+
+func TestARepeatGetsTheTaskWhoseStreamBrokeAfterAnArtifact(t *testing.T) {
+	g := newRig(t, native, isolated, deduplicated)
+	g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "INPUT_REQUIRED")
+	events := []string{event(`{"task":` + taskThatIs("INPUT_REQUIRED") + `}`), event(`{"artifactUpdate":{"taskId":"T","artifact":{}}}`)}
+	g.agent = thenDies(replies(200, "text/event-stream", events...))
+	answer := strings.Replace(send("yes"), `"role"`, `"taskId":"T","role"`, 1)
+	g.call("POST /rpc/message:stream", answer)
+	g.agent = (&byOperation{send: reply("twice"), get: replies(200, "application/json", taskThatIs("COMPLETED"))}).serve
+	g.call(sendLine, answer).expect(200, "COMPLETED")
 }
 
 func TestARepeatGetsTheMessageThatEndedAnOldStream(t *testing.T) {

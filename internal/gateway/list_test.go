@@ -493,11 +493,24 @@ func TestAnOldQuestionInAResponseDoesNotHideATasksEnd(t *testing.T) {
 	eachStore(t, func(_ *testing.T, g *rig) {
 		s := newShelf(g)
 		s.make("a", "SUBMITTED", at(1), "")
-		s.set("a", "INPUT_REQUIRED", at(2), "") // which the client learns from a webhook
+		ahead := func(by time.Duration) string { return time.Now().Add(by).UTC().Format(time.RFC3339Nano) } // as the agent's clock is
+		s.set("a", "INPUT_REQUIRED", ahead(time.Minute), "")                                                // which the client learns from a webhook
 		g.call(sendLine, strings.Replace(send("a"), `"role"`, `"taskId":"a","role"`, 1)).expect(200, "INPUT_REQUIRED")
-		s.set("a", "COMPLETED", at(3), "")
+		s.set("a", "COMPLETED", ahead(2*time.Minute), "")
 		s.expectPages("status=TASK_STATE_COMPLETED", "a")
 	})
+}
+
+func TestALateQuestionWithoutATimestampDoesNotHideATasksEnd(t *testing.T) {
+	g := newRig(t, native, isolated)
+	s := newShelf(g)
+	s.make("a", "INPUT_REQUIRED", "", "")
+	s.set("a", "WORKING", "", "")
+	g.call(sendLine, strings.Replace(send("a"), `"role"`, `"taskId":"a","role"`, 1)).expect(200, "WORKING")
+	s.set("a", "INPUT_REQUIRED", "", "") // as in the response to an earlier get
+	g.call("GET /rpc/tasks/a", "").expect(200, "INPUT_REQUIRED")
+	s.set("a", "COMPLETED", "", "")
+	s.expectPages("status=TASK_STATE_COMPLETED", "a")
 }
 
 func TestALateResponseRevivesNoTask(t *testing.T) {

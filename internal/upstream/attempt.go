@@ -14,13 +14,15 @@ type Attempt struct {
 	// Head is that of the agent's response, or zero.
 	Head Head
 
-	sent atomic.Bool
+	binding protocol.Binding
+	sent    atomic.Bool
 	// failure is the agent's error, if its latest message was one.
 	failure *protocol.Error
 }
 
 // Of returns the request to go on with, through which the attempt learns when the agent gets it.
 func (a *Attempt) Of(request *Request) *Request {
+	a.binding = request.Call.Binding
 	watched := *request
 	watched.OnSend = func() (err error) {
 		if request.OnSend != nil {
@@ -58,10 +60,10 @@ func (a *Attempt) DidNothing(err *protocol.Error) bool {
 	if !a.WasSent() || err != nil && (a.isRefusal(err.HTTPStatus) || err.DidNotRun) || err.CausedBy(ErrNotSent) || err.CausedBy(ErrTurnedAway) {
 		return true
 	}
-	reason := a.failure.AgentReason()
 	if !a.Head.Succeeded() {
-		return a.isRefusal(a.Head.Status) && reason != protocol.Internal
+		return a.isRefusal(a.Head.Status) && !a.admitsFailure()
 	}
+	reason := a.failure.AgentReason()
 	if err == nil && a.Head.Framing == GRPCFrames {
 		reason = GRPCError(a.Header()).AgentReason()
 		// gRPC itself sends this code, without details, for a result that is too large.
@@ -70,6 +72,18 @@ func (a *Attempt) DidNothing(err *protocol.Error) bool {
 		}
 	}
 	return reason != "" && reason != protocol.Internal && reason != protocol.InvalidAgentResponse && reason != protocol.Unavailable
+}
+
+// rpcInternalError is JSON-RPC's code for an internal error.
+const rpcInternalError = -32603
+
+// admitsFailure reports whether the agent's error says that the agent has failed, whatever its HTTP status says.
+func (a *Attempt) admitsFailure() bool {
+	if reason := a.failure.AgentReason(); reason != protocol.Internal {
+		return reason == protocol.InvalidAgentResponse
+	}
+	// Errors that the gateway does not know have this reason too. In HTTP+JSON with status 400, only its details give it.
+	return a.failure.AgentCode() == rpcInternalError || a.binding == protocol.REST && a.Head.Status == http.StatusBadRequest
 }
 
 // refusingStatuses say that a request has not been applied. Others, such as 408 and 424, may also

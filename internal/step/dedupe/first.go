@@ -30,6 +30,8 @@ type first struct {
 	phase phase
 	// heard says that the agent has sent a result, which may have been no answer to the message yet.
 	heard, failed bool
+	// hasArtifact says that the agent has worked on the task which the message continues.
+	hasArtifact bool
 	// state is the task's, as the stream has last told it.
 	state view.State
 	// endsWithReply says that the latest event is the send's answer, if the stream ends there. reply
@@ -51,9 +53,13 @@ func (s *Step) sendFirst(request *upstream.Request, to upstream.Receiver, c *cla
 		}
 	}
 	defer func() { // also if a later handler aborts the response
-		if f.phase == running && f.WasSent() {
+		switch {
+		case f.phase != running:
+		case f.hasArtifact && request.Call.TaskID != "":
+			f.concludeWithTask(request.Call.TaskID)
+		case f.WasSent():
 			f.conclude(note{Phase: unknown}, nil)
-		} else if f.phase == running {
+		default:
 			f.conclude(note{Phase: didNothing}, nil)
 		}
 	}()
@@ -85,7 +91,7 @@ func (f *first) Receive(reply upstream.Reply) *protocol.Error {
 // take notes what one of the agent's messages says of the send's result.
 func (f *first) take(response *view.Message, isWhole bool) {
 	event, call := response.Event(), f.request.Call
-	f.heard = true
+	f.heard, f.hasArtifact = true, f.hasArtifact || event.Kind == view.ArtifactEvent
 	if event.Kind == view.NoEvent || event.Kind == view.UnknownEvent || f.phase == running && call.LeavesQuestionOpen(event) {
 		return
 	}

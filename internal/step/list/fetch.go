@@ -56,6 +56,9 @@ func (l *listing) find(ctx context.Context, c *candidate, historyLength int, kee
 		if refusal.CausedBy(ledger.ErrGivenOutTwice) {
 			l.Ledger.Log().Error("a task is left out of a list", zap.String("task_id", c.id), zap.Error(refusal.Cause))
 		}
+		if l.asksMany && refusal.AgentReason() == protocol.Unavailable { // The replica may only be busy with this very list.
+			return undecided, refusal
+		}
 		standsIn, lacksIt := refusal.CausedBy(failover.ErrReplicaDown), refusal.AgentReason() == protocol.TaskNotFound
 		isDown := refusal.Reason == protocol.AgentUnavailable || refusal.AgentReason() == protocol.Unavailable
 		if isDown && ctx.Err() == nil {

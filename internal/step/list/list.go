@@ -67,6 +67,8 @@ type listing struct {
 	ctx     context.Context
 	filter  view.ListFilter
 	heard   heard
+	// asksMany says that the agent is being asked about several tasks at once.
+	asksMany bool
 
 	survey *ledger.Survey
 	queue  queue

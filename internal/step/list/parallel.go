@@ -17,9 +17,11 @@ func (l *listing) inParallel(n int, work func(i int) (goOn bool)) {
 	stop := func() { next.Store(int64(n)) }
 
 	var helpers sync.WaitGroup
+	l.asksMany = n > 1
 	defer func() {
 		stop()
 		helpers.Wait()
+		l.asksMany = false
 		// A later handler aborts a response by a panic, which would end the process on a helper.
 		if cause := panicked.Load(); cause != nil {
 			panic(*cause)

@@ -100,11 +100,11 @@ func noteTask(record *store.Record, contextID string, status view.Status, route 
 	if view.Terminal(record.State) && !view.Terminal(state) && !status.Updated.After(record.Updated) {
 		return needed
 	}
-	switch stirred := time.UnixMilli(record.Stirred); {
+	switch {
 	case changed && isOlder && state == view.InputRequired: // No list would ask about the task again.
 		record.Stirred = time.Now().UnixMilli()
 	case record.Stirred == 0 || status.State == 0:
-	case state != view.InputRequired, changed && status.Updated.After(stirred), time.Since(stirred) > stirredFor:
+	case view.Terminal(state), time.Since(time.UnixMilli(record.Stirred)) > stirredFor, hasMovedOn(record, status):
 		record.Stirred, needed = 0, useful
 	}
 	// A list asks about running tasks anyway, so each event of a stream is not worth a write.
@@ -115,6 +115,16 @@ func noteTask(record *store.Record, contextID string, status view.Status, route 
 		}
 	}
 	return needed
+}
+
+// hasMovedOn reports whether a status cannot be, or be followed unnoticed by, the question that the latest
+// call to the task has answered. Only a timestamp tells that. Since the agent's clock may be ahead, a
+// question counts as a new one only if the gateway has seen the one before.
+func hasMovedOn(record *store.Record, status view.Status) bool {
+	if status.State != view.InputRequired {
+		return !status.Updated.IsZero()
+	}
+	return record.State == view.InputRequired && status.Updated.After(record.Updated) && status.Updated.After(time.UnixMilli(record.Stirred))
 }
 
 // noteReplica records the replica that has answered, if the record has none yet, or
