@@ -122,7 +122,7 @@ func TestNoCredentialIsLogged(t *testing.T) {
 			c := test.start(t, a)
 			send := func(path, key string) answer {
 				if test.query != "" {
-					return c.call("POST", path+test.query+key, hello, "X-API-Key", "")
+					return c.call("POST", path+test.query+key, sendParams(rand.Text(), "", ""), "X-API-Key", "")
 				}
 				return c.call("POST", path, sendParams(rand.Text(), "", ""), "X-API-Key", "", test.header, test.prefix+key, "Authorization", "Bearer "+bobKey)
 			}

@@ -450,6 +450,10 @@ func TestAListOutlastsTasksThatHang(t *testing.T) {
 	if p := s.page(""); !slices.Equal(p.ids(), []string{"t3", "t2", "t1", "t0"}) || strings.Count(fmt.Sprintf("%s", p.Tasks), "cannot return this task right now") != 2 {
 		t.Errorf("got %s", p.Tasks)
 	}
+	hanging = "t0 t1 t2 t3"
+	if p := s.page("pageSize=1"); !slices.Equal(p.ids(), []string{"t3"}) {
+		t.Errorf("got %s", p.Tasks)
+	}
 
 	// When the list's own time is up, the page ends early.
 	g.ListPatience, hanging = list.Patience{Task: time.Hour, Refresh: 20 * time.Millisecond, List: time.Second}, "t1"

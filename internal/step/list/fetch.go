@@ -76,8 +76,10 @@ func (l *listing) find(ctx context.Context, c *candidate, historyLength int, kee
 		case lacksIt, isDown && someLackIt, refusal.CausedBy(ledger.ErrGivenOutTwice):
 			l.heard.noteFinding(c.id, ledger.Finding{Missing: true})
 			return gone, nil
-		case refusal.CausedBy(errNoAnswer): // which may be the fault of this task alone
-			l.heard.noteFailure(refusal)
+		case refusal.CausedBy(errNoAnswer):
+			if ctx.Err() != nil { // Otherwise it may be the fault of this task alone.
+				l.heard.noteFailure(refusal)
+			}
 			return unreadable, refusal
 		case isDown, refusal.Reason == protocol.RateLimited, !refusal.FromAgent && refusal.Reason != protocol.InvalidAgentResponse:
 			return undecided, refusal
