@@ -5,8 +5,6 @@ package caddymodule
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -93,8 +91,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 func (h *Handler) start(ctx context.Context) error {
 	stores, err := h.openStore(ctx)
 	if err == nil && h.Deduplicate != nil {
-		// The name is part of the stored format.
-		stores.Cipher, err = sealed.LoadCipher(ctx, h.storage, fmt.Sprintf("a2a/keys/%.16x-content.json", sha256.Sum256([]byte(h.gateway.Name))))
+		stores.Cipher, err = sealed.LoadCipher(ctx, h.storage, keyName(h.gateway.Name, "-content"))
 	}
 	if err != nil {
 		return err

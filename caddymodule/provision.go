@@ -194,12 +194,15 @@ func (h *Handler) configureTasks(s *settings, c *gateway.Config) {
 	}
 }
 
+// keyName returns where Caddy's storage has one of an agent's keys. It is part of the stored formats.
+func keyName(agent, suffix string) string {
+	return fmt.Sprintf("a2a/keys/%.16x%s.json", sha256.Sum256([]byte(agent)), suffix)
+}
+
 func (h *Handler) keyring(s *settings, ctx caddy.Context, c gateway.Config) *keyring.Ring {
 	if len(h.SignKeys) == 0 {
-		// The name is part of the stored format.
-		name := fmt.Sprintf("a2a/keys/%.16x.json", sha256.Sum256([]byte(c.Name)))
 		return keyring.Managed{
-			Storage: ctx.Storage(), Name: name, Rotate: s.duration("rotate_key", h.RotateKey, 0), MaxAge: c.MaxAge, TokenLifetime: h.identityLifetime(s),
+			Storage: ctx.Storage(), Name: keyName(c.Name, ""), Rotate: s.duration("rotate_key", h.RotateKey, 0), MaxAge: c.MaxAge, TokenLifetime: h.identityLifetime(s),
 		}.Ring()
 	}
 	if h.RotateKey != 0 {
