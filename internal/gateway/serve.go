@@ -220,7 +220,7 @@ func (x *exchange) hintAtCredential(err *protocol.Error) {
 // to repeat. A refusal stays as it is, since whoever made it has not acted.
 func mayHaveRun(err *protocol.Error) *protocol.Error {
 	refusedByHandler := err.HTTPStatus >= http.StatusBadRequest && err.HTTPStatus < http.StatusInternalServerError
-	if err.FromAgent || err.DidNotRun || refusedByHandler || err == errClientLeft || errors.Is(err, upstream.ErrTurnedAway) {
+	if err.FromAgent || err.DidNotRun || refusedByHandler || err == errClientLeft {
 		return err
 	}
 	failure := *err

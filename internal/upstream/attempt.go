@@ -57,7 +57,7 @@ func (a *Attempt) WasSent() bool { return a.sent.Load() }
 // to have done nothing. It has then not reached the agent, or been refused. After a mere failure,
 // the agent may have acted on it.
 func (a *Attempt) DidNothing(err *protocol.Error) bool {
-	if !a.WasSent() || err != nil && (a.isRefusal(err.HTTPStatus) || err.DidNotRun) || err.CausedBy(ErrNotSent) || err.CausedBy(ErrTurnedAway) {
+	if !a.WasSent() || err != nil && (a.isRefusal(err.HTTPStatus) || err.DidNotRun) || err.CausedBy(ErrNotSent) {
 		return true
 	}
 	if !a.Head.Succeeded() {

@@ -29,10 +29,6 @@ var ErrNotSent = errors.New("the request was not sent")
 // ErrNoDescriptor is [ErrNotSent] for a process that could not open a connection, as it has too many files open.
 var ErrNoDescriptor = fmt.Errorf("%w, as the gateway has run out of file descriptors", ErrNotSent)
 
-// ErrTurnedAway is a cause of a call's error if the agent has got the request, but has
-// not acted on it.
-var ErrTurnedAway = errors.New("the agent refused the gateway's credential")
-
 // ErrEnded is the cause with which the gateway cancels a stream that may not go on. A proxy
 // takes it for a client that has left, and so does not hold it against the agent.
 var ErrEnded = fmt.Errorf("the gateway has ended the stream: %w", context.Canceled)

@@ -55,7 +55,9 @@ func (u *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 	case first.mayHaveRun():
 		return refused(first, "; the call is not repeated, as the agent may have run it")
 	case err != nil:
-		return u.unavailable(fmt.Errorf("%w with %s, and there is no new one: %w", upstream.ErrTurnedAway, first.refusal, err))
+		failure = u.unavailable(fmt.Errorf("%s %s, and there is no new one: %w", refusedWith, first.refusal, err))
+		failure.DidNotRun = true
+		return failure
 	case !differ(credential, renewed):
 		return refused(first, ", and its source gives the same one again")
 	case first.begun || call.body == nil:
@@ -80,17 +82,14 @@ func (u *Step) unavailable(cause error) *protocol.Error {
 	return protocol.Errorf(protocol.Unavailable, "%s", message).Because(fmt.Errorf("agent_auth: %w", cause)).Retry(failurePause, advice)
 }
 
-func refused(response *watcher, sequel string) *protocol.Error {
-	cause := upstream.ErrTurnedAway
-	if response.mayHaveRun() {
-		cause = errRefusedInside
-	}
-	return protocol.Errorf(protocol.AgentAuthFailed, "the agent does not accept the gateway's credential; yours is not at fault, so tell the agent's operator").
-		Because(fmt.Errorf("agent_auth: %w with %s%s", cause, response.refusal, sequel))
-}
+// refusedWith begins the cause of an error. How the agent has refused follows it.
+const refusedWith = "the agent refused the gateway's credential with"
 
-// errRefusedInside is [upstream.ErrTurnedAway] without the promise that the agent has not acted.
-var errRefusedInside = errors.New(upstream.ErrTurnedAway.Error())
+func refused(response *watcher, sequel string) *protocol.Error {
+	refusal := protocol.Errorf(protocol.AgentAuthFailed, "the agent does not accept the gateway's credential; yours is not at fault, so tell the agent's operator")
+	refusal.DidNotRun = !response.mayHaveRun()
+	return refusal.Because(fmt.Errorf("agent_auth: %s %s%s", refusedWith, response.refusal, sequel))
+}
 
 // call is a request that may be sent twice.
 type call struct {
