@@ -22,6 +22,7 @@ type Section [9]byte
 // The values from which a section's last byte counts.
 const (
 	firstSealed    = 0x01
+	scheduled      = 0x20
 	firstInTenant  = 0x40
 	firstInContext = 0x80
 )
@@ -31,12 +32,20 @@ var Holdings Section
 
 // SealedSizes are the sizes in bytes up to which a sealed record is in each of [SealedSections].
 // The last also takes all that are larger.
-var SealedSizes = [...]int{1 << 10, 4 << 10, 16 << 10, 64 << 10}
+var SealedSizes = [...]int{1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20}
 
 // SealedSections have the records with sealed content, by their expiry.
-var SealedSections = [len(SealedSizes)]Section{{8: firstSealed}, {8: firstSealed + 1}, {8: firstSealed + 2}, {8: firstSealed + 3}}
+var SealedSections = func() (sections [len(SealedSizes)]Section) {
+	for class := range byte(len(sections)) {
+		sections[class] = Section{8: firstSealed + class}
+	}
+	return sections
+}()
 
-// ByExpiry holds the sections of which each indexed record is in exactly one.
+// Scheduled has the sealed records that stand for work to do, by the time in their field Updated.
+var Scheduled = Section{8: scheduled}
+
+// ByExpiry holds the sections of which each record in an owner's index is in exactly one.
 var ByExpiry = append([]Section{Holdings}, SealedSections[:]...)
 
 // Group says which tasks a section has. It is a task's state, or one of the constants below.
@@ -116,6 +125,9 @@ func decodeEntry(encoded []byte) (Entry, error) {
 func (r Record) entries(key Key) []encodedEntry {
 	if !r.Exists() || r.Index == (Key{}) {
 		return nil
+	}
+	if r.Sealed != "" && !r.Updated.IsZero() {
+		return []encodedEntry{Entry{Scheduled, Position{r.Updated, key}}.encode()}
 	}
 	byExpiry := Entry{Holdings, Position{time.UnixMilli(r.Expires.UnixMilli()), key}}
 	if r.Sealed != "" {

@@ -32,6 +32,7 @@ type Record struct {
 	// Missing is zero unless the agent has stopped finding the task.
 	Missing Absence
 	State   a2apb.TaskState
+	// Updated is the time of a task's status. A sealed record that has one is due then.
 	Updated time.Time
 	// Text is the id of a task's context. Records of the gateway's own use it freely.
 	Text string

@@ -24,19 +24,18 @@ type Task struct {
 	Missing bool `json:"missing,omitempty"`
 }
 
-// EachTask visits the caller's tasks, some at a time.
-func (l *Ledger) EachTask(ctx context.Context, visit func([]Task) error) error {
+// EachTask visits the caller's tasks.
+func (l *Ledger) EachTask(ctx context.Context, visit func(Task) error) error {
 	if refusal := l.IndexEarlier(ctx); refusal != nil {
 		return refusal.Cause
 	}
-	return l.eachIn(ctx, store.Holdings, func(_ []store.Entry, records []store.Record) error {
-		var tasks []Task
+	return l.eachIn(ctx, store.Holdings, func(_ []store.Entry, records []store.Record) (err error) {
 		for _, r := range records {
-			if r.TaskID != "" {
-				tasks = append(tasks, Task{r.TaskID, r.Text, r.Tenant, r.State.String(), r.Updated.UTC(), r.Expires.UTC(), r.Replica.Address, r.Missing != store.Absence{}})
+			if r.TaskID != "" && err == nil {
+				err = visit(Task{r.TaskID, r.Text, r.Tenant, r.State.String(), r.Updated.UTC(), r.Expires.UTC(), r.Replica.Address, r.Missing != store.Absence{}})
 			}
 		}
-		return visit(tasks)
+		return err
 	})
 }
 

@@ -22,18 +22,20 @@ type Cipher struct{ aead cipher.AEAD }
 // Overhead is by how many bytes encrypted content is longer.
 const Overhead = chacha20poly1305.NonceSizeX + chacha20poly1305.Overhead
 
-// seal ties the content to its record's key, so that it cannot be moved to another.
-func (c *Cipher) seal(content []byte, key store.Key) string {
+// Seal encrypts some content. It ties that to a key, so that it cannot be moved to another record.
+func (c *Cipher) Seal(content []byte, key store.Key) []byte {
 	nonce := make([]byte, c.aead.NonceSize(), len(content)+Overhead)
 	rand.Read(nonce)
-	return string(c.aead.Seal(nonce, nonce, content, key[:]))
+	return c.aead.Seal(nonce, nonce, content, key[:])
 }
 
-func (c *Cipher) open(sealed string, key store.Key) ([]byte, error) {
+// Open decrypts what Seal has returned for the same key. It overwrites that.
+func (c *Cipher) Open(sealed []byte, key store.Key) ([]byte, error) {
 	if len(sealed) < Overhead {
 		return nil, ErrOtherKey
 	}
-	content, err := c.aead.Open(nil, []byte(sealed[:c.aead.NonceSize()]), []byte(sealed[c.aead.NonceSize():]), key[:])
+	nonce, encrypted := sealed[:c.aead.NonceSize()], sealed[c.aead.NonceSize():]
+	content, err := c.aead.Open(encrypted[:0], nonce, encrypted, key[:])
 	if err != nil {
 		return nil, ErrOtherKey
 	}

@@ -1,6 +1,7 @@
 package sealed
 
 import (
+	"bytes"
 	"errors"
 	"strings"
 	"sync"
@@ -25,12 +26,12 @@ func TestGatewaysThatStartTogetherGetOneKey(t *testing.T) {
 		})
 	}
 	all.Wait()
-	sealed := ciphers[0].seal([]byte("content"), store.Hash("a"))
+	sealed := ciphers[0].Seal([]byte("content"), store.Hash("a"))
 	for _, c := range ciphers {
-		if content, err := c.open(sealed, store.Hash("a")); string(content) != "content" || err != nil {
+		if content, err := c.Open(bytes.Clone(sealed), store.Hash("a")); string(content) != "content" || err != nil {
 			t.Errorf("got %q, %v", content, err)
 		}
-		if _, err := c.open(sealed, store.Hash("b")); !errors.Is(err, ErrOtherKey) {
+		if _, err := c.Open(bytes.Clone(sealed), store.Hash("b")); !errors.Is(err, ErrOtherKey) {
 			t.Errorf("content can be moved to another record: %v", err)
 		}
 	}
@@ -58,8 +59,8 @@ func FuzzSealed(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, forged := c.open(text, store.Key{})
-		if content, err := c.open(c.seal([]byte(text), store.Key{}), store.Key{}); string(content) != text || err != nil || forged == nil {
+		_, forged := c.Open([]byte(text), store.Key{})
+		if content, err := c.Open(c.Seal([]byte(text), store.Key{}), store.Key{}); string(content) != text || err != nil || forged == nil {
 			t.Fatalf("got %q, %v, and %v for the plain text", content, err, forged)
 		}
 	})
