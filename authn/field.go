@@ -50,9 +50,16 @@ func (f Field) IsHeader(name string) bool { return f.isAt(inHeader, name) }
 // the default header for API keys, another gateway's identity token, the token of a push
 // notification, or a bearer token in the query (RFC 6750 §2.3).
 func (f Field) IsUsualCredential() bool {
-	headers := [...]string{defaultKeyHeader, "X-A2A-Identity", "X-A2A-Notification-Token", "A2A-Notification-Token"}
-	return slices.ContainsFunc(headers[:], f.IsHeader) || f.isAt(inQuery, "access_token")
+	headers := [...]string{defaultKeyHeader, "X-A2A-Identity", "X-A2A-Notification-Token", "A2A-Notification-Token", "X-A2A-Signature"}
+	parameters := [...]string{"access_token", CallbackParameter, LinkParameter}
+	return slices.ContainsFunc(headers[:], f.IsHeader) || slices.ContainsFunc(parameters[:], func(name string) bool { return f.isAt(inQuery, name) })
 }
+
+// The query parameters with the secrets of the gateway's own URLs: a callback for the agent, and a link to a file.
+const (
+	CallbackParameter = "a2a_callback"
+	LinkParameter     = "a2a_link"
+)
 
 // IsKeyOf reports whether a card's scheme has its API key in the field.
 func (f Field) IsKeyOf(scheme *a2apb.SecurityScheme) bool {

@@ -46,7 +46,7 @@ func (r Rules) currentCredentials(caller *Caller) (current []acceptedCredential,
 	}
 	for _, h := range caller.credentials {
 		scheme := r.Schemes[h.scheme.name]
-		if scheme == nil || isToken(scheme) != (h.token != "") {
+		if scheme == nil || isToken(scheme) != (h.scheme.authScheme == bearerScheme) {
 			return nil, fail(missing, "scheme %q has been removed", h.scheme.name)
 		}
 		granted, err := scheme.recheck(h.grant)

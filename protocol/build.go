@@ -33,7 +33,7 @@ func (c *Call) Derive(o Outgoing) *Call {
 	to := *c.AgentEndpoint()
 	derived := &Call{
 		Operation: o.Operation, Binding: to.Binding, Version: to.Version, Endpoint: to, Extensions: c.Extensions,
-		TaskID: cmp.Or(o.TaskID, c.TaskID), base: trimSlash(to.Path), tenant: to.Tenant, id: []byte(`"1"`),
+		TaskID: cmp.Or(o.TaskID, c.TaskID), ConfigID: o.ConfigID, base: trimSlash(to.Path), tenant: to.Tenant, id: []byte(`"1"`),
 	}
 	if o.Operation == c.Operation {
 		derived.ContextID, derived.OtherTaskIDs = c.ContextID, c.OtherTaskIDs

@@ -39,6 +39,8 @@ type Call struct {
 	// OtherTaskIDs are the further tasks that a message refers to.
 	OtherTaskIDs []string
 	ContextID    string
+	// ConfigID is the push notification config that the call gets or deletes. In 0.3 it may name none.
+	ConfigID string
 	// Webhooks holds the push notification configs that the call would set.
 	Webhooks []Webhook
 	// MediaTypes holds the distinct media types of a message's parts.
@@ -69,7 +71,7 @@ type Call struct {
 	deferredErr *Error
 }
 
-// Webhook is a URL that the agent would call.
+// Webhook is a URL that would get notifications.
 type Webhook struct {
 	URL string
 	// Field is where the URL stands in the request, such as

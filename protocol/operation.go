@@ -63,6 +63,13 @@ const (
 	Extension            Operation = "Extension"
 )
 
+// The calls that no interface serves. Notification is the agent's callback with news of a task, and
+// Download a request for one of its files.
+const (
+	Notification Operation = "Notification"
+	Download     Operation = "Download"
+)
+
 // Capability is an optional feature that a card declares (§3.3.4).
 type Capability string
 
@@ -141,8 +148,13 @@ func indexOperations() (rpc, grpc map[string]method) {
 	return rpc, grpc
 }
 
-// notInTable is the row of an extension method, which has no traits and needs no capability.
-var notInTable = operation{params: view.Other, result: view.Other}
+// The rows that are not in the table. An extension method has no traits and needs no capability. A
+// notification is read as one event of a stream is.
+var (
+	extensionRow    = operation{params: view.Other, result: view.Other}
+	notificationRow = operation{traits: readOnly | streams | yieldsIDs, params: view.Other, result: view.EventResult}
+	downloadRow     = operation{traits: readOnly, params: view.Other, result: view.Other}
+)
 
 // row returns the operation's row in the table. Each call asks for it about ten times, and
 // searching so short a table is quicker than hashing the name.
@@ -152,7 +164,14 @@ func (o Operation) row() *operation {
 			return &operations[i]
 		}
 	}
-	return &notInTable
+	switch o {
+	case Notification:
+		return &notificationRow
+	case Download:
+		return &downloadRow
+	default:
+		return &extensionRow
+	}
 }
 
 // ParseOperation finds an operation by its 1.0 or 0.3 JSON-RPC name, in any

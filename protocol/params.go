@@ -127,6 +127,9 @@ func (c *Call) readParams(inBody *view.Message) (*view.Message, *Error) {
 		message = c.openQuery()
 		if c.Binding == REST {
 			p.readNames(message.Body())
+			if c.Operation == CreatePushConfig {
+				p.readWebhook(message.Body())
+			}
 		} else { // no server takes the tenant from there, so it could mislead
 			agree(&p.repeatedTenant, message.Body().Exact("tenant"))
 		}
@@ -189,9 +192,14 @@ func (p *paramReader) readNames(params view.Value) {
 	if p.idNamesTask() {
 		agree(&p.TaskID, params.Exact("id"))
 	}
-	if p.Operation == CreatePushConfig {
-		p.readWebhook(params)
+	if p.namesConfig() && p.Binding != REST {
+		id := params.Exact(p.Version.Traits().ConfigIDParam)
+		agreeOn(&p.ConfigID, id.ShortText(view.MaxURL), id)
 	}
+}
+
+func (c *Call) namesConfig() bool {
+	return c.Operation == GetPushConfig || c.Operation == DeletePushConfig
 }
 
 // readResource takes the task's id from a 0.3 resource name.
@@ -204,6 +212,22 @@ func (p *paramReader) readResource(v view.Value) {
 		v.Fail("must have the form tasks/{id} or tasks/{id}/pushNotificationConfigs/{id}")
 	}
 	agreeOn(&p.TaskID, id, v)
+	if config, named := strings.CutPrefix(rest, "pushNotificationConfigs/"); named && p.namesConfig() {
+		agreeOn(&p.ConfigID, config, v)
+	}
+}
+
+// PushConfigs returns each object in the call's parameters that some server would take for a push
+// notification config.
+func (c *Call) PushConfigs(params view.Value) []view.Value {
+	switch {
+	case c.Operation == CreatePushConfig:
+		config := params.Exact("config")
+		return []view.Value{params, params.Exact("pushNotificationConfig"), config, config.Exact("pushNotificationConfig")}
+	case c.Operation.Sends():
+		return slices.Collect(params.Exact("configuration").Each("taskPushNotificationConfig"))
+	}
+	return nil
 }
 
 // readWebhook takes the URL of a push notification config, and reports whether it has one.
@@ -221,9 +245,9 @@ func (p *paramReader) readObjects(params view.Value) {
 		config := params.Exact("config")
 		p.readResource(config.Exact("name"))
 		agree(&p.TaskID, config.Exact("taskId"))
-		p.readWebhook(params.Exact("pushNotificationConfig"))
-		p.readWebhook(config)
-		p.readWebhook(config.Exact("pushNotificationConfig"))
+		for _, config := range p.PushConfigs(params) {
+			p.readWebhook(config)
+		}
 	}
 	if !p.Operation.Sends() {
 		return
@@ -231,7 +255,7 @@ func (p *paramReader) readObjects(params view.Value) {
 	for message := range params.Each("message") {
 		p.readMessage(message)
 	}
-	for config := range params.Exact("configuration").Each("taskPushNotificationConfig") {
+	for _, config := range p.PushConfigs(params) {
 		agree(&p.repeatedTenant, config.Exact("tenant"))
 		p.readOtherTask(config.Exact("taskId"))
 		if !p.readWebhook(config) { // the rules about webhooks apply all the same

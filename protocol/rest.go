@@ -98,11 +98,10 @@ func (c *Call) matchRoute(r *http.Request, path string) *Error {
 		segments[1] = url.PathEscape(c.TaskID) + verb
 	}
 	if len(segments) > 3 {
-		var config string
-		if err := unescapeSegment(segments[3], &config); err != nil {
+		if err := unescapeSegment(segments[3], &c.ConfigID); err != nil {
 			return err
 		}
-		segments[3] = url.PathEscape(config)
+		segments[3] = url.PathEscape(c.ConfigID)
 	}
 	c.route = "/" + strings.Join(segments, "/")
 	return nil

@@ -27,6 +27,12 @@ type VersionTraits struct {
 	// ConfigIDParam is the JSON-RPC parameter that names a push notification config.
 	ConfigIDParam string
 
+	// NotificationForm and NotificationType are the form and the media type of a push notification (§4.3.3).
+	NotificationForm view.Form
+	NotificationType string
+
+	// NotifiesWithTask says that a push notification is the whole task, and never an update.
+	NotifiesWithTask bool
 	// HasTenants and HasListTasks say that the version defines those.
 	HasTenants, HasListTasks bool
 	// PagesConfigs says that push notification configs are listed in pages, and not as one array.
@@ -56,10 +62,12 @@ type names struct{ rpc, grpc, route string }
 
 var versions = [...]VersionTraits{{
 	Version: V1, ExtensionsHeader: "A2a-Extensions", GRPCService: "/lf.a2a.v1.A2AService/", ConfigIDParam: "id",
+	NotificationForm: view.JSON, NotificationType: mediaA2AJSON,
 	HasTenants: true, HasListTasks: true, PagesConfigs: true, StreamsBeginWithTask: true, typedErrors: true, hasMediaType: true,
 	forms: map[Binding]view.Form{JSONRPC: view.JSONRPC, REST: view.JSON, GRPC: view.Protobuf},
 }, {
 	Version: V03, ExtensionsHeader: "X-A2a-Extensions", RESTPrefix: "/v1", GRPCService: "/a2a.v1.A2AService/", ConfigIDParam: "pushNotificationConfigId",
+	NotificationForm: view.Tagged03, NotificationType: mediaJSON, NotifiesWithTask: true,
 	MessageEndsTask: true, MetadataOnEveryCall: true, ZeroHistoryMeansAll: true, LegacyCard: true,
 	forms: map[Binding]view.Form{JSONRPC: view.JSONRPC03, REST: view.JSON03, GRPC: view.Protobuf03},
 	renamed: map[Operation]names{

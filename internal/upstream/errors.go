@@ -3,10 +3,10 @@ package upstream
 import (
 	"errors"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -46,13 +46,7 @@ func withHints(e *protocol.Error, header http.Header) *protocol.Error {
 	if e.Reason != protocol.RateLimited && e.Reason != protocol.Unavailable {
 		return e
 	}
-	wait := time.Second
-	if seconds, err := strconv.ParseUint(header.Get("Retry-After"), 10, 31); err == nil {
-		wait = time.Duration(seconds) * time.Second
-	} else if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
-		wait = time.Until(date)
-	}
-	return e.Retry(max(wait, time.Second), "")
+	return e.Retry(max(wire.RetryAfter(header), time.Second), "")
 }
 
 // RequestError returns the error for a request that could not be held, read or written. It

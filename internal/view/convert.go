@@ -1,12 +1,15 @@
 package view
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 )
 
 // This file converts data and metadata between JSON and protobuf. That takes decoding, and a
@@ -23,6 +26,18 @@ const (
 
 // lenient has jsontext take all that a [jsonReader] does.
 var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
+// Unescaped returns the message with each letter, digit and punctuation mark of its strings as it is, so
+// that it can be searched. If that takes a copy, it charges a reservation for it.
+func (m *Message) Unescaped(held *buffer.Reservation) ([]byte, error) {
+	if m.Form.protobuf || !bytes.Contains(m.data, []byte(`\u`)) && !bytes.Contains(m.data, []byte(`\/`)) {
+		return m.data, nil
+	}
+	if err := held.Resize(2 * len(m.data)); err != nil {
+		return nil, err
+	}
+	return jsontext.AppendFormat(nil, m.data, lenient...)
+}
 
 // ErrTooManyValues is a writer's error for a message with too much to convert.
 var ErrTooManyValues = fmt.Errorf("holds more than %d values in data and metadata, which is the limit for translating gRPC", maxValues)

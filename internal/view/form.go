@@ -35,6 +35,8 @@ var (
 	JSONRPC03  = Form{dialect: rpc03, enveloped: true}
 	JSON03     = Form{dialect: proto03}
 	Protobuf03 = Form{dialect: proto03, protobuf: true}
+	// Tagged03 is JSONRPC03 without the envelope, as a push notification has it.
+	Tagged03 = Form{dialect: rpc03}
 )
 
 // SharesJSON reports whether a body in one form is one in the other too.

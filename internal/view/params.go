@@ -104,3 +104,15 @@ func (w *Writer) ListFilter(f ListFilter) {
 		w.Bool("includeArtifacts", true)
 	}
 }
+
+// Webhook returns the object in a push notification config that has its id and URL. 0.3 nests it.
+func (v Value) Webhook() Value { return v.Get("pushNotificationConfig").Or(v) }
+
+// ConfigPage reads a result with a list of push notification configs. In 0.3 that may be a bare array.
+func (m *Message) ConfigPage() (configs Value, nextToken string) {
+	body := m.Body()
+	if body.IsList() {
+		return body.As(Config), ""
+	}
+	return body.Get("configs"), body.Get("nextPageToken").ShortText(MaxURL)
+}

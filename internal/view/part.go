@@ -46,12 +46,29 @@ type Part struct {
 // Parts yields every part of the message, wherever it is: in a request's message, a status, a
 // history, an artifact or a page of tasks.
 func (m *Message) Parts() iter.Seq[Part] {
-	return func(yield func(Part) bool) { m.Body().eachPart(yield) }
+	return func(yield func(Part) bool) { m.Body().eachPart(func(part Value) bool { return yield(part.Part()) }) }
 }
 
-func (v Value) eachPart(yield func(Part) bool) (goOn bool) {
+// URLs yields the URL of every part inside the value that has one. It finds no fault with other parts.
+func (v Value) URLs() iter.Seq[Value] {
+	return func(yield func(Value) bool) {
+		v.eachPart(func(part Value) bool {
+			if !part.IsObject() {
+				return true
+			}
+			if address := part.Get("url"); address.IsText() && !yield(address) {
+				return false
+			}
+			file := part.Get("file")
+			return !file.IsObject() || !file.Get("url").IsText() || yield(file.Get("url"))
+		})
+	}
+}
+
+func (v Value) eachPart(yield func(Value) bool) (goOn bool) {
 	switch {
 	case v.node == nil || v.node.of == nil:
+	case v.node.isList && !v.IsList():
 	case v.node.isList:
 		for element := range v.Elements() {
 			if !element.eachPart(yield) {
@@ -59,7 +76,7 @@ func (v Value) eachPart(yield func(Part) bool) (goOn bool) {
 			}
 		}
 	case v.node.of == partType:
-		return yield(v.Part())
+		return yield(v)
 	default:
 		for i := range v.node.members {
 			if !v.member(&v.node.members[i]).eachPart(yield) {
@@ -134,6 +151,10 @@ func (p *Part) unbox() {
 
 // JSONValue returns a value of JSON that the gateway has made.
 func JSONValue(json []byte) Value { return Response(JSON, Other, json).Root() }
+
+// Incomplete returns the metadata that marks a task of which the gateway gives only a summary. The
+// reason must need no escapes.
+func Incomplete(why string) Value { return JSONValue([]byte(`{"caddy-a2a/incomplete":"` + why + `"}`)) }
 
 // FileBytes decodes the content of a part of the kind RawPart. It takes up to twice the memory of
 // the encoded value.

@@ -42,10 +42,13 @@ func (v Value) AppendText(to []byte) []byte {
 // Text returns the content of a string, or "".
 func (v Value) Text() string { return string(v.AppendText(nil)) }
 
-// TextUpTo returns about the first bytes of a string of JSON, and "" for any other value.
+// TextUpTo returns about the first bytes of a string, and "" for any other value.
 func (v Value) TextUpTo(limit int) string {
 	if !v.IsText() {
 		return ""
+	}
+	if v.inProtobuf() {
+		return string(v.Raw()[:min(len(v.Raw()), limit)])
 	}
 	// The error only says that the string has been cut off.
 	start, _ := jsontext.AppendUnquote(nil, v.Raw()[:min(len(v.Raw()), limit)])

@@ -30,6 +30,27 @@ func (c *Config) agentAddresses(card *agentcard.Card) (addresses agentAddresses)
 	return slices.DeleteFunc(addresses, func(hostPort string) bool { return hostPort == address.Listener(c.PublicURL) })
 }
 
+// fileAddresses takes the addresses of all interfaces, of the card and of the upstreams.
+func (c *Config) fileAddresses(card *agentcard.Card) (addresses agentAddresses) {
+	for _, i := range card.Interfaces() {
+		addresses = append(addresses, address.Listener(i.Origin))
+	}
+	for _, location := range c.Card.Locations() {
+		if source, err := url.Parse(location); err == nil && fetch.IsURL(location) {
+			addresses = append(addresses, address.Listener(source))
+		}
+	}
+	for _, upstream := range c.Upstreams {
+		addresses = append(addresses, address.Listener(&url.URL{Host: upstream}))
+	}
+	return slices.DeleteFunc(addresses, func(hostPort string) bool { return hostPort == address.Listener(c.PublicURL) })
+}
+
+// IsAgents reports whether a URL is at an address of the agent's own.
+func (s *Snapshot) IsAgents(u *url.URL) bool {
+	return slices.Contains(s.fileAddresses, address.Listener(u))
+}
+
 func (addresses agentAddresses) has(link string) bool {
 	u, err := url.Parse(link)
 	return err == nil && slices.Contains(addresses, address.Listener(u))

@@ -126,3 +126,14 @@ func (s *Snapshot) HasCardAt(u *url.URL) bool {
 		return strings.TrimSuffix(own, "/") == base
 	}))
 }
+
+// AgentInterface returns the first of the agent's own interfaces for a tenant that is not gRPC, or nil.
+func (s *Snapshot) AgentInterface(tenant string) *protocol.Endpoint {
+	i := slices.IndexFunc(s.endpoints, func(e protocol.Endpoint) bool {
+		return e.Via == nil && e.Binding != protocol.GRPC && e.Tenant == tenant
+	})
+	if i < 0 {
+		return nil
+	}
+	return &s.endpoints[i]
+}

@@ -38,6 +38,8 @@ type Config struct {
 	Bridge           bool
 	// MCP is nil unless the agent is served as an MCP server too.
 	MCP *MCP
+	// Upstreams are the hosts and ports of the proxies that lead to the agent.
+	Upstreams []string
 	// GRPCReachable says whether a gRPC client can get through to the gateway.
 	GRPCReachable bool
 	// KeepsAgentSecurity publishes the agent's own schemes too, as callers get through with those.
@@ -74,6 +76,8 @@ type Snapshot struct {
 	// agentSecurity has the agent's own schemes and requirements, if those are published.
 	agentSecurity *a2apb.AgentCard
 
+	// fileAddresses are all that the agent may call its own.
+	fileAddresses  agentAddresses
 	agentAddresses agentAddresses
 	leaks          int // how often the card still names one of them
 }
@@ -95,7 +99,7 @@ func (c *Config) Build(documents [][]byte, previous *Snapshot) (*Snapshot, error
 		hiddenSkills = extended.GetSkills()
 	}
 
-	s := &Snapshot{Card: card.AgentCard, agentAddresses: c.agentAddresses(card)}
+	s := &Snapshot{Card: card.AgentCard, agentAddresses: c.agentAddresses(card), fileAddresses: c.fileAddresses(card)}
 	s.DeclaredSchemes = slices.Collect(maps.Values(card.GetSecuritySchemes()))
 	notes := &notes{findings: card.Findings}
 	endpoints, err := c.endpoints(card, notes)

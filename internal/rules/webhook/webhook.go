@@ -1,6 +1,6 @@
-// Package webhook decides which push notification URLs a client may ask the agent to call
-// (§13.2 of the A2A specification). The gateway checks each one with a [Guard], so that
-// clients cannot use the agent to reach internal addresses.
+// Package webhook decides which URLs may get push notifications (§13.2 of the A2A specification).
+// The gateway checks each one with a [Guard] when a client sets it, and again as it connects, so
+// that clients cannot reach internal addresses.
 package webhook
 
 import (
@@ -71,7 +71,7 @@ func New(allow []string, resolver Resolver) (*Guard, error) {
 // Check refuses a call that would set a webhook which is not allowed.
 func (g *Guard) Check(ctx context.Context, webhooks []protocol.Webhook) *protocol.Error {
 	for _, webhook := range webhooks {
-		if refusal := g.check(ctx, webhook.Field, webhook.URL); refusal != nil {
+		if refusal := g.check(ctx, webhook.Field, webhook.URL, true); refusal != nil {
 			refusal.Field = webhook.Field
 			return refusal
 		}
@@ -79,7 +79,39 @@ func (g *Guard) Check(ctx context.Context, webhooks []protocol.Webhook) *protoco
 	return nil
 }
 
-func (g *Guard) check(ctx context.Context, field, text string) *protocol.Error {
+// CheckURL is Check for a URL that is about to be called. Without resolve, it leaves the addresses of
+// a name to [Guard.CheckDial].
+func (g *Guard) CheckURL(ctx context.Context, text string, resolve bool) error {
+	if refusal := g.check(ctx, "the URL", text, resolve); refusal != nil {
+		return errors.Join(refusal, refusal.Cause)
+	}
+	return nil
+}
+
+// CheckDial refuses an address that a host and port have led to, unless a webhook may be there.
+func (g *Guard) CheckDial(hostPort string, ip netip.Addr) error {
+	name, port, _ := net.SplitHostPort(hostPort)
+	if host, _, err := parseHost(name); err == nil && g.lists(host, port) {
+		return nil
+	}
+	return g.checkAddress(name, ip)
+}
+
+func (g *Guard) hasAllowList() bool { return g.hosts != nil || g.ranges != nil }
+
+func (g *Guard) lists(host, port string) bool {
+	return slices.ContainsFunc(g.hosts, func(t target) bool { return t.matches(host, port) })
+}
+
+func (g *Guard) checkAddress(host string, ip netip.Addr) error {
+	inRange := slices.ContainsFunc(g.ranges, func(p netip.Prefix) bool { return p.Contains(ip.Unmap()) })
+	if inRange || !g.hasAllowList() && address.Public(ip) {
+		return nil
+	}
+	return fmt.Errorf("%s leads to %s; `webhooks { allow … }` can permit that", host, ip)
+}
+
+func (g *Guard) check(ctx context.Context, field, text string, resolve bool) *protocol.Error {
 	refuse := func(problem string) *protocol.Error {
 		return protocol.Errorf(protocol.InvalidParams, "%s %s", field, problem)
 	}
@@ -89,7 +121,7 @@ func (g *Guard) check(ctx context.Context, field, text string) *protocol.Error {
 	if err != nil || !fetch.IsURL(text) || u.User != nil || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == '\\' }) {
 		return refuse("must be an absolute HTTPS URL without a user name, spaces or backslashes")
 	}
-	hasAllowList := g.hosts != nil || g.ranges != nil
+	hasAllowList := g.hasAllowList()
 	if u.Scheme != "https" && !hasAllowList {
 		return refuse("must use HTTPS")
 	}
@@ -98,7 +130,7 @@ func (g *Guard) check(ctx context.Context, field, text string) *protocol.Error {
 		return refuse(err.Error())
 	}
 	_, port, _ := net.SplitHostPort(fetch.HostPort(u))
-	if slices.ContainsFunc(g.hosts, func(t target) bool { return t.matches(host, port) }) {
+	if g.lists(host, port) {
 		return nil
 	}
 
@@ -115,6 +147,8 @@ func (g *Guard) check(ctx context.Context, field, text string) *protocol.Error {
 	case ip.IsValid():
 	case !hasAllowList && address.PrivateHost(host):
 		return refuse(wrongTarget).Because(fmt.Errorf("%s is a local name", host))
+	case !resolve:
+		return nil
 	default:
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
@@ -124,9 +158,8 @@ func (g *Guard) check(ctx context.Context, field, text string) *protocol.Error {
 		}
 	}
 	for _, ip := range addresses {
-		inRange := slices.ContainsFunc(g.ranges, func(p netip.Prefix) bool { return p.Contains(ip.Unmap()) })
-		if hasAllowList && !inRange || !hasAllowList && !address.Public(ip) {
-			return refuse(wrongTarget).Because(fmt.Errorf("%s leads to %s; `webhooks { allow … }` can permit that", host, ip))
+		if err := g.checkAddress(host, ip); err != nil {
+			return refuse(wrongTarget).Because(err)
 		}
 	}
 	return nil

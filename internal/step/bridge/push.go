@@ -3,7 +3,6 @@ package bridge
 import (
 	"cmp"
 	"errors"
-	"path"
 	"strconv"
 
 	"github.com/caddya2a/caddy-a2a/internal/view"
@@ -35,15 +34,12 @@ func copyWebhook(w *view.Writer, webhook view.Value) {
 	w.CopyUnknown(webhook)
 }
 
-// webhookOf returns the object in a config that has its id and URL. 0.3 nests it.
-func webhookOf(config view.Value) view.Value { return config.Get("pushNotificationConfig").Or(config) }
-
 // copyConfig writes the webhook of a config, nested if the form has it so.
 func copyConfig(w *view.Writer, config view.Value) {
 	if w.Has("pushNotificationConfig") {
-		w.Object("pushNotificationConfig", func() { copyWebhook(w, webhookOf(config)) })
+		w.Object("pushNotificationConfig", func() { copyWebhook(w, config.Webhook()) })
 	} else {
-		copyWebhook(w, webhookOf(config))
+		copyWebhook(w, config.Webhook())
 	}
 }
 
@@ -63,7 +59,7 @@ func (t *translation) createPushConfig(params view.Value) *protocol.Error {
 	}
 	return t.ask(protocol.Outgoing{Operation: protocol.CreatePushConfig, Params: func(w *view.Writer) {
 		if w.Has("config") {
-			w.Copy("configId", webhookOf(params).Get("id"))
+			w.Copy("configId", params.Webhook().Get("id"))
 			w.Object("config", func() { copyConfig(w, params) })
 		} else {
 			copyConfig(w, params)
@@ -74,14 +70,10 @@ func (t *translation) createPushConfig(params view.Value) *protocol.Error {
 // askedConfig returns the id of the config that the client names. That is required, except that
 // 0.3 lets a client name none to get the first.
 func (t *translation) askedConfig(params view.Value) string {
-	if t.call.Binding == protocol.REST {
-		return path.Base(t.request.HTTP.URL.Path)
+	if t.call.ConfigID == "" && (t.client.PagesConfigs || t.call.Operation == protocol.DeletePushConfig) {
+		params.Get(t.client.ConfigIDParam).Fail("is required")
 	}
-	id := params.Get(t.client.ConfigIDParam)
-	if id.Blank() && (t.client.PagesConfigs || t.call.Operation == protocol.DeletePushConfig) {
-		id.Fail("is required")
-	}
-	return id.ShortText(view.MaxURL)
+	return t.call.ConfigID
 }
 
 func (t *translation) deletePushConfig(params view.Value) *protocol.Error {
@@ -95,7 +87,7 @@ func (t *translation) deletePushConfig(params view.Value) *protocol.Error {
 func (t *translation) getPushConfig(params view.Value) (err *protocol.Error) {
 	id := t.askedConfig(params)
 	replyIfAsked := func(response *view.Message, config view.Value) *protocol.Error {
-		if own := webhookOf(config).Get("id").Scalar(); t.replied || id != "" && own != "" && own != id {
+		if own := config.Webhook().Get("id").Scalar(); t.replied || id != "" && own != "" && own != id {
 			return nil
 		}
 		return t.replyWithConfig(response, config)
@@ -123,10 +115,8 @@ func (t *translation) askForConfigs(token string, size int, visit func(*view.Mes
 			w.Int("pageSize", size)
 		}
 	}}, func(response *view.Message) *protocol.Error {
-		configs := response.Body().As(view.Config) // in 0.3 the result is a bare array
-		if !configs.IsList() {
-			configs, next = response.Body().Get("configs"), response.Body().Get("nextPageToken").ShortText(view.MaxURL)
-		}
+		var configs view.Value
+		configs, next = response.ConfigPage()
 		for config := range configs.Elements() {
 			if err := visit(response, config); err != nil {
 				return err

@@ -59,9 +59,6 @@ func (l *listing) trim(task view.Value, historyLength int) []byte {
 	return task.Edited()
 }
 
-// incompleteKey marks a summary in its metadata, and says why it is one.
-const incompleteKey = "caddy-a2a/incomplete"
-
 // summary stands in for a task that a list cannot hold, so that one task does not keep
 // a caller from all that follow it. It has what the index knows.
 func (l *listing) summary(c candidate, failure *protocol.Error) ([]byte, *protocol.Error) {
@@ -86,7 +83,7 @@ func (l *listing) summary(c candidate, failure *protocol.Error) ([]byte, *protoc
 		if l.filter.IncludeArtifacts {
 			w.List("artifacts", func() {})
 		}
-		w.Copy("metadata", view.JSONValue([]byte(`{"`+incompleteKey+`":"`+why+`"}`)))
+		w.Copy("metadata", view.Incomplete(why))
 	})
 	return slices.Clone(out.Bytes()), upstream.ResponseError(w.Close())
 }

@@ -43,6 +43,21 @@ func Response(response *http.Response, secrets []string) error {
 	return nil
 }
 
+// Secret masks one long secret in what the gateway has read of a response.
+type Secret struct{ patterns patterns }
+
+// NewSecret returns the mask for a secret.
+func NewSecret(secret string) Secret { return Secret{patternsFor([]string{secret}, false)} }
+
+// Header masks the secret in a header.
+func (s Secret) Header(header http.Header) { s.patterns.maskHeader(header) }
+
+// Bytes masks the secret in a whole message.
+func (s Secret) Bytes(message []byte) { s.patterns.mask(message, len(message)) }
+
+// Text returns a text with the secret masked.
+func (s Secret) Text(text string) string { return s.patterns.maskText(text) }
+
 func (all patterns) maskHeader(header http.Header) {
 	for name, values := range header {
 		for i, value := range values {
