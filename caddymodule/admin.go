@@ -35,6 +35,7 @@ func (adminAPI) Routes() []caddy.AdminRoute {
 		})},
 		{Pattern: "/a2a/end-streams", Handler: caddy.AdminHandlerFunc(endStreams)},
 		{Pattern: "/a2a/tasks", Handler: storeRoute(http.MethodGet, listTasks)},
+		{Pattern: "/a2a/notifications", Handler: storeRoute(http.MethodGet, listNotifications)},
 		{Pattern: "/a2a/forget", Handler: storeRoute(http.MethodPost, forgetCaller)},
 		{Pattern: "/a2a/backup", Handler: storeRoute(http.MethodGet, backUp)},
 	}

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 )
 
@@ -34,7 +35,7 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 		}
 		var isolating []*Handler
 		for _, h := range chosen.agents() {
-			if h.gateway.NeedsOwners() {
+			if h.gateway.HasRecords() {
 				isolating = append(isolating, h)
 			}
 		}
@@ -66,27 +67,38 @@ func ledgerOf(r *http.Request, h *Handler) (*ledger.Ledger, error) {
 	return owned, nil
 }
 
-// listTasks writes an array as it reads the index, which may be of any size.
 func listTasks(w http.ResponseWriter, r *http.Request, h *Handler) error {
 	owned, err := ledgerOf(r, h)
 	if err != nil {
 		return err
 	}
+	return writeArray(w, h, func(write func(ledger.Task) error) error { return owned.EachTask(r.Context(), write) })
+}
+
+func listNotifications(w http.ResponseWriter, r *http.Request, h *Handler) error {
+	owned, err := ledgerOf(r, h)
+	if err != nil {
+		return err
+	}
+	relay := h.gateway.Relay()
+	if relay == nil {
+		return badRequest(errors.New("this needs an agent whose card declares push notifications, without `relay off`"))
+	}
+	return writeArray(w, h, func(write func(push.Waiting) error) error { return relay.EachWaiting(r.Context(), owned, write) })
+}
+
+// writeArray writes the elements as they are read from the store, since they may be very many.
+func writeArray[T any](w http.ResponseWriter, h *Handler, each func(write func(T) error) error) error {
 	w.Header().Set("Content-Type", "application/json")
 	separator := "["
-	err = owned.EachTask(r.Context(), func(tasks []ledger.Task) error {
-		for _, task := range tasks {
-			_, _ = io.WriteString(w, separator) // the next write fails too
-			separator = ","
-			if err := json.NewEncoder(w).Encode(task); err != nil {
-				return err
-			}
-		}
-		return nil
+	err := each(func(element T) error {
+		_, _ = io.WriteString(w, separator) // the next write fails too
+		separator = ","
+		return json.NewEncoder(w).Encode(element)
 	})
 	switch started := separator != "["; {
 	case err != nil && started:
-		h.logger.Error("a caller's tasks were not listed whole", zap.Error(err))
+		h.logger.Error("a caller's records were not listed whole", zap.Error(err))
 		panic(http.ErrAbortHandler)
 	case err != nil:
 		return unavailable(err)
@@ -103,6 +115,9 @@ func forgetCaller(w http.ResponseWriter, r *http.Request, h *Handler) error {
 		return err
 	}
 	tasks, err := owned.Forget(r.Context())
+	if relay := h.gateway.Relay(); relay != nil && err == nil {
+		err = relay.Forget(r.Context(), owned)
+	}
 	if err != nil {
 		return unavailable(fmt.Errorf("the caller is not wholly forgotten, so call this again: %w", err))
 	}
@@ -115,7 +130,8 @@ func forgetCaller(w http.ResponseWriter, r *http.Request, h *Handler) error {
 // backUp copies the store before it sends it, since a slow download from the store
 // itself would hold up the writes that make it grow.
 func backUp(w http.ResponseWriter, r *http.Request, h *Handler) error {
-	if h.file == nil {
+	file := h.file.Load()
+	if file == nil {
 		return badRequest(errors.New("this agent's store is Redis, which has backups of its own"))
 	}
 	dir, err := os.MkdirTemp("", "caddy-a2a-backup")
@@ -124,7 +140,7 @@ func backUp(w http.ResponseWriter, r *http.Request, h *Handler) error {
 	}
 	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "tasks.db")
-	if err := h.file.Backup(path); err != nil {
+	if err := file.Backup(path); err != nil {
 		return unavailable(err)
 	}
 	backup, err := os.Open(path) //nolint:gosec // made above

@@ -97,6 +97,7 @@ func (c *Config) options() options {
 		"max_calls":           openLimit(&c.MaxCalls, &c.CallLimits),
 		"max_streams":         openLimit(&c.MaxStreams, &c.StreamLimits),
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
+		"files":               {usage: "<paths...>", block: c.fileOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
 		"bridge":              {usage: "[<drop_unknown>]", set: c.setBridge},
 		"mcp":                 {usage: "[<path>]", block: c.mcpOptions},
@@ -266,15 +267,5 @@ func (p *Plan) options() options {
 			p.Callers[args[0]] = append(p.Callers[args[0]], args[1:]...)
 			return nil
 		}},
-	}
-}
-
-func (c *Config) webhookOptions(args []string) (options, func() error) {
-	c.Webhooks.Off = len(args) > 0
-	return options{"allow": words("<hosts or CIDRs...>", &c.Webhooks.Allow)}, func() error {
-		if c.Webhooks.Off && args[0] != "off" || !c.Webhooks.Off && c.Webhooks.Allow == nil {
-			return errors.New("expected `webhooks off`, or a block with `allow <hosts or CIDRs...>`")
-		}
-		return nil
 	}
 }

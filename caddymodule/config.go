@@ -84,7 +84,7 @@ type Config struct {
 	IsolateTasks *IsolateTasks `json:"isolate_tasks,omitempty"`
 	// Keeps the repeat of a send from the agent, and answers it with the first one's result.
 	Deduplicate *Deduplicate `json:"deduplicate,omitempty"`
-	// Where ownership and sends are remembered. Default: a file in Caddy's data directory.
+	// Where ownership, sends and notifications are kept. Default: a file in Caddy's data directory.
 	Store *Store `json:"store,omitempty"`
 	// Limits on each caller's calls. All that have no plan apply, unless one with a
 	// plan replaces them.
@@ -100,8 +100,11 @@ type Config struct {
 	StreamLimits []OpenLimit `json:"stream_limits,omitempty"`
 	// Counts calls and refusals for each caller.
 	CallerMetrics *CallerMetrics `json:"caller_metrics,omitempty"`
-	// Which webhooks callers may set. Default: HTTPS to public addresses.
+	// Which webhooks callers may set, and how notifications reach them. Default: the
+	// gateway delivers them, by HTTPS to public addresses.
 	Webhooks Webhooks `json:"webhooks,omitzero"`
+	// Serves the files that the agent has at its own address, through links.
+	Files *Files `json:"files,omitempty"`
 	// The silence after which an SSE stream gets a comment; 0 for never.
 	// Default: 15s.
 	Keepalive *caddy.Duration `json:"keepalive,omitempty"`
@@ -232,7 +235,7 @@ type Deduplicate struct {
 	Window caddy.Duration `json:"window,omitempty"`
 }
 
-// Store holds task ownership, remembered sends and, if it is Redis, rate limits.
+// Store holds task ownership, remembered sends, notifications and, if it is Redis, rate limits.
 type Store struct {
 	// A file, or a redis://, rediss:// or unix:// URL.
 	Location string `json:"location,omitempty"`
@@ -279,13 +282,4 @@ type Plan struct {
 type CallerMetrics struct {
 	// How many callers get series of their own; the rest count as "other". Default: 100.
 	MaxCallers int `json:"max_callers,omitempty"`
-}
-
-// Webhooks limits the URLs in push notification configs.
-type Webhooks struct {
-	// Only these hosts, *.domains, addresses and CIDR ranges, which may be
-	// private and plain HTTP.
-	Allow []string `json:"allow,omitempty"`
-	// Lets every URL through.
-	Off bool `json:"off,omitempty"`
 }

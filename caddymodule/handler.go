@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -38,8 +39,8 @@ type Handler struct {
 	callers   *callerMetrics // nil without caller_metrics
 	openStore storeOpener
 	storage   certmagic.Storage
-	file      *store.File    // the embedded store, if it is open
-	ancestors []caddy.Module // the modules around this one
+	file      *atomic.Pointer[store.File] // the embedded store, once it is open
+	ancestors []caddy.Module              // the modules around this one
 	poolRefs  *poolRefs
 	// agentAuthHeader is the name in `agent_auth header`, or "".
 	agentAuthHeader string
@@ -57,6 +58,10 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 func (h *Handler) Provision(ctx caddy.Context) error {
 	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	h.ancestors, h.poolRefs, h.storage = ctx.Modules(), newPoolRefs(), ctx.Storage()
+	h.file = new(atomic.Pointer[store.File])
+	if err := checkPrivateFields(); err != nil {
+		return err
+	}
 	config, err := h.gatewayConfig(ctx)
 	if err != nil {
 		return err
@@ -70,6 +75,9 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault, config.OnFinished = h.logger, h.metrics.fault, h.metrics.finishedTask
+	if config.Push != nil {
+		config.Push.Count = h.metrics.notifications
+	}
 	h.gateway, err = gateway.New(ctx, config)
 	if err != nil {
 		return err
@@ -89,14 +97,26 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 }
 
 func (h *Handler) start(ctx context.Context) error {
-	stores, err := h.openStore(ctx)
-	if err == nil && h.Deduplicate != nil {
-		stores.Cipher, err = sealed.LoadCipher(ctx, h.storage, keyName(h.gateway.Name, "-content"))
+	stores, err := h.openStore(ctx, h.gateway.NeedsOwners())
+	if err == nil && (h.Deduplicate != nil || h.Files != nil) {
+		stores.Cipher, err = h.loadCipher(ctx)
 	}
 	if err != nil {
 		return err
 	}
+	stores.OpenForRelay = func(ctx context.Context) (store.Owners, *sealed.Cipher, error) {
+		opened, err := h.openStore(ctx, true)
+		if err != nil {
+			return nil, nil, err
+		}
+		cipher, err := h.loadCipher(ctx)
+		return opened.Owners, cipher, err
+	}
 	return h.gateway.Start(ctx, stores)
+}
+
+func (h *Handler) loadCipher(ctx context.Context) (*sealed.Cipher, error) {
+	return sealed.LoadCipher(ctx, h.storage, keyName(h.gateway.Name, "-content"))
 }
 
 func (h *Handler) isolates() bool { return h.IsolateTasks == nil || !h.IsolateTasks.Off }

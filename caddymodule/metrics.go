@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
@@ -35,9 +36,13 @@ var (
 	wouldRefusals     = counter("would_refuse_total", "Requests that a rule would have refused, but for report_only.", "rule", "refusal")
 	repeats           = counter("repeats_total", "Sends that repeated an earlier one, and did not reach the agent.")
 	finishedTasks     = counter("finished_tasks_total", "Tasks that the gateway has seen end, each once.", "state")
+	notifications     = counter("notifications_total", "Push notifications, by what has become of them. Each try that fails counts as failed.", "outcome")
+	relayErrors       = counter("relay_errors_total", "Failed attempts to open the store or the key for push notifications.")
 
+	waiting     = prometheus.NewDesc(metricPrefix+"waiting_notifications", "Push notifications that wait in the store.", []string{"agent"}, nil)
+	longestWait = prometheus.NewDesc(metricPrefix+"notification_wait_seconds", "How long the oldest push notification has waited.", []string{"agent"}, nil)
 	inFlight    = prometheus.NewDesc(metricPrefix+"open_calls", "Calls that are in flight now, streams included.", []string{"agent"}, nil)
-	mostTasks   = prometheus.NewDesc(metricPrefix+"most_tasks", "How near to max_tasks the fullest caller is, in tasks and contexts or in KiB of remembered sends.", []string{"agent"}, nil)
+	mostTasks   = prometheus.NewDesc(metricPrefix+"most_tasks", "How near to max_tasks the fullest caller is, in tasks and contexts or in KiB of encrypted records.", []string{"agent"}, nil)
 	maxTasks    = prometheus.NewDesc(metricPrefix+"max_tasks", "The most tasks and contexts that a caller may have.", []string{"agent"}, nil)
 	openStreams = prometheus.NewDesc(metricPrefix+"open_streams", "Streams that are open now.", []string{"agent"}, nil)
 	cardAge     = prometheus.NewDesc(metricPrefix+"card_age_seconds", "Time since the card's source was last read and found good.", []string{"agent"}, nil)
@@ -48,7 +53,7 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, prometheus.CollectorFunc(a.collect)} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, notifications, relayErrors, prometheus.CollectorFunc(a.collect)} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -68,6 +73,10 @@ func (a *app) collect(out chan<- prometheus.Metric) {
 		if status.MaxTasks > 0 {
 			gauge(mostTasks, float64(status.MostTasks))
 			gauge(maxTasks, float64(status.MaxTasks))
+		}
+		if status.Notifications != nil {
+			gauge(waiting, float64(status.Notifications.Waiting))
+			gauge(longestWait, status.Notifications.OldestSeconds)
 		}
 		gauge(inFlight, float64(status.OpenCalls))
 		gauge(openStreams, float64(status.OpenStreams))
@@ -102,6 +111,7 @@ type agentMetrics struct {
 	agentAuthRefusals prometheus.Counter
 	faults            map[gateway.Fault]prometheus.Counter
 	finished          map[view.State]prometheus.Counter
+	outcomes          map[push.Outcome]prometheus.Counter
 
 	mu     sync.RWMutex
 	series map[requestLabels]requestSeries
@@ -113,13 +123,18 @@ func newAgentMetrics(name string) *agentMetrics {
 	for _, state := range []view.State{view.Completed, view.Failed, view.Canceled, view.Rejected} {
 		finished[state] = finishedTasks.WithLabelValues(name, view.StateName(state))
 	}
+	outcomes := map[push.Outcome]prometheus.Counter{}
+	for _, outcome := range push.Outcomes {
+		outcomes[outcome] = notifications.WithLabelValues(name, string(outcome))
+	}
 	return &agentMetrics{
 		name: name, storeErrors: storeErrors.WithLabelValues(name), agentAuthRefusals: agentAuthRefusals.WithLabelValues(name),
-		series: map[requestLabels]requestSeries{}, finished: finished,
+		series: map[requestLabels]requestSeries{}, finished: finished, outcomes: outcomes,
 		faults: map[gateway.Fault]prometheus.Counter{
 			gateway.CardFault:       cardErrors.WithLabelValues(name),
 			gateway.KeySetFault:     keySetErrors.WithLabelValues(name),
 			gateway.SigningKeyFault: signingKeyErrors.WithLabelValues(name),
+			gateway.RelayFault:      relayErrors.WithLabelValues(name),
 			gateway.AgentAuthFault:  agentAuthErrors.WithLabelValues(name),
 		},
 	}
@@ -128,6 +143,10 @@ func newAgentMetrics(name string) *agentMetrics {
 func (m *agentMetrics) fault(kind gateway.Fault) { m.faults[kind].Inc() }
 
 func (m *agentMetrics) finishedTask(state view.State) { m.finished[state].Inc() }
+
+func (m *agentMetrics) notifications(outcome push.Outcome, count int) {
+	m.outcomes[outcome].Add(float64(count))
+}
 
 func (m *agentMetrics) request(l requestLabels, took time.Duration) {
 	m.mu.RLock()

@@ -116,6 +116,7 @@ func (e entry) fields(yield func(name, value string)) {
 		add("caller_id", identity.CallerID(&e.Caller))
 	}
 	addQuoted("task_id", e.TaskID)
+	addQuoted("file", e.File)
 	if e.TaskState != 0 {
 		add("task_state", view.StateName(e.TaskState))
 	}
@@ -204,7 +205,7 @@ func (o *observation) finish(ctx context.Context) {
 func (o *observation) count() {
 	h, l := o.handler, o.labels()
 	h.metrics.request(l, time.Since(o.started))
-	if h.callers != nil && o.Call != nil {
+	if h.callers != nil && o.Call != nil && o.Call.Operation != protocol.Notification { // which the agent makes
 		h.callers.count(&o.Caller, l.outcome, l.outcome == wouldRefuse || o.Err != nil && !o.failed())
 	}
 	if o.Repeat {

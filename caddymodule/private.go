@@ -13,9 +13,9 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// Caddy has no hook for two things that the gateway needs in order to be safe: changing what
+// Caddy has no hook for some things that the gateway needs in order to be safe, such as changing what
 // Caddy logs of a request, and replacing one of its placeholders. This file reaches the private
-// fields for both. If another version of Caddy lacks one of them, no config loads.
+// fields for those. If another version of Caddy lacks one of them, no config loads.
 
 // privateField returns a pointer to a field of a struct, or nil if there is none of that type.
 func privateField[T any](structPointer any, name string) *T {
@@ -56,6 +56,14 @@ func causeOf(failure reverseproxy.DialError) error {
 		return *cause
 	}
 	return failure
+}
+
+// adminListener returns where the config that is being provisioned has its admin API, or "" for the default.
+func adminListener(ctx caddy.Context) string {
+	if config := *privateField[*caddy.Config](&ctx, "cfg"); config != nil && config.Admin != nil {
+		return config.Admin.Listen
+	}
+	return ""
 }
 
 // mapFirst is [caddy.Replacer.Map] for a provider that is asked before all others.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"net/url"
 	"path"
 	"slices"
@@ -23,7 +22,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
-	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -67,6 +65,8 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	h.configureCard(s, &c)
 	h.configureLimits(s, &c)
 	h.configureTasks(s, &c)
+	h.configureWebhooks(s, ctx, &c)
+	h.configureFiles(s, &c)
 	c.Keys = h.keyring(s, ctx, c)
 	c.Auth = h.authRules(s, c)
 	h.configureQuotas(s, &c)
@@ -86,11 +86,19 @@ func isPlainPath(p string) bool {
 }
 
 func (h *Handler) publicURL(s *settings) *url.URL {
-	text := s.text("public_url", h.PublicURL)
-	u, err := url.Parse(strings.TrimRight(text, "/"))
-	if err != nil || !fetch.IsURL(text) || u.Hostname() == "" || u.User != nil || strings.ContainsAny(text, "?#{}") {
+	u := baseURL(s.text("public_url", h.PublicURL))
+	if u == nil {
 		s.fail("`public_url <URL>` is required: the address that clients use, such as https://agent.example.com, without a user name, query or placeholder for a request")
 		return new(url.URL)
+	}
+	return u
+}
+
+// baseURL returns a URL to which paths can be added, or nil if a text is none.
+func baseURL(text string) *url.URL {
+	u, err := url.Parse(strings.TrimRight(text, "/"))
+	if err != nil || !fetch.IsURL(text) || u.Hostname() == "" || u.User != nil || strings.ContainsAny(text, "?#{}") {
+		return nil
 	}
 	u.Host = strings.ToLower(u.Host)
 	return u
@@ -165,14 +173,6 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 		s.fail("max_buffered: must be at least four times max_body")
 	}
 	c.Budget = shareNew(h, []any{c.Name, budget, c.MaxBody}, func() *buffer.Budget { return buffer.NewBudget(budget, int64(c.MaxBody)) })
-
-	if !h.Webhooks.Off {
-		var err error
-		c.Webhooks, err = webhook.New(s.texts("webhooks", h.Webhooks.Allow), net.DefaultResolver)
-		s.check("webhooks", err)
-	} else if h.Webhooks.Allow != nil {
-		s.fail("webhooks: it is off, so `allow` has no effect")
-	}
 }
 
 // configureTasks sets up isolate_tasks and deduplicate.

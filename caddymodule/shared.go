@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -29,9 +30,11 @@ func (p pooled[T]) Destruct() error {
 // poolRefs are what one handler has taken from the pool. Caddy cleans a handler up
 // without waiting for its calls, so each call holds the references too.
 type poolRefs struct {
-	keys    []string
-	users   atomic.Int64 // the config, and each call
-	release sync.Once
+	users atomic.Int64 // the config, and each call
+
+	mu       sync.Mutex
+	keys     []string
+	released bool
 }
 
 func newPoolRefs() *poolRefs {
@@ -46,13 +49,29 @@ func (refs *poolRefs) done() {
 	if refs.users.Add(-1) > 0 {
 		return
 	}
-	refs.release.Do(func() {
-		for _, key := range refs.keys {
-			if _, err := pool.Delete(key); err != nil {
-				storeLogger().Error("a store was not closed", zap.Error(err))
-			}
-		}
-	})
+	refs.mu.Lock()
+	defer refs.mu.Unlock()
+	for _, key := range refs.keys {
+		release(key)
+	}
+	refs.keys, refs.released = nil, true
+}
+
+// add takes over a reference to a key of the pool. A handler holds one for each key, and none once it has been released.
+func (refs *poolRefs) add(key string) {
+	refs.mu.Lock()
+	defer refs.mu.Unlock()
+	if refs.released || slices.Contains(refs.keys, key) {
+		release(key)
+	} else {
+		refs.keys = append(refs.keys, key)
+	}
+}
+
+func release(key string) {
+	if _, err := pool.Delete(key); err != nil {
+		storeLogger().Error("a store was not closed", zap.Error(err))
+	}
 }
 
 // share returns the T that a running config has made for the same identity, or
@@ -70,7 +89,7 @@ func share[T any](h *Handler, identity any, construct func() (T, error)) (value 
 	if err != nil {
 		return value, err
 	}
-	h.poolRefs.keys = append(h.poolRefs.keys, key)
+	h.poolRefs.add(key)
 	return found.(pooled[T]).value, nil
 }
 

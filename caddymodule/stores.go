@@ -25,8 +25,8 @@ func (redisLog) Printf(_ context.Context, format string, args ...any) {
 
 func init() { redis.SetLogger(redisLog{}) }
 
-// storeOpener opens a handler's stores when its config starts to run.
-type storeOpener func(context.Context) (gateway.Stores, error)
+// storeOpener opens a handler's stores once its config runs. It may be called again for the owners.
+type storeOpener func(_ context.Context, withOwners bool) (gateway.Stores, error)
 
 func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	options, location := Store{}, filepath.Join(caddy.AppDataDir(), "a2a", "tasks.db")
@@ -43,13 +43,13 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 			SentinelPassword: s.secret("store: sentinel_password", options.SentinelPassword),
 		}
 		s.check("store", config.Check())
-		return func(ctx context.Context) (gateway.Stores, error) {
+		return func(ctx context.Context, withOwners bool) (gateway.Stores, error) {
 			shared, err := share(h, []any{config, pem}, func() (*store.Redis, error) { return store.OpenRedis(config, storeLogger) })
 			if err != nil {
 				return gateway.Stores{}, err
 			}
 			view := shared.ForAgent(c.Name)
-			if !c.NeedsOwners() {
+			if !withOwners {
 				return gateway.Stores{Counter: view}, nil
 			}
 			// A Redis that is down does not stop the start. Calls are refused until it has been checked.
@@ -69,18 +69,20 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	}
 	file, err := filepath.Abs(location)
 	s.check("store", err)
-	return func(context.Context) (gateway.Stores, error) {
+	return func(_ context.Context, withOwners bool) (gateway.Stores, error) {
 		counter := shareNew(h, c.Name, store.NewMemory)
-		if !c.NeedsOwners() {
+		if !withOwners {
 			return gateway.Stores{Counter: counter}, nil
 		}
-		h.file, err = share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
-		if err != nil && h.Store == nil && h.Deduplicate != nil {
+		opened, err := share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
+		if err == nil {
+			h.file.Store(opened)
+		} else if h.Store == nil && (h.Deduplicate != nil || !h.isolates()) {
 			err = fmt.Errorf("the default store cannot be opened: %w. Name a store with `store <file>` or `store <Redis URL>`", err)
-		} else if err != nil && h.Store == nil {
+		} else if h.Store == nil {
 			err = fmt.Errorf("the default store for task ownership cannot be opened: %w. Either name a store with `store <file>` or `store <Redis URL>`, or write `isolate_tasks off` to let every caller reach every task", err)
 		}
-		return gateway.Stores{Owners: h.file, Counter: counter}, err
+		return gateway.Stores{Owners: opened, Counter: counter}, err
 	}
 }
 

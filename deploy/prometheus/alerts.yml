@@ -58,6 +58,22 @@ groups:
         annotations:
           summary: "Many tasks of {{ $labels.agent }} end as failed. Search the log for 'a task has failed'."
 
+      - alert: A2ANotificationsWaiting
+        expr: max by (job, namespace, agent) (caddy_a2a_notification_wait_seconds) > 1800
+        labels:
+          severity: warning
+        annotations:
+          summary: "A webhook of {{ $labels.agent }} has been down for half an hour. Search the log for 'a notification was not delivered'."
+
+      - alert: A2ANotificationsLost
+        expr: >-
+          sum by (job, namespace, agent) (increase(caddy_a2a_notifications_total{outcome=~"expired|rejected|overflowed"}[1h])) > 0
+          or sum by (job, namespace, agent) (increase(caddy_a2a_relay_errors_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Notifications of {{ $labels.agent }} have been lost. Search the log for errors about notifications."
+
       # A single failure leaves the window before the alert fires.
       - alert: A2AAgentCredentialFailing
         expr: increase(caddy_a2a_agent_auth_errors_total[5m]) + increase(caddy_a2a_agent_auth_refusals_total[5m]) > 0

@@ -201,3 +201,32 @@ tests:
           - exp_labels: {agent: broken, severity: warning}
             exp_annotations:
               summary: "Many tasks of broken end as failed. Search the log for 'a task has failed'."
+
+  - name: Notifications alert when they wait long or are lost, and not when they are superseded
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_notification_wait_seconds{agent="billing"}'
+        values: 0+60x40
+      - series: 'caddy_a2a_notifications_total{agent="billing",outcome="superseded"}'
+        values: 0+5x40
+      - series: 'caddy_a2a_notifications_total{agent="billing",outcome="expired"}'
+        values: 0x32 1x7
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: A2ANotificationsWaiting
+        exp_alerts: []
+      - eval_time: 30m
+        alertname: A2ANotificationsLost
+        exp_alerts: []
+      - eval_time: 31m
+        alertname: A2ANotificationsWaiting
+        exp_alerts:
+          - exp_labels: {agent: billing, severity: warning}
+            exp_annotations:
+              summary: "A webhook of billing has been down for half an hour. Search the log for 'a notification was not delivered'."
+      - eval_time: 35m
+        alertname: A2ANotificationsLost
+        exp_alerts:
+          - exp_labels: {agent: billing, severity: warning}
+            exp_annotations:
+              summary: "Notifications of billing have been lost. Search the log for errors about notifications."

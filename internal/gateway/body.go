@@ -44,14 +44,8 @@ func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
 }
 
 func (x *exchange) fillBody(r *http.Request) *protocol.Error {
-	limit := x.gateway.MaxBody
 	if x.record.Call.StreamsRequest() {
-		r.Body = http.MaxBytesReader(nil, r.Body, int64(limit))
-		return nil
-	}
-	x.body = x.memory.Buffer(buffer.Request, limit)
-	x.request.Body = &x.body
-	if r.ContentLength == 0 {
+		r.Body = http.MaxBytesReader(nil, r.Body, int64(x.gateway.MaxBody))
 		return nil
 	}
 	if r.ContentLength < 0 || r.ContentLength > cheapBody {
@@ -59,7 +53,16 @@ func (x *exchange) fillBody(r *http.Request) *protocol.Error {
 			return refusal
 		}
 	}
+	return x.readBody(r)
+}
 
+func (x *exchange) readBody(r *http.Request) *protocol.Error {
+	limit := x.gateway.MaxBody
+	x.body = x.memory.Buffer(buffer.Request, limit)
+	x.request.Body = &x.body
+	if r.ContentLength == 0 {
+		return nil
+	}
 	err := x.body.Fill(&timedReader{r.Body, time.Now().Add(bodyTimeout)}, r.ContentLength)
 	if err == nil {
 		// The proxy writes its own. Without this one, a usual header has room for the gateway's fields.

@@ -21,11 +21,13 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
 	"github.com/caddya2a/caddy-a2a/internal/step/credential"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
+	"github.com/caddya2a/caddy-a2a/internal/step/files"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/store"
@@ -88,6 +90,9 @@ type Config struct {
 	Calls, Streams quota.OpenLimit
 	Webhooks       *webhook.Guard // nil for no guard
 	Keepalive      time.Duration  // 0 for none
+	// Push is nil if the agent calls webhooks itself, and Files if its files get no links.
+	Push  *push.Options
+	Files *files.Options
 
 	// ClientCertificates says whether the server asks clients for a certificate.
 	ClientCertificates bool
@@ -113,6 +118,7 @@ const (
 	KeySetFault
 	SigningKeyFault
 	AgentAuthFault
+	RelayFault
 )
 
 // Gateway stands in front of one agent.
@@ -125,8 +131,10 @@ type Gateway struct {
 	started chan struct{}   // closed once the following are set
 	owners  *ledger.Book
 	rules   rules.Config
+	links   *files.Links // nil without Files
 
 	lists list.Shared
+	relay lazyRelay
 
 	signing   sync.Mutex
 	published atomic.Pointer[publication]
@@ -134,6 +142,8 @@ type Gateway struct {
 	faults sync.Map // the latest text of each Fault, so that it is logged once
 	// credentialHint paces the advice for an agent that wants a credential and gets none.
 	credentialHint rate.Sometimes
+	// hintedAtFiles says that the operator has been told of the option for the agent's files.
+	hintedAtFiles atomic.Bool
 }
 
 // maxMessage returns the size of the largest response, or event, that is read. A
@@ -173,13 +183,15 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 
 // Stores hold what outlives a request.
 type Stores struct {
-	// Owners may be nil unless the config needs it, and Cipher unless that has Deduplicate.
+	// Owners may be nil unless the config needs it, and Cipher unless that has Deduplicate or Files.
 	Owners  store.Owners
 	Cipher  *sealed.Cipher
 	Counter store.Counter
+	// OpenForRelay returns the first two once the relay needs them.
+	OpenForRelay func(context.Context) (store.Owners, *sealed.Cipher, error)
 }
 
-// NeedsOwners reports whether anything but counts is stored.
+// NeedsOwners reports whether tasks or sends are stored.
 func (c *Config) NeedsOwners() bool { return c.Retention > 0 || c.Deduplicate > 0 }
 
 // recountPause is the time between two counts of what the fullest callers have in the store.
@@ -189,10 +201,7 @@ const recountPause = 30 * time.Second
 // ends. Requests wait until it returns.
 func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 	if g.NeedsOwners() {
-		g.owners = &ledger.Book{
-			Store: stores.Owners, Cipher: stores.Cipher, Agent: g.Name, Retention: g.Retention, Replicated: g.Replicated, Started: time.Now(),
-			Logger: g.Logger, MaxTasks: g.MaxTasks, Fullest: g.Fullest, OnFinished: g.OnFinished,
-		}
+		g.owners = g.newBook(stores.Owners, stores.Cipher)
 		periodic.Start(ctx, recountPause, func(ctx context.Context) time.Duration {
 			g.owners.Recount(ctx)
 			return recountPause
@@ -207,6 +216,12 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 	g.rules.Calls.Shared, g.rules.Streams.Shared = slots, slots
 	if err := g.Keys.Sync(ctx, time.Now()); err != nil {
 		return err
+	}
+	if g.Files != nil {
+		g.links = &files.Links{Options: *g.Files, Agent: g.Name, PublicURL: g.PublicURL, Cipher: stores.Cipher}
+	}
+	if g.Push != nil {
+		g.prepareRelay(ctx, stores.OpenForRelay)
 	}
 	g.cards.Start(ctx)
 	close(g.started)
@@ -231,6 +246,13 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 		})
 	}
 	return nil
+}
+
+func (g *Gateway) newBook(owners store.Owners, cipher *sealed.Cipher) *ledger.Book {
+	return &ledger.Book{
+		Store: owners, Cipher: cipher, Agent: g.Name, Retention: g.Retention, Replicated: g.Replicated, Started: time.Now(),
+		Logger: g.Logger, MaxTasks: g.MaxTasks, Fullest: g.Fullest, OnFinished: g.OnFinished,
+	}
 }
 
 // IsCredential reports whether a field of a request holds an API key for this agent, or is

@@ -26,6 +26,8 @@ type Record struct {
 	TaskID string
 	// TaskState is the last state that the response has given that task. It is 0 without isolation.
 	TaskState view.State
+	// File is the path at the agent of the file that a link has asked for.
+	File string
 	// Repeat says that the call was a send that had been made before, and has not reached the agent again.
 	Repeat bool
 	// Err is the error that the gateway answered with. It is nil for a success, and

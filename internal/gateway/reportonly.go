@@ -35,6 +35,12 @@ func (x *exchange) forwardsCredentials() bool {
 	return (x.gateway.ForwardCredentials || !x.gateway.enforces(rules.Auth)) && !x.record.MCP
 }
 
+// leavesWebhookToAgent holds for a config that would have been refused. The gateway neither calls nor
+// signs for such a client, so the agent gets the config as it would from a plain proxy.
+func (x *exchange) leavesWebhookToAgent() bool {
+	return len(x.record.Call.Webhooks) > 0 && slices.ContainsFunc(x.record.WouldRefuse, func(r rules.Refusal) bool { return r.Rule != rules.Limits })
+}
+
 // claims says what the caller may come to own.
 func (x *exchange) claims() ledger.Claims {
 	switch anonymous := x.record.Caller.Anonymous(); {

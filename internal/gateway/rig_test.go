@@ -50,6 +50,9 @@ type rig struct {
 	t        testing.TB
 	agent    upstream.Next
 	requests atomic.Int64 // that reached the agent
+	stores   Stores
+	// unload ends the gateway's config.
+	unload func()
 }
 
 // native has the agent speak every binding, and bridged only 1.0 JSON-RPC.
@@ -88,6 +91,14 @@ func eachStore(t *testing.T, test func(*testing.T, *rig), options ...func(*Confi
 }
 
 func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig {
+	t.Cleanup(func() { testkit.Must(t, owners.Close()) })
+	cipher, err := sealed.LoadCipher(t.Context(), &certmagic.FileStorage{Path: t.TempDir()}, "key")
+	testkit.Must(t, err)
+	open := func(context.Context) (store.Owners, *sealed.Cipher, error) { return owners, cipher, nil }
+	return newRigWith(t, Stores{Owners: owners, Cipher: cipher, Counter: store.NewMemory(), OpenForRelay: open}, options...)
+}
+
+func newRigWith(t testing.TB, stores Stores, options ...func(*Config)) *rig {
 	keys, err := authn.NewAPIKey(authn.APIKeyConfig{Keys: []authn.Account{{Caller: "alice", Secret: aliceKey}, {Caller: "bob", Secret: bobKey}}})
 	testkit.Must(t, err)
 	ring, err := keyring.Fixed([]keyring.Key{{JWK: testkit.Key(0, "k1")}}, time.Now())
@@ -107,18 +118,17 @@ func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig 
 	for _, option := range options {
 		option(&config)
 	}
-	g, err := New(t.Context(), config)
+	ctx, unload := context.WithCancel(t.Context())
+	t.Cleanup(unload)
+	g, err := New(ctx, config)
 	testkit.Must(t, err)
-	cipher, err := sealed.LoadCipher(t.Context(), &certmagic.FileStorage{Path: t.TempDir()}, "key")
-	testkit.Must(t, err)
-	testkit.Must(t, g.Start(t.Context(), Stores{Owners: owners, Cipher: cipher, Counter: store.NewMemory()}))
+	testkit.Must(t, g.Start(ctx, stores))
 	t.Cleanup(func() {
 		testkit.Eventually(t, "all memory and calls to be given back", func() bool {
 			return g.Budget.Used() == 0 && g.Calls.Local.Total()+g.Streams.Local.Total() == 0
 		})
-		testkit.Must(t, owners.Close())
 	})
-	return &rig{Gateway: g, t: t, agent: replies(http.StatusOK, "application/json", result(`{"task":`+strings.Replace(task, "WORKING", "INPUT_REQUIRED", 1)+`}`))}
+	return &rig{Gateway: g, t: t, stores: stores, unload: unload, agent: replies(http.StatusOK, "application/json", result(`{"task":`+strings.Replace(task, "WORKING", "INPUT_REQUIRED", 1)+`}`))}
 }
 
 func result(value string) string { return `{"jsonrpc":"2.0","id":"1","result":` + value + `}` }

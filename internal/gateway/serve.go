@@ -6,12 +6,15 @@ import (
 	"errors"
 	"net/http"
 	"net/netip"
+	"strings"
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/address"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
+	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/step/files"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -48,6 +51,10 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		return
 	}
 	record.RequestID = identifyRequest(r)
+	if op := g.ownOperation(r); op != "" {
+		g.serveOwn(w, r, s, op, client, record, next)
+		return
+	}
 	if s != nil && g.MCP != nil && g.serveMCP(w, r, s, client, record, next) {
 		return
 	}
@@ -69,6 +76,33 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		x.passUnchecked(r)
 	default:
 		x.finish(x.perform())
+	}
+}
+
+// ownOperation returns that of a request for a callback or a link, and "" for any other.
+func (g *Gateway) ownOperation(r *http.Request) protocol.Operation {
+	switch {
+	case g.Push != nil && r.URL.Path == push.CallbackPath:
+		return protocol.Notification
+	case g.Files != nil && strings.HasPrefix(r.URL.Path, files.Path):
+		return protocol.Download
+	}
+	return ""
+}
+
+// serveOwn answers such a request. The secret in its URL stands for a credential, and errors have the
+// shape of HTTP+JSON.
+func (g *Gateway) serveOwn(w http.ResponseWriter, r *http.Request, s *snapshot.Snapshot, op protocol.Operation, client netip.Addr, record *Record, next upstream.Next) {
+	record.Call = &protocol.Call{Operation: op, Binding: protocol.REST, Version: protocol.V1}
+	x := g.newExchange(r.Context(), w, s, record.Call, record, next)
+	defer x.close()
+	switch {
+	case s == nil:
+		x.finish(errNoCard)
+	case op == protocol.Notification:
+		x.finish(x.serveCallback(r))
+	default:
+		x.finish(x.serveDownload(r, client))
 	}
 }
 
@@ -136,7 +170,7 @@ func (x *exchange) decode(r *http.Request, client netip.Addr) *protocol.Error {
 
 // authenticate finds out who calls, and opens that caller's account of memory.
 func (x *exchange) authenticate(r *http.Request, client netip.Addr) (err *protocol.Error) {
-	g, record, auth := x.gateway, x.record, x.snapshot.Auth
+	record, auth := x.record, x.snapshot.Auth
 	record.Caller, err = auth.Authenticate(r, client)
 	if record.Refuse(rules.Auth, err) != nil {
 		if errors.Is(err, authn.ErrCertificateExpired) && r.ProtoMajor < 3 { // so that the client's next call brings its new one
@@ -147,10 +181,14 @@ func (x *exchange) authenticate(r *http.Request, client netip.Addr) (err *protoc
 	if !x.forwardsCredentials() {
 		auth.Strip(r)
 	}
-	x.checked.QuotaKey = quotaKey(&record.Caller, client)
-	x.memory = g.Budget.Account(x.checked.QuotaKey)
-	x.request = upstream.Request{Call: record.Call, HTTP: r, Memory: &x.memory, MaxMessage: g.maxMessage()}
+	x.openAccount(quotaKey(&record.Caller, client), r)
 	return nil
+}
+
+// openAccount opens the caller's account of memory, for a request to the agent.
+func (x *exchange) openAccount(quotaKey string, r *http.Request) {
+	x.checked.QuotaKey, x.memory = quotaKey, x.gateway.Budget.Account(quotaKey)
+	x.request = upstream.Request{Call: x.record.Call, HTTP: r, Memory: &x.memory, MaxMessage: x.gateway.maxMessage()}
 }
 
 // quotaKey cannot collide: a caller's ID starts with a digit.

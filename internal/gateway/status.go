@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -26,10 +27,19 @@ type Status struct {
 	// gateway. Both are 0 if nothing but counts is stored.
 	MostTasks int `json:"most_tasks,omitzero"`
 	MaxTasks  int `json:"max_tasks,omitzero"`
+	// Notifications is nil unless the relay runs.
+	Notifications *NotificationStatus `json:"notifications,omitempty"`
 	// ReportOnly names the rules that are not enforced.
 	ReportOnly []string `json:"report_only,omitempty"`
 	// NextKeyExpiry says for each scheme when the next of its API keys ends.
 	NextKeyExpiry map[string]time.Time `json:"next_key_expiry,omitempty"`
+}
+
+// NotificationStatus says what waits for delivery, at all gateways that share the store.
+type NotificationStatus struct {
+	Waiting int `json:"waiting"`
+	// OldestSeconds is how long the oldest has waited.
+	OldestSeconds float64 `json:"oldest_seconds"`
 }
 
 // CardStatus describes the card in force.
@@ -55,6 +65,10 @@ func (g *Gateway) Status() Status {
 	}
 	if g.NeedsOwners() {
 		status.MostTasks, status.MaxTasks = g.Fullest.Most(), g.MaxTasks
+	}
+	if relay := g.Relay(); relay != nil {
+		backlog := relay.Backlog()
+		status.Notifications = &NotificationStatus{Waiting: backlog.Notifications, OldestSeconds: now.Sub(cmp.Or(backlog.Oldest, now)).Seconds()}
 	}
 	if refresh.Err != nil {
 		status.Card.LastError = refresh.Err.Error()

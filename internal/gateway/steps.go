@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"cmp"
+	"slices"
 
+	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/bridge"
 	"github.com/caddya2a/caddy-a2a/internal/step/credential"
@@ -10,9 +12,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/step/detach"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
 	"github.com/caddya2a/caddy-a2a/internal/step/failover"
+	"github.com/caddya2a/caddy-a2a/internal/step/files"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/step/ownership"
+	"github.com/caddya2a/caddy-a2a/internal/step/relay"
 	"github.com/caddya2a/caddy-a2a/internal/step/screen"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -27,26 +31,35 @@ var steps = []step{
 	// the caller's own tasks are ever translated, and nobody else's can make that fail.
 	serveExtendedCard,
 	translate,
+	// A response gets its links last, so that a repeat gets fresh ones, and none is made for a task that is withheld.
+	linkFiles,
 	// A response's own ids are stored before the rest of it is searched for those of others.
 	screenResponses,
 	// The steps after this one get the agent's answer to a send even if the client has left.
 	detachSends,
+	// A hook is given the task in the answer only once that has turned out to be the caller's.
+	relayWebhooks,
 	recordOwners,
 	// The answer to a repeat passes for the agent's, so all steps before this one check it again.
 	deduplicate,
 	// A list asks the agent about tasks without using them, so it comes after recordOwners.
 	listOwnTasks,
-	// Each request to the agent gets these, whichever step has made it.
+	// Each request for a task gets this, whichever step has made it.
 	failOver,
-	addCredential,
-	addIdentityToken,
 }
+
+// lastSteps follow those. Each request to the agent passes them, even a download.
+var lastSteps = []step{addCredential, addIdentityToken}
 
 // wayToAgent returns the steps that the call needs, ending in the next handler.
 func (x *exchange) wayToAgent() upstream.Upstream {
-	var next upstream.Upstream = lastStop{x}
-	for i := len(steps) - 1; i >= 0; i-- {
-		next = steps[i](x, next)
+	return x.chain(steps, x.chain(lastSteps, lastStop{x}))
+}
+
+// chain puts those of some steps that the call needs before an upstream.
+func (x *exchange) chain(some []step, next upstream.Upstream) upstream.Upstream {
+	for _, add := range slices.Backward(some) {
+		next = add(x, next)
 	}
 	return next
 }
@@ -80,6 +93,35 @@ func translate(x *exchange, next upstream.Upstream) upstream.Upstream {
 	}
 	return &bridge.Step{Next: next, DropsUnknown: x.gateway.BridgeDropsUnknown}
 }
+
+// linkFiles leaves a notification alone, as that may wait for longer than a link lasts. It gets its links at each try.
+func linkFiles(x *exchange, next upstream.Upstream) upstream.Upstream {
+	switch g, call := x.gateway, x.record.Call; {
+	case g.links != nil && call.Operation != protocol.Notification:
+		return g.linker(x.snapshot, &x.record.Caller, call.Endpoint.Tenant).Step(next)
+	case g.links == nil && !g.hintedAtFiles.Load() && (call.Operation.YieldsIDs() || call.Operation == protocol.ListTasks):
+		return &files.Hint{Next: next, IsAgents: x.snapshot.IsAgents, Logger: g.Logger, Given: &g.hintedAtFiles}
+	}
+	return next
+}
+
+func relayWebhooks(x *exchange, next upstream.Upstream) upstream.Upstream {
+	g, call := x.gateway, x.record.Call
+	if len(call.Webhooks) == 0 && call.Operation.Needs() != protocol.PushNotifications || !g.relays(x.snapshot) || x.leavesWebhookToAgent() {
+		return next
+	}
+	running, err := g.relay.get()
+	if err != nil {
+		return refusing{push.Failure(err)}
+	}
+	hook := push.Hook{Caller: x.record.Caller.Save(false), QuotaKey: x.checked.QuotaKey}
+	return &relay.Step{Next: next, Relay: running, Ledger: x.ledgerIn(running.Book), Client: call, Hook: hook}
+}
+
+// refusing stands for a step that cannot do its work.
+type refusing struct{ err *protocol.Error }
+
+func (r refusing) Do(*upstream.Request, upstream.Receiver) *protocol.Error { return r.err }
 
 func screenResponses(x *exchange, next upstream.Upstream) upstream.Upstream {
 	if x.ledger == nil {

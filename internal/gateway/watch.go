@@ -31,7 +31,7 @@ type Watch struct {
 type stream struct {
 	gateway *Gateway
 	caller  *authn.Caller
-	// call is nil for a request that has passed unchecked.
+	// call is nil for a download, and for a request that has passed unchecked.
 	call   *protocol.Call
 	cancel context.CancelCauseFunc
 	// reportedRefusals were not enforced when the call began, and end it once they are.
@@ -59,7 +59,7 @@ func (s *stream) end(refusal rules.Refusal) bool {
 func (x *exchange) watch(r *http.Request) *http.Request {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	s, w := &stream{gateway: x.gateway, caller: &x.record.Caller, cancel: cancel, reportedRefusals: x.accessRefusals()}, x.gateway.Watch
-	if !x.record.Unchecked {
+	if !x.record.Unchecked && x.checked.Call.Operation != protocol.Download {
 		s.call = x.checked.Call
 	}
 	x.client.stream = s
