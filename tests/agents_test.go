@@ -51,6 +51,8 @@ type agent struct {
 	cardFetches atomic.Int64
 	// runs counts the messages that its SDK has had it execute.
 	runs atomic.Int64
+	// files has the path of each file that it has made.
+	files sync.Map
 	// step lets a task for the text "steps" send its next artifact.
 	step chan struct{}
 
@@ -243,6 +245,7 @@ func idleGoAgent(t *testing.T) *agent {
 	mux.Handle("/tenants/", http.StripPrefix("/tenants", a2asrv.NewTenantRESTHandler("/{*}", handler)))
 	mux.Handle("/rpc03", a2av0.NewJSONRPCHandler(handler))
 	mux.Handle("/rest03/", http.StripPrefix("/rest03", a2av0.NewRESTHandler(handler)))
+	mux.HandleFunc("/files/", a.serveFile)
 	mux.Handle("/lf.a2a.v1.A2AService/", grpcServer)
 	mux.Handle("/a2a.v1.A2AService/", grpcServer)
 	a.handler = mux
@@ -285,6 +288,10 @@ func (a *agent) Execute(ctx context.Context, task *a2asrv.ExecutorContext) iter.
 		case "ask":
 			yield(a2a.NewStatusUpdateEvent(task, a2a.TaskStateInputRequired, a2a.NewMessageForTask(a2a.MessageRoleAgent, task, a2a.NewTextPart("Which one?"))), nil)
 			return
+		case "file":
+			path := "/files/" + string(task.TaskID) + "/report.txt"
+			a.files.Store(path, true)
+			yield(a2a.NewArtifactEvent(task, a2a.NewFileURLPart(a2a.URL("http://"+a.address+path), "text/plain")), nil)
 		case "steps":
 			for range 2 {
 				select {
@@ -324,7 +331,7 @@ func goAgent03(t *testing.T) *agent {
 		legacy.AgentSkill{ID: "admin", Name: "admin", Description: "admin", Security: []legacy.SecurityRequirements{{"partners": {"admin"}}}})
 
 	handler := legacysrv.NewHandler(executor03{a}, legacysrv.WithExtendedAgentCard(&card), legacysrv.WithTaskStore(new(tasks03)),
-		legacysrv.WithPushNotifications(legacypush.NewInMemoryStore(), noSender03{}))
+		legacysrv.WithPushNotifications(legacypush.NewInMemoryStore(), loopbackSender03{}))
 	grpcServer := grpc.NewServer()
 	legacygrpc.NewHandler(handler).RegisterWith(grpcServer)
 	mux := http.NewServeMux()
@@ -397,9 +404,15 @@ func (s *tasks03) List(ctx context.Context, r *legacy.ListTasksRequest) (*legacy
 	return page, nil
 }
 
-type noSender03 struct{}
+// loopbackSender03 is loopbackSender for the 0.3 SDK.
+type loopbackSender03 struct{}
 
-func (noSender03) SendPush(context.Context, *legacy.PushConfig, *legacy.Task) error { return nil }
+func (loopbackSender03) SendPush(ctx context.Context, config *legacy.PushConfig, task *legacy.Task) error {
+	if !strings.HasPrefix(config.URL, "http://127.0.0.1:") {
+		return nil
+	}
+	return legacypush.NewHTTPPushSender(nil).SendPush(ctx, config, task)
+}
 
 // jsAgent returns the address of an agent on the JavaScript SDK.
 func jsAgent(t *testing.T, version string, bindings ...string) string {

@@ -11,10 +11,10 @@ import (
 	p "github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// allowHook lets through the webhook of these tests, which no agent ever calls.
+// allowHook lets through the webhook of these tests, where nothing listens.
 const (
-	hook      = "https://hooks.test/a2a"
-	allowHook = "\nwebhooks {\nallow hooks.test\n}\n"
+	hook      = "https://127.0.0.1:1/a2a"
+	allowHook = "\nwebhooks {\nallow 127.0.0.1:1\n}\n"
 )
 
 func message(text string) *a2a.SendMessageRequest {

@@ -243,21 +243,3 @@ func TestKubernetesRecipe(t *testing.T) {
 		t.Error("the gateway's token is in the log or the config")
 	}
 }
-
-// Some responses have the status 200 although nobody has let the caller in.
-func TestTheRouteForFilesFailsClosed(t *testing.T) {
-	t.Parallel()
-	a := goAgent(t)
-	_, sites, _ := strings.Cut(documentedWith(t, "handle @file"), "\n}\n")
-	sites = strings.NewReplacer("127.0.0.1:8080", "ADDRESS", "127.0.0.1:9000", a.address, "127.0.0.1:9001", a.address, "ACME_KEY", "ALICE_KEY", "GLOBEX_KEY", "BOB_KEY").Replace(sites)
-	asWritten, checkMatchesNothing := newCaddy(t).start(sites), newCaddy(t).start(strings.Replace(sites, "handle {", "handle_path /moved/* {", 1))
-	a.untouched(t, func() {
-		asWritten.get("/files/T/report.txt", "Content-Type", "application/grpc")
-		checkMatchesNothing.get("/files/T/report.txt")
-	})
-	task, _ := asWritten.send().ids()
-	asWritten.get("/files/"+task+"/report.txt", "X-API-Key", aliceKey)
-	if a.last().URL.Path != "/files/"+task+"/report.txt" || a.last().Header.Get("X-API-Key") != "" {
-		t.Errorf("for the owner, the agent got %s with %v", a.last().URL, a.last().Header)
-	}
-}

@@ -32,6 +32,8 @@ type backend struct {
 	address string
 	keys    []byte
 	calls   atomic.Int64
+	// callbacks has the URL of each task's push config.
+	callbacks sync.Map
 	// next is closed to have every open stream send its second event.
 	next atomic.Pointer[chan struct{}]
 }
@@ -87,6 +89,10 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.RawQuery == "huge" {
 		b.calls.Add(1)
 		getHuge(w, r)
+		return
+	}
+	if strings.HasPrefix(r.URL.RawQuery, "pushed=") {
+		b.takeConfig(w, r)
 		return
 	}
 	if strings.HasPrefix(r.URL.RawQuery, "listed") {

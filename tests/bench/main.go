@@ -54,6 +54,10 @@ func main() {
 		log.Print(listsTitle)
 		r.measureLists()
 	}
+	if chosen.MatchString(notificationsTitle) {
+		log.Print(notificationsTitle)
+		r.measureNotifications()
+	}
 	if chosen.MatchString(memoryTitle) {
 		log.Print(memoryTitle)
 		r.measureMemory(regexp.MustCompile(*rows))

@@ -100,7 +100,7 @@ func (r *rig) start(row row) proxy {
 		if row.h2c {
 			global += "\nservers {\nprotocols h1 h2c\n}"
 		}
-		write("config", fmt.Sprintf("{\n%s\n}\nhttp://%s {\n%s\n}\n", global, address, row.caddy))
+		write("config", fmt.Sprintf("{\n%s\n}\nhttp://%s {\n%s\n}\n", global, address, strings.ReplaceAll(row.caddy, "ADDRESS", address)))
 	} else {
 		command = "haproxy -f config"
 		write("config", fmt.Sprintf("global\nmaxconn 1000\ndefaults\nmode http\ntimeout connect 5s\ntimeout client 1m\ntimeout server 1m\nlisten bench\nbind %s\n%s\nserver agent %s\n",

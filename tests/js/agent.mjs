@@ -55,9 +55,12 @@ const executor = {
   },
 };
 
-const neverSends = { send: async () => {} };
+// Notifications go only to the tests' own listeners.
+const realFetch = fetch;
+globalThis.fetch = (url, options) => (String(url).startsWith('http://127.0.0.1:') ? realFetch(url, options) : Promise.reject(new Error('not on loopback')));
+const pushConfigs = new server.InMemoryPushNotificationStore();
 const requestHandler = new server.DefaultRequestHandler(card([skill('echo')]), new server.InMemoryTaskStore(), executor,
-  undefined, new server.InMemoryPushNotificationStore(), neverSends, async () => extended);
+  undefined, pushConfigs, new server.DefaultPushNotificationSender(pushConfigs), async () => extended);
 const options = { requestHandler, userBuilder: web.UserBuilder.noAuthentication };
 
 const app = express();
