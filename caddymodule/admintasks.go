@@ -26,6 +26,8 @@ func unavailable(err error) error {
 	return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: err}
 }
 
+var errNoOwners = badRequest(errors.New("this needs an agent without `isolate_tasks off`"))
+
 // storeRoute acts on one agent that has a store, and keeps its store open meanwhile.
 func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Handler) error) caddy.AdminHandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
@@ -41,14 +43,14 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 		}
 		switch len(isolating) {
 		case 0:
-			return badRequest(errors.New("this needs an agent without `isolate_tasks off`"))
+			return errNoOwners
 		case 1:
 			h := isolating[0]
 			h.poolRefs.use()
 			defer h.poolRefs.done()
 			return act(w, r, h)
 		}
-		return badRequest(errors.New("several agents isolate tasks; name one with ?agent="))
+		return badRequest(errors.New("several agents store what their callers have; name one with ?agent="))
 	}
 }
 
@@ -68,6 +70,9 @@ func ledgerOf(r *http.Request, h *Handler) (*ledger.Ledger, error) {
 }
 
 func listTasks(w http.ResponseWriter, r *http.Request, h *Handler) error {
+	if !h.gateway.NeedsOwners() {
+		return errNoOwners
+	}
 	owned, err := ledgerOf(r, h)
 	if err != nil {
 		return err

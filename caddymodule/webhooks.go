@@ -82,7 +82,8 @@ func (h *Handler) configureWebhooks(s *settings, ctx caddy.Context, c *gateway.C
 		Proxy: http.ProxyFromEnvironment, IsAdmin: isAdminAPI(adminListener(ctx)),
 	}
 	if w.CallbackURL != "" {
-		if c.Push.CallbackURL = baseURL(s.text("callback_url", w.CallbackURL)); c.Push.CallbackURL == nil {
+		c.Push.CallbackURL = baseURL(s.text("callback_url", w.CallbackURL))
+		if c.Push.CallbackURL == nil {
 			s.fail("callback_url: expected the address at which the agent reaches this site, such as http://gateway.internal:8080, without a user name or query")
 		}
 	}

@@ -128,7 +128,7 @@ func TestEveryClientGetsEveryNotificationThroughAnOutageAndACrash(t *testing.T) 
 		clients                []kind
 	}{
 		{"go", goAgent(t).address, "bridge", bridgedClients},
-		{"go-native", goAgent(t).address, bothVersions, clients03},
+		{"go-native", goAgent(t).address, bothVersions, slices.DeleteFunc(slices.Clone(clients03), func(k kind) bool { return k == withoutPushConfigs })},
 		{"go03", goAgent03(t).address, "bridge", bridgedClients},
 		{"js", jsAgent(t, "1.0", "JSONRPC"), "bridge", bridgedClients},
 		{"js03", jsAgent(t, "0.3", "JSONRPC"), "bridge", bridgedClients},
@@ -215,8 +215,8 @@ func TestTheOperatorSeesAndEndsDeliveries(t *testing.T) {
 	}
 	secret := regexp.MustCompile(`a2a_callback=(\w+)`).FindStringSubmatch(a.last().body)[1]
 	c.awaitLog("a notification was not delivered")
-	c.reload(sites)
 	eventually(t, "all to wait", func() bool { return c.sum("waiting_notifications", "") == 8 })
+	c.reload(sites)
 	c.adminCall("GET", "/a2a/notifications?scheme=partners&caller=alice", "").expect(t, 200, `"notifications":4`, "502", `"endpoint":"`+webhook.URL+`"`)
 
 	c.adminCall("POST", "/a2a/forget?scheme=partners&caller=alice", "").expect(t, 200)

@@ -49,6 +49,9 @@ func (k kind) hasList() bool {
 	return k.version == p.V1 || k.sdk == "go" || k.sdk == "go-compat" && k.binding != p.JSONRPC
 }
 
+// withoutPushConfigs is the client whose push config no server takes, not even its own SDK's.
+var withoutPushConfigs = kind{"js", p.V03, p.REST}
+
 // everyOperation runs all eleven operations as alice.
 func everyOperation(t *testing.T, c client, agentLists bool) {
 	done := result[*a2a.Task](c, p.SendMessage, message("héllo"))
@@ -80,8 +83,7 @@ func everyOperation(t *testing.T, c client, agentLists bool) {
 	if first := result[a2a.Event](c, p.SubscribeToTask, &a2a.SubscribeToTaskRequest{ID: task.ID}); first.TaskInfo().TaskID != task.ID {
 		t.Errorf("SubscribeToTask: %s", toJSON(first))
 	}
-	// No server, not even its own SDK's, takes that client's push config.
-	if c.kind != (kind{"js", p.V03, p.REST}) {
+	if c.kind != withoutPushConfigs {
 		everyPushOperation(t, c, task.ID)
 	}
 	if got := result[*a2a.Task](c, p.CancelTask, &a2a.CancelTaskRequest{ID: task.ID}); got.Status.State != a2a.TaskStateCanceled {

@@ -66,7 +66,8 @@ func (x *exchange) actFor(saved authn.SavedCaller, r *http.Request, quotaKey fun
 		return record.Refuse(rule, refusal.Because(cause))
 	}
 	var err error
-	if record.Caller, err = x.gateway.restore(saved); err != nil {
+	record.Caller, err = x.gateway.restore(saved)
+	if err != nil {
 		return gone(rules.Auth, err)
 	}
 	identity.SetHeaders(r.Header, &record.Caller)

@@ -76,7 +76,8 @@ func (r *Relay) Accept(ctx context.Context, c Callback) *protocol.Error {
 		}
 		defer shaped.Release()
 		refusal := c.Screen(shaped, func(screened *view.Message) *protocol.Error {
-			if err = r.bind(ctx, c.Hook, taskID); err == nil {
+			err = r.bind(ctx, c.Hook, taskID)
+			if err == nil {
 				saved, err = r.enqueue(ctx, c, screened, keptTask)
 			}
 			return Failure(cmp.Or(err, conflictUnless(saved)))

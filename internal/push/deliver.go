@@ -63,7 +63,8 @@ func (r *Relay) changeQueue(hook store.Key, edit func(*queue) *sealed.Record) (c
 		if obsolete != nil && isFirstAttempt { // Someone else may have deleted it, and so caused the conflict.
 			obsolete.Label, records = "", append(records, obsolete)
 		}
-		if saved, err = r.vault.Shrink(ctx, records...); saved {
+		saved, err = r.vault.Shrink(ctx, records...)
+		if saved {
 			changed = q
 		}
 		if saved && obsolete != nil && !isFirstAttempt {
@@ -102,19 +103,23 @@ func (r *Relay) begin(j job) (*delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d.queue, err = readQueue(records[0]); err != nil || !r.mayWorkOn(d.queue) {
+	d.queue, err = readQueue(records[0])
+	if err != nil || !r.mayWorkOn(d.queue) {
 		return nil, err
 	}
-	if d.hook, err = readHook(records[1]); err != nil {
+	d.hook, err = readHook(records[1])
+	if err != nil {
 		return nil, err
 	} else if d.hook == nil {
 		return nil, r.end(ctx, j.hook)
 	}
-	if d.caller, err = r.Restore(d.hook.Caller); err != nil {
+	d.caller, err = r.Restore(d.hook.Caller)
+	if err != nil {
 		return nil, r.endForCaller(ctx, d.hook, err)
 	}
 	if d.queue.Holder != r.name || time.Until(d.queue.record.Due) < r.Timing.Lease/2 {
-		if d.queue, err = r.renewLease(j.hook); d.queue == nil {
+		d.queue, err = r.renewLease(j.hook)
+		if d.queue == nil {
 			return nil, err
 		}
 	}
@@ -155,7 +160,8 @@ func (d *delivery) try() error {
 	if err != nil {
 		return err
 	}
-	if d.body = records[0]; d.body.Label == "" {
+	d.body = records[0]
+	if d.body.Label == "" {
 		return errBodyLost
 	} else if err := checkLabel(d.body, bodyLabel); err != nil {
 		return err
@@ -257,7 +263,8 @@ func (r *Relay) hasten(hook *Hook) {
 		if err != nil || len(q.Waiting) == 0 {
 			return true, err
 		}
-		if q.Endpoint, q.Failures = hook.endpoint(), 0; q.Holder == "" {
+		q.Endpoint, q.Failures = hook.endpoint(), 0
+		if q.Holder == "" {
 			q.record.Due = time.Now()
 		}
 		return r.vault.Shrink(ctx, r.queueRecord(q))

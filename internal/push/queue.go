@@ -91,7 +91,8 @@ func readQueue(record sealed.Record) (q *queue, err error) {
 	if record.Label == "" {
 		return &queue{record: record}, nil
 	}
-	if q, err = decode[queue](record, queueLabel); err == nil {
+	q, err = decode[queue](record, queueLabel)
+	if err == nil {
 		q.record = record
 	}
 	return q, err
@@ -194,7 +195,8 @@ func (r *Relay) dropQueue(ctx context.Context, hook store.Key) (dropped int, _ e
 	var bodies []store.Key
 	err := untilSaved(func() (bool, error) {
 		q, err := r.loadQueue(ctx, hook)
-		if bodies = nil; err != nil || len(q.Waiting) == 0 {
+		bodies = nil
+		if err != nil || len(q.Waiting) == 0 {
 			return true, err
 		}
 		bodies, q.Waiting = q.bodyKeys(q.Waiting...), nil

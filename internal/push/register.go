@@ -73,7 +73,8 @@ func (g *Registration) enrol(ctx context.Context, ro *roster, hook Hook) (_ *Hoo
 	})
 	g.Hook, g.replaced = &hook, nil
 	if same != nil {
-		if g.replaced, err = g.relay.loadHook(ctx, same.Hook); err != nil {
+		g.replaced, err = g.relay.loadHook(ctx, same.Hook)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -145,7 +145,8 @@ func (r *Relay) loadRoster(ctx context.Context, key store.Key) (*roster, error) 
 	}
 	ro := new(roster)
 	if records[0].Label != "" {
-		if ro, err = decode[roster](records[0], rosterLabel); err != nil {
+		ro, err = decode[roster](records[0], rosterLabel)
+		if err != nil {
 			return nil, err
 		}
 	}

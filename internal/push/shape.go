@@ -115,7 +115,10 @@ func (r *Relay) wholeTask(ctx context.Context, hook *Hook, sent *view.Message, o
 	}
 	if event.Kind == view.TaskEvent && sent.Form == view.Tagged03 {
 		shaped = sent.With(sent.Bytes())
-	} else if shaped, err = r.write(view.Tagged03, sent, out, write); errors.Is(err, buffer.ErrTooLarge) {
+	} else {
+		shaped, err = r.write(view.Tagged03, sent, out, write)
+	}
+	if errors.Is(err, buffer.ErrTooLarge) {
 		shaped, err = r.write(view.Tagged03, sent, out, func(w *view.Writer) { w.Event(view.TaskEvent, func() { writeSummary(w, before, event) }) })
 	}
 	if err != nil {

@@ -58,6 +58,7 @@ const executor = {
 // Notifications go only to the tests' own listeners.
 const realFetch = fetch;
 globalThis.fetch = (url, options) => (String(url).startsWith('http://127.0.0.1:') ? realFetch(url, options) : Promise.reject(new Error('not on loopback')));
+console.info = () => {}; // The SDK would log each of them.
 const pushConfigs = new server.InMemoryPushNotificationStore();
 const requestHandler = new server.DefaultRequestHandler(card([skill('echo')]), new server.InMemoryTaskStore(), executor,
   undefined, pushConfigs, new server.DefaultPushNotificationSender(pushConfigs), async () => extended);

@@ -95,7 +95,8 @@ func (l *Links) Open(u *url.URL) *Link {
 	if err != nil || json.Unmarshal(content, link) != nil {
 		return nil
 	}
-	if link.target = l.target(link.Original); link.target == nil || u.Path != Path+link.name() {
+	link.target = l.target(link.Original)
+	if link.target == nil || u.Path != Path+link.name() {
 		return nil
 	}
 	return link

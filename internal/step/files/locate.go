@@ -117,7 +117,8 @@ func urlsIn(text []byte) iter.Seq2[int, *url.URL] {
 			if u := urlAt(text[max(0, at-len("https")):at], rest); u != nil && !yield(at-len(u.Scheme), u) {
 				return
 			}
-			if at = from + len(rest); !hasNext {
+			at = from + len(rest)
+			if !hasNext {
 				return
 			}
 		}
