@@ -145,15 +145,15 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 	if err := held.Resize(copiesToStore * len(notification.Bytes())); err != nil {
 		return false, upstream.RequestError(err)
 	}
-	q, err := r.loadQueue(ctx, hook.record.Key)
-	if err != nil {
-		return false, err
-	}
-	most, err := r.boundOf(ctx, q)
+	q, err := r.queueToChange(ctx, hook.record.Key, func(*queue) bool { return true })
 	if err != nil {
 		return false, err
 	}
 	added := q.add(hook, entryFor(notification))
+	most, err := r.boundOf(ctx, q)
+	if err != nil {
+		return false, err
+	}
 	superseded, overflowed := q.trim(most)
 	// Taking the lease with this write spares the first try one of its own.
 	leases := !q.record.Due.After(time.Now()) && r.running.Err() == nil
@@ -172,6 +172,7 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 	if saved, err := r.vault.Save(ctx, records...); !saved {
 		return false, err
 	}
+	r.remember(q)
 	if leases {
 		r.lanes.offer(jobFor(q))
 	}
@@ -181,7 +182,7 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 }
 
 func (r *Relay) boundOf(ctx context.Context, q *queue) (bound, error) {
-	if len(q.Waiting) > 0 {
+	if !tightBound.holds(q.size()) {
 		if hasRoom, err := r.Book.HasSealedRoom(ctx, q.record.Owner, r.Book.MaxTasks/2); !hasRoom {
 			return tightBound, err
 		}

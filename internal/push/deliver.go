@@ -11,7 +11,6 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
-	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
@@ -25,6 +24,8 @@ const (
 	maxRejections = 5
 	// copiesToSend counts a body as it is stored, decrypted and edited.
 	copiesToSend = 3
+	// A body up to smallBody is read together with its hook, before the memory for it is reserved.
+	smallBody    = 16 << 10
 	maxErrorText = 300
 )
 
@@ -39,48 +40,6 @@ type delivery struct {
 	queue *queue
 	first entry
 	body  sealed.Record
-}
-
-func (r *Relay) lease(q *queue) { q.Holder, q.record.Due = r.name, time.Now().Add(r.Timing.Lease) }
-
-// mayWorkOn reports whether a queue has a notification that is due, and no other relay's lease.
-func (r *Relay) mayWorkOn(q *queue) bool {
-	return len(q.Waiting) > 0 && (q.Holder == r.name || !q.record.Due.After(time.Now()))
-}
-
-// changeQueue edits a hook's queue, and deletes a record with that unless it is nil. It returns nil if
-// the relay may not work on the queue. All this works on a full store, which deliveries empty.
-func (r *Relay) changeQueue(hook store.Key, edit func(*queue) *sealed.Record) (changed *queue, _ error) {
-	defer r.locks.lock(queueKey(hook))()
-	ctx, isFirstAttempt := context.Background(), true
-	err := untilSaved(func() (saved bool, err error) {
-		q, err := r.loadQueue(ctx, hook)
-		if err != nil || !r.mayWorkOn(q) {
-			return true, err
-		}
-		obsolete := edit(q)
-		records := []*sealed.Record{r.queueRecord(q)}
-		if obsolete != nil && isFirstAttempt { // Someone else may have deleted it, and so caused the conflict.
-			obsolete.Label, records = "", append(records, obsolete)
-		}
-		saved, err = r.vault.Shrink(ctx, records...)
-		if saved {
-			changed = q
-		}
-		if saved && obsolete != nil && !isFirstAttempt {
-			_ = r.vault.Delete(ctx, obsolete.Key) // or else it expires
-		}
-		isFirstAttempt = false
-		return saved, err
-	})
-	return changed, err
-}
-
-func (r *Relay) renewLease(hook store.Key) (*queue, error) {
-	return r.changeQueue(hook, func(q *queue) *sealed.Record {
-		r.lease(q)
-		return nil
-	})
 }
 
 // deliverNext does one job. If the store fails, the queue stays on the schedule.
@@ -98,16 +57,21 @@ func (r *Relay) deliverNext(j job) result {
 
 // begin takes the lease of a job's queue. It returns nil if there is nothing to deliver.
 func (r *Relay) begin(j job) (*delivery, error) {
-	ctx, d := context.Background(), &delivery{Relay: r}
-	records, err := r.vault.Lookup(ctx, queueKey(j.hook), j.hook)
+	q, err := r.leasedQueue(j.hook)
+	if q == nil {
+		return nil, err
+	}
+	ctx, d, keys := context.Background(), &delivery{Relay: r, queue: q, first: q.Waiting[0]}, []store.Key{j.hook}
+	if d.first.Size <= smallBody {
+		keys = append(keys, q.bodyKeys(d.first)...)
+	}
+	records, err := r.vault.Lookup(ctx, keys...)
 	if err != nil {
 		return nil, err
+	} else if len(records) > 1 {
+		d.body = records[1]
 	}
-	d.queue, err = readQueue(records[0])
-	if err != nil || !r.mayWorkOn(d.queue) {
-		return nil, err
-	}
-	d.hook, err = readHook(records[1])
+	d.hook, err = readHook(records[0])
 	if err != nil {
 		return nil, err
 	} else if d.hook == nil {
@@ -117,13 +81,6 @@ func (r *Relay) begin(j job) (*delivery, error) {
 	if err != nil {
 		return nil, r.endForCaller(ctx, d.hook, err)
 	}
-	if d.queue.Holder != r.name || time.Until(d.queue.record.Due) < r.Timing.Lease/2 {
-		d.queue, err = r.renewLease(j.hook)
-		if d.queue == nil {
-			return nil, err
-		}
-	}
-	d.first = d.queue.Waiting[0]
 	return d, nil
 }
 
@@ -139,16 +96,8 @@ func (r *Relay) endForCaller(ctx context.Context, hook *Hook, why error) error {
 // try sends the notification. It keeps the lease meanwhile, and stops if that is lost.
 func (d *delivery) try() error {
 	ctx, cancel := context.WithTimeout(context.Background(), d.Timing.Timeout)
+	defer d.keepLease(ctx, d.queue, cancel)()
 	defer cancel()
-	leasedUntil, pause := d.queue.record.Due, d.Timing.Lease/4
-	defer periodic.Start(ctx, pause, func(context.Context) time.Duration {
-		if q, err := d.renewLease(d.queue.Hook); q != nil {
-			leasedUntil = q.record.Due
-		} else if err == nil || time.Until(leasedUntil) < pause {
-			cancel()
-		}
-		return pause
-	})()
 
 	memory := d.Budget.Account(d.hook.QuotaKey)
 	held := memory.Reservation(buffer.Response)
@@ -156,11 +105,13 @@ func (d *delivery) try() error {
 	if err := held.Resize(copiesToSend * d.first.Size); err != nil {
 		return err
 	}
-	records, err := d.vault.Lookup(ctx, d.queue.bodyKeys(d.first)...)
-	if err != nil {
-		return err
+	if d.first.Size > smallBody {
+		records, err := d.vault.Lookup(ctx, d.queue.bodyKeys(d.first)...)
+		if err != nil {
+			return err
+		}
+		d.body = records[0]
 	}
-	d.body = records[0]
 	if d.body.Label == "" {
 		return errBodyLost
 	} else if err := checkLabel(d.body, bodyLabel); err != nil {
@@ -252,21 +203,4 @@ func (d *delivery) noteFailure(q *queue, failure error) (Outcome, []entry) {
 		q.record.Due = notBefore
 	}
 	return Expired, expired
-}
-
-// hasten ends the pause of a hook whose client has changed its config, which may have mended it.
-func (r *Relay) hasten(hook *Hook) {
-	ctx := context.Background()
-	defer r.locks.lock(queueKey(hook.record.Key))()
-	r.storeFault(untilSaved(func() (bool, error) {
-		q, err := r.loadQueue(ctx, hook.record.Key)
-		if err != nil || len(q.Waiting) == 0 {
-			return true, err
-		}
-		q.Endpoint, q.Failures = hook.endpoint(), 0
-		if q.Holder == "" {
-			q.record.Due = time.Now()
-		}
-		return r.vault.Shrink(ctx, r.queueRecord(q))
-	}))
 }

@@ -82,15 +82,27 @@ func (l *lanes) offer(j job) {
 	l.fill(j.endpoint, own)
 }
 
+// next counts the first of a lane's jobs as running, if that may start.
+func (l *lanes) next(own *lane) (_ job, starts bool) {
+	if len(own.waiting) == 0 || !l.mayStart(own, own.waiting[0].owner) {
+		return job{}, false
+	}
+	j := own.waiting[0]
+	own.waiting, l.offeredAgain[queueKey(j.hook)] = own.waiting[1:], false
+	own.running++
+	l.forCaller[j.owner]++
+	l.running++
+	return j, true
+}
+
 // fill starts as many of a lane's jobs as may run. It gives up a lane in which none can.
 func (l *lanes) fill(endpoint store.Key, own *lane) {
-	for len(own.waiting) > 0 && l.mayStart(own, own.waiting[0].owner) {
-		j := own.waiting[0]
-		own.waiting, l.offeredAgain[queueKey(j.hook)] = own.waiting[1:], false
-		own.running++
-		l.forCaller[j.owner]++
-		l.running++
-		go func() { l.finish(j, own, l.work(j)) }()
+	for j, starts := l.next(own); starts; j, starts = l.next(own) {
+		go func() {
+			for current, goesOn := j, true; goesOn; {
+				current, goesOn = l.finish(current, own, l.work(current))
+			}
+		}()
 	}
 	if own.running == 0 {
 		for _, j := range own.waiting {
@@ -114,7 +126,8 @@ func (l *lanes) mayStart(own *lane, owner store.Key) bool {
 	}
 }
 
-func (l *lanes) finish(j job, own *lane, ended result) {
+// finish returns the next job for the same goroutine, if there is one.
+func (l *lanes) finish(j job, own *lane, ended result) (next job, goesOn bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	own.running--
@@ -133,5 +146,7 @@ func (l *lanes) finish(j job, own *lane, ended result) {
 	} else {
 		delete(l.offeredAgain, queueKey(j.hook))
 	}
+	next, goesOn = l.next(own)
 	l.fill(j.endpoint, own)
+	return next, goesOn
 }

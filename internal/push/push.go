@@ -23,6 +23,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
@@ -120,11 +121,13 @@ type Relay struct {
 	// running ends with the config. Tries that are under way then still finish.
 	running context.Context
 
-	locks   locks
-	lanes   lanes
-	sender  *sender
-	backlog atomic.Pointer[Backlog]
-	silence silence
+	locks locks
+	// remembered has the latest queues that this relay has saved, by their hooks.
+	remembered *lru.Cache[store.Key, *queue]
+	lanes      lanes
+	sender     *sender
+	backlog    atomic.Pointer[Backlog]
+	silence    silence
 	// faultLog paces the log of failures in the background.
 	faultLog rate.Sometimes
 }
@@ -136,6 +139,7 @@ func Start(ctx context.Context, config Config) *Relay {
 		sender: newSender(&config), faultLog: rate.Sometimes{Interval: time.Minute},
 	}
 	warnOfPrivateCallback(config.Book.Logger, config.CallbackURL)
+	r.remembered, _ = lru.New[store.Key, *queue](maxRemembered) // fails only for a size below 1
 	r.lanes = newLanes(ctx, r.deliverNext)
 	r.backlog.Store(new(Backlog))
 	r.watchSchedule()

@@ -124,7 +124,8 @@ func (r *Relay) queueRecord(q *queue) *sealed.Record {
 // add returns the entry with its number.
 func (q *queue) add(hook *Hook, e entry) entry {
 	if len(q.Waiting) == 0 {
-		q.Name = rand.Text()
+		*q = queue{Name: rand.Text(), record: q.record}
+		q.record.Due = time.Time{}
 	}
 	q.Added++
 	e.Number = q.Added
@@ -151,20 +152,27 @@ func (e entry) is(other entry) bool { return e.Number == other.Number }
 // bound limits a queue.
 type bound struct{ entries, bytes int }
 
+func (b bound) holds(size bound) bool { return size.entries <= b.entries && size.bytes <= b.bytes }
+
+func (q *queue) size() bound {
+	size := bound{entries: len(q.Waiting)}
+	for _, e := range q.Waiting {
+		size.bytes += e.Size
+	}
+	return size
+}
+
 // trim brings the queue within a bound, and returns what it has taken out. The superseded entries go
 // first, and then the oldest. The newest always stays, and so does the one with the task's last state.
 func (q *queue) trim(most bound) (superseded, overflowed []entry) {
-	left := bound{entries: len(q.Waiting)}
-	for _, e := range q.Waiting {
-		left.bytes += e.Size
-	}
-	if left.entries <= most.entries && left.bytes <= most.bytes {
+	left := q.size()
+	if most.holds(left) {
 		return nil, nil
 	}
 	takeOut := func(mayGo func(entry) bool) []entry {
 		chosen := map[int]bool{}
 		for _, e := range q.Waiting[:len(q.Waiting)-1] {
-			if (left.entries > most.entries || left.bytes > most.bytes) && mayGo(e) {
+			if !most.holds(left) && mayGo(e) {
 				chosen[e.Number], left = true, bound{left.entries - 1, left.bytes - e.Size}
 			}
 		}
@@ -188,23 +196,4 @@ func (q *queue) trim(most bound) (superseded, overflowed []entry) {
 		return e.Kind != otherKind && e.Number < lastTask || e.Kind == statusKind && e.Number < lastState || e.Number < lastWhole[e.Artifact]
 	})
 	return superseded, takeOut(func(e entry) bool { return e.Number != lastState })
-}
-
-// dropQueue deletes a hook's queue, and returns how many notifications it had.
-func (r *Relay) dropQueue(ctx context.Context, hook store.Key) (dropped int, _ error) {
-	var bodies []store.Key
-	err := untilSaved(func() (bool, error) {
-		q, err := r.loadQueue(ctx, hook)
-		bodies = nil
-		if err != nil || len(q.Waiting) == 0 {
-			return true, err
-		}
-		bodies, q.Waiting = q.bodyKeys(q.Waiting...), nil
-		return r.vault.Shrink(ctx, r.queueRecord(q))
-	})
-	if err != nil {
-		return 0, err
-	}
-	r.Count(Ended, len(bodies))
-	return len(bodies), r.vault.Delete(ctx, bodies...)
 }
