@@ -48,6 +48,13 @@ func (s *faultyStore) Swap(ctx context.Context, changes []store.Change) (bool, e
 	return s.Owners.Swap(ctx, changes)
 }
 
+func (s *faultyStore) Shrink(ctx context.Context, changes []store.Change) (bool, error) {
+	if s.isCutOff.Load() {
+		return false, errFaulty
+	}
+	return s.Owners.Shrink(ctx, changes)
+}
+
 // beside returns another gateway on the same store, with its own way to that.
 func (g *rig) beside(options ...func(*Config)) (*rig, *faultyStore) {
 	stores, own := g.stores, &faultyStore{Owners: g.stores.Owners}
