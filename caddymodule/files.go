@@ -37,7 +37,7 @@ func (h *Handler) configureFiles(s *settings, c *gateway.Config) {
 	c.Files = &files.Options{Lifetime: s.duration("link_lifetime", h.Files.LinkLifetime, time.Hour)}
 	for _, written := range s.texts("files", h.Files.Prefixes) {
 		prefix := strings.TrimSuffix(strings.TrimSuffix(written, "/*"), "/") // as in a matcher
-		if !isPlainPath(prefix) || strings.Contains(prefix, "*") || strings.HasPrefix(files.Path, prefix+"/") {
+		if !isPlainPath(prefix) || strings.Contains(prefix, "*") || prefix == "" || strings.HasPrefix(prefix+"/", "/_a2a/") {
 			s.fail("files: %q must be a plain path below which the agent has only files, such as /files", written)
 		}
 		c.Files.Prefixes = append(c.Files.Prefixes, prefix)

@@ -75,11 +75,13 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 			return gateway.Stores{Counter: counter}, nil
 		}
 		opened, err := share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
-		if err == nil {
+		switch {
+		case err == nil:
 			h.file.Store(opened)
-		} else if h.Store == nil && (h.Deduplicate != nil || !h.isolates()) {
+		case h.Store != nil:
+		case h.Deduplicate != nil || !h.isolates():
 			err = fmt.Errorf("the default store cannot be opened: %w. Name a store with `store <file>` or `store <Redis URL>`", err)
-		} else if h.Store == nil {
+		default:
 			err = fmt.Errorf("the default store for task ownership cannot be opened: %w. Either name a store with `store <file>` or `store <Redis URL>`, or write `isolate_tasks off` to let every caller reach every task", err)
 		}
 		return gateway.Stores{Owners: opened, Counter: counter}, err

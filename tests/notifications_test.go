@@ -75,7 +75,7 @@ func (s subscription) check(t *testing.T, webhook *testkit.Webhook) {
 	var keys jose.JSONWebKeySet
 	do(httpClient, newRequest(t.Context(), "GET", s.gateway+"/.well-known/jwks.json", "")).decode(t, &keys)
 	for _, n := range webhook.Taken(s.path) {
-		signature, err := jose.ParseSigned(n.Header.Get("X-A2A-Signature"), []jose.SignatureAlgorithm{jose.ES256})
+		signature, err := jose.ParseSignedCompact(n.Header.Get("X-A2A-Signature"), []jose.SignatureAlgorithm{jose.ES256})
 		must(t, err)
 		_, err = signature.Verify(keys)
 		claims := n.Claims()

@@ -20,10 +20,12 @@ func writeUpdated(w *view.Writer, task view.Value, event view.Event) {
 	}
 
 	var said view.Value
-	if event.Kind == view.StatusEvent {
+	switch event.Kind {
+	case view.StatusEvent:
 		said = task.Get("status").Get("message")
-	} else if event.Kind == view.MessageEvent {
+	case view.MessageEvent:
 		said = event.Value
+	default:
 	}
 	if history := task.Get("history"); said.Given() {
 		w.List("history", func() {

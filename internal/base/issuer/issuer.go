@@ -99,7 +99,7 @@ func MetadataURLs(name string) []string {
 }
 
 // NotificationTokenType is the typ of the tokens with which a gateway signs push notifications.
-const NotificationTokenType = "a2a-notification+jwt" //nolint:gosec // a name
+const NotificationTokenType = "a2a-notification+jwt"
 
 // IdentityTokenType is the typ of the tokens in which a gateway says who calls its agent.
 const IdentityTokenType = "a2a-identity+jwt" //nolint:gosec // a name

@@ -127,7 +127,7 @@ func (l *Linker) unlink(message *view.Message, memory *buffer.Account) *protocol
 	for address := range message.Body().URLs() {
 		// Anonymous callers cannot be told apart, so for them a link does not outlast its expiry.
 		link := l.read(address.TextUpTo(maxLinkLength))
-		if link != nil && link.Owner == ownerOf(l.Caller) && link.Tenant == l.Tenant && !(l.Caller.Anonymous() && link.HasExpired()) {
+		if link != nil && link.Owner == ownerOf(l.Caller) && link.Tenant == l.Tenant && (!l.Caller.Anonymous() || !link.HasExpired()) {
 			address.SetText(link.Original)
 		}
 	}
