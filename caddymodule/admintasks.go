@@ -70,7 +70,7 @@ func ledgerOf(r *http.Request, h *Handler) (*ledger.Ledger, error) {
 }
 
 func listTasks(w http.ResponseWriter, r *http.Request, h *Handler) error {
-	if !h.gateway.NeedsOwners() {
+	if !h.isolates() {
 		return errNoOwners
 	}
 	owned, err := ledgerOf(r, h)

@@ -112,11 +112,14 @@ func (h *Handler) start(ctx context.Context) error {
 		cipher, err := h.loadCipher(ctx)
 		return opened.Owners, cipher, err
 	}
+	stores.HasCipher = func(ctx context.Context) bool { return h.storage.Exists(ctx, h.cipherName()) }
 	return h.gateway.Start(ctx, stores)
 }
 
+func (h *Handler) cipherName() string { return keyName(h.gateway.Name, "-content") }
+
 func (h *Handler) loadCipher(ctx context.Context) (*sealed.Cipher, error) {
-	return sealed.LoadCipher(ctx, h.storage, keyName(h.gateway.Name, "-content"))
+	return sealed.LoadCipher(ctx, h.storage, h.cipherName())
 }
 
 func (h *Handler) isolates() bool { return h.IsolateTasks == nil || !h.IsolateTasks.Off }

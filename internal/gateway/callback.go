@@ -11,6 +11,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
+	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -20,9 +21,9 @@ import (
 // notification passes the steps that a response does.
 
 func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
-	g, record := x.gateway, x.record
-	secret := r.URL.Query().Get(authn.CallbackParameter)
-	if r.Method != http.MethodPost || secret == "" || !g.relays(x.snapshot) {
+	g, record, query := x.gateway, x.record, r.URL.Query()
+	secret := query.Get(authn.CallbackParameter)
+	if r.Method != http.MethodPost || secret == "" {
 		return push.NoSuchCallback()
 	}
 	// An agent does not try again, so a notification that has arrived is stored even if the agent gives up.
@@ -44,11 +45,17 @@ func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
 	if refusal := x.actFor(hook.Caller, own, func() string { return hook.QuotaKey }); refusal != nil {
 		return refusal
 	}
+	done, err := relay.AwaitRoom(r.Context(), r.ContentLength)
+	if err != nil {
+		return errClientLeft
+	}
+	defer done()
+	defer x.body.Release()
 	if refusal := x.readBody(r); refusal != nil {
 		return refusal
 	}
 	refusal := relay.Accept(ctx, push.Callback{
-		Hook: hook, Body: x.body.Bytes(), Memory: &x.memory, Screen: x.screenNotification,
+		Hook: hook, Copy: query.Get(push.CopyParameter), Body: x.body.Bytes(), Memory: &x.memory, Screen: x.screenNotification,
 		FetchTask: func(id string, take push.Take) { x.fetchNotifiedTask(hook, id, take) },
 	})
 	if refusal == nil {
@@ -61,14 +68,10 @@ func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
 // has been withdrawn, or has lost the task or the context in the call.
 func (x *exchange) actFor(saved authn.SavedCaller, r *http.Request, quotaKey func() string) *protocol.Error {
 	record := x.record
-	gone := func(rule string, cause error) *protocol.Error {
-		refusal := &protocol.Error{Reason: protocol.Unauthorized, HTTPStatus: http.StatusGone, Message: "this URL has ended with the credential or the task that it was made for"}
-		return record.Refuse(rule, refusal.Because(cause))
-	}
 	var err error
 	record.Caller, err = x.gateway.restore(saved)
 	if err != nil {
-		return gone(rules.Auth, err)
+		return record.Refuse(rules.Auth, gone(err))
 	}
 	identity.SetHeaders(r.Header, &record.Caller)
 	x.openAccount(quotaKey(), r)
@@ -76,10 +79,19 @@ func (x *exchange) actFor(saved authn.SavedCaller, r *http.Request, quotaKey fun
 		return nil
 	}
 	refusal := x.ledger.Check(r.Context(), record.Call)
-	if refusal != nil && refusal.Reason == protocol.TaskNotFound {
-		return gone(rules.Ownership, refusal.Cause)
+	switch {
+	case refusal.CausedBy(ledger.ErrUnknown) && record.Call.Operation == protocol.Notification:
+		// The task has been quiet for longer than its ownership lasts. The notification claims it again, as a new task's does.
+		record.Call.TaskID, refusal = "", nil
+		x.openLedger()
+	case refusal != nil && refusal.Reason == protocol.TaskNotFound:
+		refusal = gone(refusal.Cause)
 	}
 	return record.Refuse(rules.Ownership, refusal)
+}
+
+func gone(cause error) *protocol.Error {
+	return (&protocol.Error{Reason: protocol.Unauthorized, HTTPStatus: http.StatusGone, Message: "this URL has ended with the credential or the task that it was made for"}).Because(cause)
 }
 
 // screenNotification passes a notification through the steps, as if it were the agent's response.
@@ -110,8 +122,11 @@ const fetchTime = 2 * time.Second
 
 // fetchNotifiedTask does nothing if the agent cannot be asked without the client.
 func (x *exchange) fetchNotifiedTask(hook *push.Hook, id string, take push.Take) {
+	if x.snapshot == nil || x.lacksToken() {
+		return
+	}
 	agent := x.snapshot.AgentInterface(hook.Tenant)
-	if agent == nil || x.lacksToken() {
+	if agent == nil {
 		return
 	}
 	ctx, stop := upstream.Within(x.request.HTTP.Context(), fetchTime)

@@ -2,8 +2,10 @@ package gateway_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -120,6 +122,19 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	}
 }
 
+func TestALongRetryAfterLosesNothingEarly(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	k.webhook.Script(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "86400")
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	k.post(k.start("T"), statusUpdate("T", "WORKING", "1")).expect(200)
+	k.awaitCount(push.Failed, 1)
+	if got := k.waiting(); len(got) != 1 || time.Until(got[0].NextTry).Round(10*time.Minute) != k.Push.RetryFor {
+		t.Errorf("%+v waits", got)
+	}
+}
+
 func TestNotificationsAreGivenUpAfterRetryFor(t *testing.T) {
 	eachStoreRelays(t, func(_ *testing.T, k *keeper) {
 		k.webhook.Fail(503)
@@ -166,6 +181,93 @@ func TestAFullQueueKeepsTheLastState(t *testing.T) {
 		k.webhook.Script(nil)
 		k.expectBodies("/T", append([]string{updates[2]}, updates[5:]...)...)
 	})
+}
+
+func TestChunksAreJoinedBeforeAnyIsLost(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	k.webhook.Fail(503)
+	callback, want, got := k.start("T"), map[string][]string{}, map[string][]string{}
+	for i := range 1500 {
+		artifact := strconv.Itoa(i % 2)
+		want[artifact] = append(want[artifact], strconv.Itoa(i))
+		k.post(callback, artifactUpdate("T", artifact, strconv.Itoa(i), i > 1)).expect(200)
+	}
+	k.webhook.Script(nil)
+	k.awaitNoneWaiting()
+	for _, n := range k.webhook.Taken("/T") {
+		var body struct {
+			ArtifactUpdate struct {
+				TaskID   string
+				Append   bool
+				Artifact struct {
+					ArtifactID string
+					Parts      []struct{ Text string }
+				}
+			}
+		}
+		testkit.Must(t, json.Unmarshal([]byte(n.Body), &body))
+		update := body.ArtifactUpdate
+		if update.TaskID != "T" || update.Append != (got[update.Artifact.ArtifactID] != nil) {
+			t.Errorf("got %.200s", n.Body)
+		}
+		for _, part := range update.Artifact.Parts {
+			got[update.Artifact.ArtifactID] = append(got[update.Artifact.ArtifactID], part.Text)
+		}
+	}
+	if !maps.EqualFunc(got, want, slices.Equal) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestLargeNotificationsWaitForMemory(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	k.webhook.Hang()
+	var all sync.WaitGroup
+	for i := range 24 {
+		id := strconv.Itoa(i)
+		callback := k.start(id)
+		all.Go(func() { k.post(callback, artifactUpdate(id, "a", strings.Repeat("x", mib*9/10), false)).expect(200) })
+	}
+	all.Wait()
+	testkit.Eventually(t, "a try", func() bool { return len(k.webhook.Tries()) > 0 })
+
+	bobs := testkit.NewWebhook(t)
+	k.rpc("SendMessage", sendWith("B", `"url":"`+bobs.URL+`/B"`), "X-API-Key", bobKey).expect(200, "WORKING")
+	k.post(k.callback(), artifactUpdate("B", "a", strings.Repeat("x", mib*9/10), false)).expect(200)
+	if bobs.Await(t, "/B", 1); k.counted(push.Failed) > 0 {
+		t.Errorf("%d tries have failed", k.counted(push.Failed))
+	}
+}
+
+func TestTheRelayWorksBeforeTheCardLoads(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	k.webhook.Fail(503)
+	callback, updates := k.start("T"), numberedUpdate("T", 2)
+	k.post(callback, updates[0]).expect(200)
+	k.awaitCount(push.Failed, 1)
+	k.unload()
+	down := testkit.NewWebhook(t)
+	down.Fail(503)
+	restarted, _ := k.beside(func(c *Config) { c.Card.Location = down.URL + "/card" })
+	restarted.call(sendLine, send("U")).expect(503, "not been loaded")
+	restarted.post(callback, updates[1]).expect(200)
+	k.webhook.Script(nil)
+	k.expectBodies("/T", updates...)
+}
+
+func TestAReloadHandsOverTheQueuesThatWaitForTheirTurn(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	goOn := make(chan struct{})
+	k.webhook.Script(func(http.ResponseWriter, *http.Request) { <-goOn })
+	for i := range 10 {
+		id := strconv.Itoa(i)
+		k.rpc("SendMessage", sendWith(id, k.at("/"))).expect(200, "WORKING")
+		k.post(k.callback(), statusUpdate(id, "WORKING", "1")).expect(200)
+	}
+	k.beside()
+	k.unload()
+	close(goOn)
+	k.awaitNoneWaiting() // which gives up long before a lease lapses
 }
 
 func TestDeadWebhooksLeaveACallerRoom(t *testing.T) {

@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"net/http"
 	"net/netip"
 
@@ -9,13 +12,23 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/files"
+	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // This file serves the links to the agent's files. A download is an exchange of the caller whose link it has.
 
-func (g *Gateway) linker(s *snapshot.Snapshot, caller *authn.Caller, tenant string) *files.Linker {
-	return &files.Linker{Links: g.links, IsAgents: s.IsAgents, Caller: caller, KeepsToken: g.rules.NeedsToken, Tenant: tenant}
+func (g *Gateway) linker(s *snapshot.Snapshot, caller *authn.Caller, tenant string, owners func() ([]store.Key, error)) *files.Linker {
+	return &files.Linker{Links: g.links, IsAgents: s.IsAgents, Caller: caller, Owners: owners, KeepsToken: g.rules.NeedsToken, Tenant: tenant}
+}
+
+func (x *exchange) linker() *files.Linker {
+	owned := x.stored
+	if owned == nil {
+		owned = x.ledgerIn(x.gateway.owners)
+	}
+	owners := func() ([]store.Key, error) { return owned.Owners(context.WithoutCancel(x.clientCtx)) }
+	return x.gateway.linker(x.snapshot, &x.record.Caller, x.record.Call.Endpoint.Tenant, owners)
 }
 
 func (x *exchange) serveDownload(r *http.Request, client netip.Addr) *protocol.Error {
@@ -27,6 +40,9 @@ func (x *exchange) serveDownload(r *http.Request, client netip.Addr) *protocol.E
 	record.TaskID, record.File = link.TaskID, link.Target().Path
 	if refusal := x.actFor(link.Caller, link.Request(r), func() string { return quotaKey(&record.Caller, client) }); refusal != nil {
 		return refusal
+	}
+	if isOwn, refusal := x.linker().Owns(link); !isOwn {
+		return cmp.Or(refusal, gone(errors.New("the caller has been forgotten")))
 	}
 	needsFreshLink := &protocol.Error{Reason: protocol.Unauthorized, HTTPStatus: http.StatusGone, Message: "this link has expired; get the task again for a fresh one"}
 	if link.HasExpired() {

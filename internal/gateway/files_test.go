@@ -178,6 +178,24 @@ func TestALinkEnds(t *testing.T) {
 	}, linked)
 }
 
+func TestAForgottenCallersLinksEndWithoutIsolationToo(t *testing.T) {
+	g := newRig(t, native, linked)
+	link := g.linkFor(report)
+	_, err := g.alicesLedger().Forget(t.Context())
+	testkit.Must(t, err)
+	g.untouched(func() { g.download(link).expect(410) })
+	var got []byte
+	g.agent = func(w http.ResponseWriter, r *http.Request) error {
+		got, _ = io.ReadAll(r.Body)
+		return reply("done")(w, r)
+	}
+	sent := strings.Replace(send(""), `{"text":""}`, `{"url":"`+link+`"}`, 1)
+	if g.call(sendLine, sent).expect(200, "done"); string(got) != sent {
+		t.Errorf("the agent got %s", got)
+	}
+	g.download(g.linkFor(report)).expect(200)
+}
+
 func TestAClientGetsNoLinkByAnEcho(t *testing.T) {
 	g := newRig(t, native, isolated, linked)
 	sendOf := func(part string) string { return strings.Replace(send(""), `{"text":""}`, part, 1) }

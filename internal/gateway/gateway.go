@@ -189,10 +189,12 @@ type Stores struct {
 	Counter store.Counter
 	// OpenForRelay returns the first two once the relay needs them.
 	OpenForRelay func(context.Context) (store.Owners, *sealed.Cipher, error)
+	// HasCipher reports whether the cipher's key has been made, perhaps by an earlier process.
+	HasCipher func(context.Context) bool
 }
 
-// NeedsOwners reports whether tasks or sends are stored.
-func (c *Config) NeedsOwners() bool { return c.Retention > 0 || c.Deduplicate > 0 }
+// NeedsOwners reports whether tasks or sends are stored, or links have to end with a caller who is forgotten.
+func (c *Config) NeedsOwners() bool { return c.Retention > 0 || c.Deduplicate > 0 || c.Files != nil }
 
 // recountPause is the time between two counts of what the fullest callers have in the store.
 const recountPause = 30 * time.Second
@@ -221,7 +223,7 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 		g.links = &files.Links{Options: *g.Files, Agent: g.Name, PublicURL: g.PublicURL, Cipher: stores.Cipher}
 	}
 	if g.Push != nil {
-		g.prepareRelay(ctx, stores.OpenForRelay)
+		g.prepareRelay(ctx, stores)
 	}
 	g.cards.Start(ctx)
 	close(g.started)

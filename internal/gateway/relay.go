@@ -13,18 +13,19 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
 // This file starts the relay of push notifications. That needs a store and a key, so it starts only
-// once a card declares the capability, and a failure concerns only the calls that need it.
+// once a card declares the capability, and a failure concerns only the calls that need it. A gateway that
+// restarts while its agent is down has no card, so it also starts a relay that may have run before.
 
 // reopenPause is the time between two attempts to start the relay.
 const reopenPause = time.Second
 
 type lazyRelay struct {
 	running atomic.Pointer[push.Relay]
+	hasKey  func() bool
 
 	mu    sync.Mutex
 	start func() (*push.Relay, error)
@@ -51,14 +52,19 @@ func (l *lazyRelay) get() (*push.Relay, error) {
 // Relay returns nil unless the relay runs.
 func (g *Gateway) Relay() *push.Relay { return g.relay.running.Load() }
 
-// relays reports whether notifications go through the gateway under a snapshot.
-func (g *Gateway) relays(s *snapshot.Snapshot) bool {
-	return g.Push != nil && (s.Card.GetCapabilities().GetPushNotifications() || g.Relay() != nil)
+func declaresPush(s *snapshot.Snapshot) bool {
+	return s != nil && s.Card.GetCapabilities().GetPushNotifications()
 }
 
-func (g *Gateway) prepareRelay(ctx context.Context, open func(context.Context) (store.Owners, *sealed.Cipher, error)) {
+// relays reports whether notifications go through the gateway under a snapshot, which may be nil.
+func (g *Gateway) relays(s *snapshot.Snapshot) bool {
+	return g.Push != nil && (declaresPush(s) || g.Relay() != nil || s == nil && isClosed(g.started) && g.relay.hasKey())
+}
+
+func (g *Gateway) prepareRelay(ctx context.Context, stores Stores) {
+	g.relay.hasKey = sync.OnceValue(func() bool { return stores.HasCipher(ctx) })
 	g.relay.start = func() (*push.Relay, error) {
-		owners, cipher, err := open(ctx)
+		owners, cipher, err := stores.OpenForRelay(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("%w; `relay off` in the block of `webhooks` leaves notifications to the agent", err)
 		}
@@ -68,13 +74,17 @@ func (g *Gateway) prepareRelay(ctx context.Context, open func(context.Context) (
 		}
 		if g.links != nil {
 			config.Edit = func(hook *push.Hook, caller *authn.Caller, notification *view.Message) error {
-				return g.linker(g.cards.Current(), caller, hook.Tenant).Link(notification)
+				s := g.cards.Current()
+				if s == nil { // The card has the agent's addresses.
+					return push.ErrNotYet
+				}
+				return g.linker(s, caller, hook.Tenant, func() ([]store.Key, error) { return []store.Key{hook.Owner()}, nil }).Link(notification)
 			}
 		}
 		return push.Start(ctx, config), nil
 	}
 	periodic.Start(ctx, 0, func(context.Context) time.Duration {
-		if s := g.awaitSnapshot(ctx); s != nil && g.relays(s) {
+		if g.relays(g.awaitSnapshot(ctx)) {
 			if _, err := g.relay.get(); ctx.Err() == nil {
 				g.fault(RelayFault, "push notifications cannot be relayed, so push configs are refused", err)
 			}

@@ -7,10 +7,12 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -96,16 +98,18 @@ func TestACallbackIsOnlyForItsTask(t *testing.T) {
 		k.post(strings.Replace(callback, "POST", "PUT", 1), statusUpdate("T", "WORKING", "forged")).expect(404)
 		for body, status := range map[string]int{
 			statusUpdate("other", "WORKING", "forged"): 403, statusUpdate("bobs", "WORKING", "forged"): 403,
-			`{"message":{"messageId":"m","role":"ROLE_AGENT","parts":[{"text":"whose?"}]}}`: 403,
-			`{"kind":"task","id":"bobs","status":{"state":"working"}}`:                      403,
-			`{"id":"bobs",` + statusUpdate("T", "WORKING", "both")[1:]:                      403,
-			`{"news":{"taskId":"bobs"}}`:                                                    500,
-			"":                                                                              400, "{}": 400, "[1]": 400, `{"task":`: 400, statusUpdate("T", "WORKING", strings.Repeat("a", mib)): 413,
+			`{"kind":"task","id":"bobs","status":{"state":"working"}}`: 403,
+			`{"id":"bobs",` + statusUpdate("T", "WORKING", "both")[1:]: 403,
+			`{"news":{"taskId":"bobs"}}`:                               500,
+			"":                                                         400, "{}": 400, "[1]": 400, `{"task":`: 400, statusUpdate("T", "WORKING", strings.Repeat("a", mib)): 413,
 		} {
 			k.post(callback, body).expect(status)
 		}
-		k.post(callback, `{"news":{"taskId":"T"}}`).expect(200)
-		k.expectBodies("/T", `{"news":{"taskId":"T"}}`)
+		taken := []string{`{"news":{"taskId":"T"}}`, `{"message":{"messageId":"m","role":"ROLE_AGENT","parts":[{"text":"without a task"}]}}`}
+		for _, body := range taken {
+			k.post(callback, body).expect(200)
+		}
+		k.expectBodies("/T", taken...)
 	})
 }
 
@@ -159,23 +163,111 @@ func (discarding) WriteHeader(int)             {}
 func (discarding) Flush()                      {}
 
 func TestTheCallbackNeverReachesAClient(t *testing.T) {
-	for name, mode := range map[string]func(*Config){"native": native, "bridged": bridged} {
+	unread := func(c *Config) { c.Retention = 0 }
+	for name, options := range map[string][]func(*Config){"native": {native, isolated}, "bridged": {bridged, isolated}, "unread": {native, unread}} {
 		t.Run(name, func(t *testing.T) {
-			k := newKeeper(newRig(t, mode, isolated, relayed))
+			k := newKeeper(newRig(t, append(options, relayed)...))
 			callback := k.start("T")
 			secret := callback[strings.LastIndexByte(callback, '=')+1:]
+			k.post(callback, statusUpdate("T", "WORKING", secret)).expect(200)
+			got := []string{k.webhook.Await(t, "/T", 1)[0].Body}
+			off, _ := k.beside(func(c *Config) { c.Push = nil })
+			got = append(got, off.call("POST /rpc", rpc("ListTaskPushNotificationConfigs", `{"taskId":"T"}`)).String())
+
+			k.task = `{"id":"T","contextId":"c-T","status":{"state":"TASK_STATE_WORKING","message":{"messageId":"m","parts":[{"text":"no answer from ` + secret + `"}]}}}`
+			got = append(got, k.rpc("GetTask", `{"id":"T"}`).expect(200, "no answer from").String())
 			k.agent = func(w http.ResponseWriter, r *http.Request) error {
 				body, _ := io.ReadAll(r.Body)
 				w.Header().Set("X-Refused", secret)
 				return replies(400, "application/json", fmt.Sprintf(`{"jsonrpc":"2.0","id":"1","error":{"code":-32602,"message":%q,"data":%[1]q}}`, body))(w, r)
 			}
-			got := []outcome{k.call("POST /rpc/tasks/T/pushNotificationConfigs", `{`+k.at("/T")+`}`).expect(400, "callback")}
-			k.agent = replies(200, "application/json", result(`{"taskId":"T","config":{"url":"`+callback[len("POST "):]+`"}}`))
-			got = append(got, k.rpc("GetTaskPushNotificationConfig", `{"taskId":"T","id":"T"}`).expect(200, "not valid A2A"))
-			if strings.Contains(fmt.Sprint(got), secret) {
-				t.Errorf("got %v", got)
+			refused := k.call("POST /rpc/tasks/T/pushNotificationConfigs", `{"id":"T",`+k.at("/T")+`}`).expect(400, "callback")
+			got = append(got, refused.String(), fmt.Sprint(refused.header))
+			if all := strings.Join(got, "\n"); regexp.MustCompile(push.SecretMark + `\w`).MatchString(all) {
+				t.Errorf("got %s", all)
 			}
 		})
+	}
+}
+
+func TestOnlyTheAgentLetsACallerEndAnothersConfig(t *testing.T) {
+	for name, mode := range map[string]func(*Config){"not isolated": native, "reported": func(c *Config) { isolated(c); c.ReportOnly = new(rules.ReportOnly) }} {
+		t.Run(name, func(t *testing.T) {
+			k := newKeeper(newRig(t, native, mode, relayed))
+			k.rpc("SendMessage", sendWith("T", `"id":"c",`+k.at("/T"))).expect(200, "WORKING")
+			callback := k.callback()
+			k.agent = replies(200, "application/json", rpcError(-32001, ""))
+			k.rpc("DeleteTaskPushNotificationConfig", `{"taskId":"T","id":"c"}`, "X-API-Key", bobKey).expect(200, "-32001")
+			k.rpc("CreateTaskPushNotificationConfig", `{"taskId":"T","id":"c",`+k.at("/bob")+`}`, "X-API-Key", bobKey).expect(200, "-32001")
+			k.post(callback, statusUpdate("T", "WORKING", "1")).expect(200)
+			k.expectBodies("/T", statusUpdate("T", "WORKING", "1"))
+			k.agent = k.answer
+			k.rpc("DeleteTaskPushNotificationConfig", `{"taskId":"T","id":"c"}`, "X-API-Key", bobKey).expect(200, "result")
+			k.post(callback, statusUpdate("T", "WORKING", "2")).expect(404)
+		})
+	}
+}
+
+func TestAnUpdateThatComesForEachCopyOfAConfigCountsOnce(t *testing.T) {
+	eachStoreRelays(t, func(t *testing.T, k *keeper) {
+		k.addsUnnamed = true
+		k.start("T")
+		for range 2 {
+			k.rpc("SendMessage", strings.Replace(sendWith("T", k.at("/T")), `"role"`, `"taskId":"T","role"`, 1)).expect(200, "WORKING")
+		}
+		updates := []string{artifactUpdate("T", "a", "A", false), artifactUpdate("T", "a", "B", true), artifactUpdate("T", "a", "B", true), statusUpdate("T", "COMPLETED", "done")}
+		for _, update := range updates {
+			slices.Reverse(k.configs)
+			for _, config := range k.configs {
+				k.post("POST "+config.URL, update).expect(200)
+			}
+		}
+		if k.expectBodies("/T", updates...); len(k.configs) != 3 {
+			t.Errorf("the agent has %v", k.configs)
+		}
+	})
+}
+
+func TestTheRecordsOfATaskThatHasEndedGoSoon(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	k.post(k.start("T"), statusUpdate("T", "COMPLETED", "done")).expect(200)
+	k.expectBodies("/T", statusUpdate("T", "COMPLETED", "done"))
+	k.rpc("ListTaskPushNotificationConfigs", `{"taskId":"T"}`).expect(200, k.webhook.URL)
+	own, err := k.alicesLedger().Sealed(t.Context())
+	testkit.Must(t, err)
+	var expiries []time.Duration
+	testkit.Must(t, store.EachRecord(t.Context(), own.Store, own.Index, store.Span{Section: store.SealedSections[0]}, func(_ []store.Entry, records []store.Record) error {
+		for _, record := range records {
+			expiries = append(expiries, time.Until(record.Expires))
+		}
+		return nil
+	}))
+	if len(expiries) != 2 || slices.Min(expiries) < k.Push.RetryFor || slices.Max(expiries) > k.Push.RetryFor+2*time.Hour {
+		t.Errorf("the hook and its roster expire in %v", expiries)
+	}
+}
+
+func TestATaskThatOutlastsItsOwnershipStillNotifies(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed, func(c *Config) { c.Retention = 50 * time.Millisecond }))
+	callback := k.start("T")
+	time.Sleep(2 * k.Retention)
+	k.post(callback, statusUpdate("T", "COMPLETED", "done")).expect(200)
+	k.expectBodies("/T", statusUpdate("T", "COMPLETED", "done"))
+}
+
+func TestWhatWaitsKeepsItsVersion(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed, linked, func(c *Config) { c.Interfaces, c.Bridge = nil, true }))
+	k.webhook.Fail(503)
+	k.rpc("SendMessage", sendWith("T", `"id":"c",`+k.at("/T"))).expect(200, "WORKING")
+	k.post(k.callback(), `{"task":`+taskWithFile("T", report)+`}`).expect(200)
+	k.task = `{"id":"T","contextId":"c-T","status":{"state":"TASK_STATE_COMPLETED"}}`
+	k.rpc("tasks/pushNotificationConfig/set", `{"taskId":"T","pushNotificationConfig":{"id":"c",`+k.at("/T")+`}}`, "A2A-Version", "").expect(200, "/T")
+	k.post(k.callback(), artifactUpdate("T", "a", "late", false)).expect(200)
+	k.webhook.Script(nil)
+	got := k.webhook.Await(t, "/T", 2)
+	if got[0].Header.Get("Content-Type") != "application/a2a+json" || !linkPattern.MatchString(got[0].Body) ||
+		got[1].Header.Get("Content-Type") != "application/json" || !strings.Contains(got[1].Body, `"completed"`) {
+		t.Errorf("got %v", got)
 	}
 }
 

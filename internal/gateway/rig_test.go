@@ -95,7 +95,7 @@ func newRigOn(t testing.TB, owners store.Owners, options ...func(*Config)) *rig 
 	cipher, err := sealed.LoadCipher(t.Context(), &certmagic.FileStorage{Path: t.TempDir()}, "key")
 	testkit.Must(t, err)
 	open := func(context.Context) (store.Owners, *sealed.Cipher, error) { return owners, cipher, nil }
-	return newRigWith(t, Stores{Owners: owners, Cipher: cipher, Counter: store.NewMemory(), OpenForRelay: open}, options...)
+	return newRigWith(t, Stores{Owners: owners, Cipher: cipher, Counter: store.NewMemory(), OpenForRelay: open, HasCipher: func(context.Context) bool { return true }}, options...)
 }
 
 func newRigWith(t testing.TB, stores Stores, options ...func(*Config)) *rig {

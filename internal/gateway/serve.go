@@ -97,10 +97,12 @@ func (g *Gateway) serveOwn(w http.ResponseWriter, r *http.Request, s *snapshot.S
 	x := g.newExchange(r.Context(), w, s, record.Call, record, next)
 	defer x.close()
 	switch {
+	case op == protocol.Notification && g.relays(s):
+		x.finish(x.serveCallback(r))
 	case s == nil:
 		x.finish(errNoCard)
 	case op == protocol.Notification:
-		x.finish(x.serveCallback(r))
+		x.finish(push.NoSuchCallback())
 	default:
 		x.finish(x.serveDownload(r, client))
 	}

@@ -37,6 +37,8 @@ var steps = []step{
 	screenResponses,
 	// The steps after this one get the agent's answer to a send even if the client has left.
 	detachSends,
+	// The next step needs the callbacks' secrets, to find the configs that they stand for.
+	concealCallbacks,
 	// A hook is given the task in the answer only once that has turned out to be the caller's.
 	relayWebhooks,
 	recordOwners,
@@ -98,11 +100,19 @@ func translate(x *exchange, next upstream.Upstream) upstream.Upstream {
 func linkFiles(x *exchange, next upstream.Upstream) upstream.Upstream {
 	switch g, call := x.gateway, x.record.Call; {
 	case g.links != nil && call.Operation != protocol.Notification:
-		return g.linker(x.snapshot, &x.record.Caller, call.Endpoint.Tenant).Step(next)
-	case g.links == nil && !g.hintedAtFiles.Load() && (call.Operation.YieldsIDs() || call.Operation == protocol.ListTasks):
+		return x.linker().Step(next)
+	case g.links == nil && x.snapshot != nil && !g.hintedAtFiles.Load() && (call.Operation.YieldsIDs() || call.Operation == protocol.ListTasks):
 		return &files.Hint{Next: next, IsAgents: x.snapshot.IsAgents, Logger: g.Logger, Given: &g.hintedAtFiles}
 	}
 	return next
+}
+
+// concealCallbacks also holds with the relay off, as the agent may have callbacks from before.
+func concealCallbacks(x *exchange, next upstream.Upstream) upstream.Upstream {
+	if !declaresPush(x.snapshot) && x.gateway.Relay() == nil {
+		return next
+	}
+	return relay.Concealer{Next: next}
 }
 
 func relayWebhooks(x *exchange, next upstream.Upstream) upstream.Upstream {
@@ -115,7 +125,8 @@ func relayWebhooks(x *exchange, next upstream.Upstream) upstream.Upstream {
 		return refusing{push.Failure(err)}
 	}
 	hook := push.Hook{Caller: x.record.Caller.Save(false), QuotaKey: x.checked.QuotaKey}
-	return &relay.Step{Next: next, Relay: running, Ledger: x.ledgerIn(running.Book), Client: call, Hook: hook}
+	ownsTask := x.ledger != nil && x.passedAuth() && !x.record.Reported(rules.Ownership)
+	return &relay.Step{Next: next, Relay: running, Ledger: x.ledgerIn(running.Book), Client: call, Hook: hook, OwnsTask: ownsTask}
 }
 
 // refusing stands for a step that cannot do its work.

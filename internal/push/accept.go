@@ -32,7 +32,9 @@ type Take = func(*view.Message) *protocol.Error
 
 // Callback is one request of the agent's.
 type Callback struct {
-	Hook   *Hook
+	Hook *Hook
+	// Copy is the value of CopyParameter.
+	Copy   string
 	Body   []byte
 	Memory *buffer.Account
 	// FetchTask asks the agent for a task, and gives that to take if it gets it.
@@ -48,6 +50,15 @@ func NoSuchCallback() *protocol.Error {
 
 func notItsTask() *protocol.Error {
 	return protocol.Errorf(protocol.Unauthorized, "this callback is for another task")
+}
+
+// AwaitRoom waits until a callback of a size may be read. An agent does not try again, so large callbacks
+// take turns, where they would otherwise be refused for lack of memory. done ends the turn.
+func (r *Relay) AwaitRoom(ctx context.Context, size int64) (done func(), _ error) {
+	if size <= smallBody || size > int64(r.MaxSize) {
+		return func() {}, nil
+	}
+	return func() { r.arriving.Release(size) }, r.arriving.Acquire(ctx, size)
 }
 
 // Accept returns nil once the notification is stored, or if the client's version has no place for it.
@@ -67,41 +78,48 @@ func (r *Relay) Accept(ctx context.Context, c Callback) *protocol.Error {
 	}
 
 	defer r.locks.lock(queueKey(c.Hook.record.Key))()
-	err := untilSaved(func() (saved bool, _ error) {
-		out := c.Memory.Buffer(buffer.Response, r.MaxSize)
-		defer out.Release()
-		shaped, keptTask, err := r.shape(ctx, c.Hook, sent, &out)
-		if shaped == nil {
-			return true, err
-		}
-		defer shaped.Release()
-		refusal := c.Screen(shaped, func(screened *view.Message) *protocol.Error {
-			err = r.bind(ctx, c.Hook, taskID)
-			if err == nil {
-				saved, err = r.enqueue(ctx, c, screened, keptTask)
-			}
-			return Failure(cmp.Or(err, conflictUnless(saved)))
-		})
-		if refusal != nil && !refusal.CausedBy(errContended) {
-			return false, refusal
-		}
-		return refusal == nil, nil
-	})
+	err := untilSaved(func() (bool, error) { return r.store(ctx, c, sent, taskID) })
 	if errors.Is(err, errEnded) {
 		return NoSuchCallback()
 	}
 	return Failure(err)
 }
 
-func conflictUnless(saved bool) error {
-	if saved {
-		return nil
+// store makes one attempt to store a notification. It reports false if another gateway has been quicker.
+func (r *Relay) store(ctx context.Context, c Callback, sent *view.Message, taskID string) (saved bool, _ error) {
+	out := c.Memory.Buffer(buffer.Response, r.MaxSize)
+	defer out.Release()
+	shaped, further, err := r.shape(ctx, c.Hook, sent, &out)
+	if shaped == nil {
+		return true, err
 	}
-	return errContended
+	defer shaped.Release()
+	isLast := view.Terminal(sent.Event().Status().State)
+	refusal := c.Screen(shaped, func(screened *view.Message) *protocol.Error {
+		if err := r.bind(ctx, c.Hook, taskID, isLast); err != nil {
+			return Failure(err)
+		}
+		if c.Hook.Copies.Exist {
+			isRepeat, noted, err := r.noteCopy(ctx, c)
+			if isRepeat || err != nil {
+				saved = isRepeat
+				return Failure(err)
+			}
+			further = append(further, noted)
+		}
+		saved, err = r.enqueue(ctx, c, screened, further)
+		return Failure(err)
+	})
+	if refusal != nil {
+		return false, refusal
+	}
+	return saved, nil
 }
 
-// taskOf returns the task that a notification is about, which is "" for a Message without one. It refuses
-// any other than the hook's.
+func (h *Hook) hasNoTask() bool { return h.IsOver && h.TaskID == "" }
+
+// taskOf returns the task that a notification is about, which is "" for a Message to a hook without one. It
+// refuses any other than the hook's.
 func (h *Hook) taskOf(notification *view.Message) (string, *protocol.Error) {
 	event, named := notification.Event(), notification.IDs().Tasks
 	if event.Kind == view.NoEvent {
@@ -113,23 +131,25 @@ func (h *Hook) taskOf(notification *view.Message) (string, *protocol.Error) {
 	taskID := cmp.Or(h.TaskID, cmp.Or(named...))
 	switch {
 	case event.Kind == view.UnknownEvent && len(named) == 0 && h.TaskID != "": // Its ids may be anywhere, and are screened.
-	case len(named) == 0 && (event.Kind != view.MessageEvent || h.TaskID != ""),
-		len(named) > 0 && h.HasNoTask,
+	case len(named) == 0 && event.Kind != view.MessageEvent,
+		len(named) > 0 && h.hasNoTask(),
 		slices.ContainsFunc(named, func(id string) bool { return !uuidtext.Same(id, taskID) }):
 		return "", notItsTask()
 	}
 	return taskID, nil
 }
 
-// bind gives a hook the task of a callback that has come before the answer to its send. It also renews the hook.
-func (r *Relay) bind(ctx context.Context, hook *Hook, taskID string) error {
-	if taskID == "" || hook.TaskID != "" && !r.needsRenewal(hook) {
+// bind gives a hook the task of a callback that has come before the answer to its send. It also renews the
+// hook, or cuts its life short with the task's last state.
+func (r *Relay) bind(ctx context.Context, hook *Hook, taskID string, isLast bool) error {
+	if taskID == "" || hook.TaskID != "" && !r.needsRenewal(hook) && (hook.IsOver || !isLast) {
 		return nil
 	}
 	return r.attach(ctx, hook.record.Key, Task{hook.Tenant, taskID}, func(_ *roster, current *Hook) error {
-		if current.HasNoTask || current.TaskID != "" && !uuidtext.Same(current.TaskID, taskID) {
+		if current.hasNoTask() || current.TaskID != "" && !uuidtext.Same(current.TaskID, taskID) {
 			return notItsTask()
 		}
+		current.IsOver = current.IsOver || isLast
 		return nil
 	})
 }
@@ -137,9 +157,9 @@ func (r *Relay) bind(ctx context.Context, hook *Hook, taskID string) error {
 // copiesToStore counts a body as it is encrypted and encoded.
 const copiesToStore = 3
 
-// enqueue stores a notification, together with a further record unless that is nil. It reports false
-// if another gateway has changed either meanwhile.
-func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Message, further *sealed.Record) (bool, error) {
+// enqueue stores a notification together with some further records. It reports false if another gateway
+// has changed any of them meanwhile.
+func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Message, further []*sealed.Record) (bool, error) {
 	hook, held := c.Hook, c.Memory.Reservation(buffer.Response)
 	defer held.Release()
 	if err := held.Resize(copiesToStore * len(notification.Bytes())); err != nil {
@@ -149,12 +169,23 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 	if err != nil {
 		return false, err
 	}
-	added := q.add(hook, entryFor(notification))
-	most, err := r.boundOf(ctx, q)
+	added := entryFor(notification, hook.Version)
+	most, err := r.boundOf(ctx, hook, q.size().with(added))
 	if err != nil {
 		return false, err
 	}
-	superseded, overflowed := q.trim(most)
+	var superseded []entry
+	if earlier, continues := q.predecessor(added); continues && len(q.Waiting) >= min(most.entries, joinFrom) {
+		out := c.Memory.Buffer(buffer.Response, r.MaxSize)
+		defer out.Release()
+		if joined := r.join(ctx, q, earlier, notification, &out); joined != nil {
+			defer joined.Release()
+			notification, added, superseded = joined, entryFor(joined, hook.Version), q.remove(earlier.is)
+		}
+	}
+	added = q.add(hook, added)
+	trimmed, overflowed := q.trim(most)
+	superseded = append(superseded, trimmed...)
 	// Taking the lease with this write spares the first try one of its own.
 	leases := !q.record.Due.After(time.Now()) && r.running.Err() == nil
 	if leases {
@@ -166,10 +197,7 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 		Key: q.bodyKeys(added)[0], Owner: hook.record.Owner, Index: hook.record.Index, Label: bodyLabel,
 		Expires: r.deadline(added).Add(keptBeyond), Content: notification.Bytes(),
 	}}
-	if further != nil {
-		records = append(records, further)
-	}
-	if saved, err := r.vault.Save(ctx, records...); !saved {
+	if saved, err := r.vault.Save(ctx, append(records, further...)...); !saved {
 		return false, err
 	}
 	r.remember(q)
@@ -181,9 +209,9 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 	return true, nil
 }
 
-func (r *Relay) boundOf(ctx context.Context, q *queue) (bound, error) {
-	if !tightBound.holds(q.size()) {
-		if hasRoom, err := r.Book.HasSealedRoom(ctx, q.record.Owner, r.Book.MaxTasks/2); !hasRoom {
+func (r *Relay) boundOf(ctx context.Context, hook *Hook, size bound) (bound, error) {
+	if !tightBound.holds(size) {
+		if hasRoom, err := r.Book.HasSealedRoom(ctx, hook.record.Owner, r.Book.MaxTasks/2); !hasRoom {
 			return tightBound, err
 		}
 	}

@@ -10,9 +10,9 @@ import (
 // gateway has not seen it yet.
 
 // writeUpdated writes the members of the task with the event applied.
-func writeUpdated(w *view.Writer, task view.Value, event view.Event) {
+func writeUpdated(w *view.Writer, id string, task view.Value, event view.Event) {
 	w.Expect(len(task.Raw()) + len(event.Raw()))
-	writeHead(w, task, event)
+	writeHead(w, id, task, event)
 	if event.Kind == view.ArtifactEvent {
 		w.List("artifacts", func() { writeArtifacts(w, task.Get("artifacts"), event) })
 	} else {
@@ -42,14 +42,14 @@ func writeUpdated(w *view.Writer, task view.Value, event view.Event) {
 }
 
 // writeSummary stands in for a task that has outgrown a notification, so that its state still arrives.
-func writeSummary(w *view.Writer, task view.Value, event view.Event) {
-	writeHead(w, task, event)
+func writeSummary(w *view.Writer, id string, task view.Value, event view.Event) {
+	writeHead(w, id, task, event)
 	w.Copy("metadata", view.Incomplete("this task is too large for a notification"))
 }
 
 // writeHead writes the ids and the status.
-func writeHead(w *view.Writer, task view.Value, event view.Event) {
-	w.Text("id", event.TaskID())
+func writeHead(w *view.Writer, id string, task view.Value, event view.Event) {
+	w.Text("id", id)
 	w.Text("contextId", cmp.Or(event.ContextID(), task.Get("contextId").Scalar()))
 	if status := event.Get("status").Or(task.Get("status")); status.Given() {
 		w.Copy("status", status)

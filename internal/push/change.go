@@ -43,6 +43,9 @@ func (r *Relay) queueToChange(ctx context.Context, hook store.Key, isFit func(*q
 
 func (r *Relay) lease(q *queue) { q.Holder, q.record.Due = r.name, time.Now().Add(r.Timing.Lease) }
 
+// release gives up the lease, and puts the next try at a time.
+func (q *queue) release(due time.Time) { q.Holder, q.record.Due = "", due }
+
 // mayWorkOn reports whether a queue has a notification that is due, and no other relay's lease.
 func (r *Relay) mayWorkOn(q *queue) bool {
 	return len(q.Waiting) > 0 && (q.Holder == r.name || !q.record.Due.After(time.Now()))

@@ -22,8 +22,8 @@ import (
 const (
 	// maxRejections is how often an endpoint may call a notification bad before that makes way for a later one.
 	maxRejections = 5
-	// copiesToSend counts a body as it is stored, decrypted and edited.
-	copiesToSend = 3
+	// copiesToLoad counts a body as it is stored, decrypted and edited.
+	copiesToLoad = 3
 	// A body up to smallBody is read together with its hook, before the memory for it is reserved.
 	smallBody    = 16 << 10
 	maxErrorText = 300
@@ -39,17 +39,37 @@ type delivery struct {
 	// queue is as it was when the try began, and first is its notification.
 	queue *queue
 	first entry
-	body  sealed.Record
+	// body is the record of a small one, which is deleted together with its entry.
+	body *sealed.Record
+	held buffer.Reservation
 }
 
 // deliverNext does one job. If the store fails, the queue stays on the schedule.
 func (r *Relay) deliverNext(j job) result {
+	if r.running.Err() != nil {
+		_, _ = r.changeQueue(j.hook, func(q *queue) *sealed.Record { // or else the lease lapses
+			q.release(time.Now())
+			return nil
+		})
+		return result{}
+	}
 	d, err := r.begin(j)
 	if d == nil {
 		r.storeFault(err)
 		return result{}
 	}
+	memory := r.Budget.YieldingAccount(d.hook.QuotaKey)
+	d.held = memory.Reservation(buffer.Response)
+	defer d.held.Release()
 	failure := d.try()
+	if errors.Is(failure, ErrNotYet) || errors.Is(failure, buffer.ErrNoRoom) {
+		_, err = r.changeQueue(j.hook, func(q *queue) *sealed.Record {
+			q.release(time.Now().Add(r.Timing.Poll))
+			return nil
+		})
+		r.storeFault(err)
+		return result{}
+	}
 	q, err := d.settle(failure)
 	r.storeFault(err)
 	return result{delivered: failure == nil, failed: failure != nil, hasMore: q != nil && len(q.Waiting) > 0 && q.Holder == r.name}
@@ -69,7 +89,7 @@ func (r *Relay) begin(j job) (*delivery, error) {
 	if err != nil {
 		return nil, err
 	} else if len(records) > 1 {
-		d.body = records[1]
+		d.body = &records[1]
 	}
 	d.hook, err = readHook(records[0])
 	if err != nil {
@@ -99,39 +119,38 @@ func (d *delivery) try() error {
 	defer d.keepLease(ctx, d.queue, cancel)()
 	defer cancel()
 
-	memory := d.Budget.Account(d.hook.QuotaKey)
-	held := memory.Reservation(buffer.Response)
-	defer held.Release()
-	if err := held.Resize(copiesToSend * d.first.Size); err != nil {
-		return err
+	body, err := d.load(ctx)
+	if err == nil {
+		err = d.held.Resize(len(body))
 	}
-	if d.first.Size > smallBody {
-		records, err := d.vault.Lookup(ctx, d.queue.bodyKeys(d.first)...)
-		if err != nil {
-			return err
-		}
-		d.body = records[0]
-	}
-	if d.body.Label == "" {
-		return errBodyLost
-	} else if err := checkLabel(d.body, bodyLabel); err != nil {
-		return err
-	}
-	body, err := d.edited()
 	if err != nil {
 		return err
 	}
-	return d.sender.send(ctx, d.hook, d.queue.id(d.first), body)
+	return d.sender.send(ctx, d.hook, d.queue.id(d.first), d.first.Version, body)
 }
 
-func (d *delivery) edited() ([]byte, error) {
-	if d.Edit == nil {
-		return d.body.Content, nil
+// load returns the body to send.
+func (d *delivery) load(ctx context.Context) ([]byte, error) {
+	if err := d.held.Resize(copiesToLoad * d.first.Size); err != nil {
+		return nil, err
 	}
-	notification := view.Response(d.hook.Version.Traits().NotificationForm, view.EventResult, d.body.Content)
+	record := d.body
+	if record == nil {
+		records, err := d.vault.Lookup(ctx, d.queue.bodyKeys(d.first)...)
+		if err != nil {
+			return nil, err
+		}
+		record = &records[0]
+	}
+	if record.Label == "" {
+		return nil, errBodyLost
+	} else if err := checkLabel(*record, bodyLabel); err != nil || d.Edit == nil {
+		return record.Content, err
+	}
+	notification := view.Response(d.first.Version.Traits().NotificationForm, view.EventResult, record.Content)
 	defer notification.Release()
 	if err := d.Edit(d.hook, &d.caller, notification); err != nil || !notification.Edited() {
-		return d.body.Content, err
+		return record.Content, err
 	}
 	return notification.AppendEdited(make([]byte, 0, notification.EditedSize())), nil
 }
@@ -150,16 +169,19 @@ func (d *delivery) settle(failure error) (*queue, error) {
 		case failure != nil:
 			givenUp = q.remove(d.first.is)
 		case q.remove(d.first.is) != nil:
-			obsolete = &d.body
+			obsolete = d.body
 			fallthrough
 		default:
 			q.Failures, q.LastError = 0, ""
 		}
 		if d.lease(q); d.running.Err() != nil { // The next config goes on.
-			q.Holder, q.record.Due = "", time.Now()
+			q.release(time.Now())
 		}
 		return obsolete
 	})
+	if failure == nil && d.body == nil && q != nil {
+		_ = d.vault.Delete(context.Background(), d.queue.bodyKeys(d.first)...) // or else it expires
+	}
 	if failure == nil {
 		d.Count(Delivered, 1)
 	} else if hasFailed {
@@ -180,27 +202,25 @@ func (d *delivery) settle(failure error) (*queue, error) {
 func (d *delivery) noteFailure(q *queue, failure error) (Outcome, []entry) {
 	now, answer := time.Now(), new(statusError)
 	errors.As(failure, &answer)
-	q.Holder, q.LastError = "", wire.Clip(failure.Error(), maxErrorText)
+	q.LastError = wire.Clip(failure.Error(), maxErrorText)
 	q.Failures++
 	if answer.rejectsBody() && q.Waiting[0].is(d.first) {
 		q.Rejections++
 	}
 	if q.Rejections >= maxRejections && len(q.Waiting) > 1 && answer.retryAfter == 0 {
-		q.Failures, q.record.Due = 0, now
+		q.Failures = 0
+		q.release(now)
 		return Rejected, q.remove(d.first.is)
 	}
 
 	// The pause doubles at every other failure. Chance spreads the queues of an endpoint that comes back.
 	pause := float64(d.Timing.FirstPause) * math.Pow(math.Sqrt2, float64(q.Failures-1))
 	pause = min(pause, float64(d.Timing.LongestPause)) * (1 - rand.Float64()/4) //nolint:gosec // no secret
-	q.record.Due = now.Add(time.Duration(pause))
-	notBefore := now.Add(answer.retryAfter)
-	expired := q.remove(func(e entry) bool { return !d.deadline(e).After(notBefore) })
-	if len(q.Waiting) > 0 && q.record.Due.After(d.deadline(q.Waiting[0])) { // which gets a last try then
-		q.record.Due = d.deadline(q.Waiting[0])
-	}
-	if q.record.Due.Before(notBefore) {
-		q.record.Due = notBefore
+	expired := q.remove(func(e entry) bool { return !d.deadline(e).After(now) })
+	if len(q.Waiting) > 0 {
+		// The oldest notification gets a last try at its deadline. Retry-After may put that off until the newest one's.
+		first, last := d.deadline(q.Waiting[0]).Sub(now), d.deadline(q.Waiting[len(q.Waiting)-1]).Sub(now)
+		q.release(now.Add(max(min(time.Duration(pause), first), min(answer.retryAfter, last))))
 	}
 	return Expired, expired
 }

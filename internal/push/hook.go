@@ -15,6 +15,9 @@ import (
 // CallbackPath is where the gateway takes the agent's notifications.
 const CallbackPath = "/_a2a/callback"
 
+// SecretMark begins each callback's secret, so that this is known wherever the agent quotes it.
+const SecretMark = "a2a_agent_only_"
+
 // Webhook is what a client has asked for in a push config.
 type Webhook struct {
 	// ConfigID is empty if the client has left it to the agent.
@@ -37,12 +40,13 @@ type Hook struct {
 	Tenant   string `json:"tenant,omitempty"`
 	// Extensions are those of the client's call.
 	Extensions []string `json:"extensions,omitempty"`
-	// TaskID is empty until the agent has named the task that a send makes. HasNoTask says that the
-	// agent has answered that send with a Message instead.
-	TaskID    string `json:"task,omitempty"`
-	HasNoTask bool   `json:"no_task,omitzero"`
+	// TaskID is empty until the agent has named the task that a send makes.
+	TaskID string `json:"task,omitempty"`
+	// IsOver says that the task has ended, or that the agent has answered the send with a Message and made none.
+	IsOver bool `json:"over,omitzero"`
 	// Secret is in the callback URL. The hook's key is a hash of it.
 	Secret string `json:"secret"`
+	Copies copies `json:"copies,omitzero"`
 
 	record sealed.Record
 }
@@ -88,23 +92,28 @@ func readHook(record sealed.Record) (*Hook, error) {
 	return hook, nil
 }
 
-// shortestLifetime is how long a hook lasts after its last use, unless tasks are kept for longer.
-const shortestLifetime = 30 * 24 * time.Hour
+// A hook lasts so long after its last use: while its task goes on, unless tasks are kept for longer, and after that.
+const lifetimeWhileOpen, lifetimeWhenOver = 30 * 24 * time.Hour, time.Hour
 
 // lifetime includes RetryFor, so that a hook outlasts its queue.
-func (r *Relay) lifetime() time.Duration { return max(r.Book.Retention, shortestLifetime) + r.RetryFor }
+func (r *Relay) lifetime(isOver bool) time.Duration {
+	if isOver {
+		return lifetimeWhenOver + r.RetryFor
+	}
+	return max(r.Book.Retention, lifetimeWhileOpen) + r.RetryFor
+}
 
 // needsRenewal holds seldom, so that most uses need no write.
 func (r *Relay) needsRenewal(hook *Hook) bool {
-	return !hook.HasNoTask && time.Until(hook.record.Expires) < r.lifetime()
+	return time.Until(hook.record.Expires) < r.lifetime(hook.IsOver)
 }
 
-func (r *Relay) expiry() time.Time { return time.Now().Add(r.lifetime() + r.lifetime()/100) }
+func (r *Relay) expiry(isOver bool) time.Time { return time.Now().Add(r.lifetime(isOver) / 100 * 101) }
 
-// toSave returns the hook's record with its present values.
-func (h *Hook) toSave(expires time.Time) *sealed.Record {
-	h.record.Expires = expires
-	return encode(&h.record, hookLabel, h)
+// renewed returns the hook's record with its present values, and a whole lifetime.
+func (r *Relay) renewed(hook *Hook) *sealed.Record {
+	hook.record.Expires = r.expiry(hook.IsOver)
+	return encode(&hook.record, hookLabel, hook)
 }
 
 // host returns the scheme and the host of the webhook.
@@ -116,10 +125,13 @@ func (w *Webhook) host() string {
 	return u.Scheme + "://" + u.Host
 }
 
+// Owner returns whose the hook is in the store.
+func (h *Hook) Owner() store.Key { return h.record.Owner }
+
 // endpoint stands for the caller's webhook, whatever its query.
 func (h *Hook) endpoint() store.Key {
 	address, _, _ := strings.Cut(h.URL, "?")
-	return store.Hash("endpoint", string(h.record.Owner[:]), address)
+	return store.Hash("endpoint", h.QuotaKey, address)
 }
 
 // end deletes a hook with all that it has.

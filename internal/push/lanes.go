@@ -1,7 +1,6 @@
 package push
 
 import (
-	"context"
 	"sync"
 
 	"github.com/caddya2a/caddy-a2a/internal/store"
@@ -22,9 +21,9 @@ const (
 )
 
 // job stands for a queue with a notification that is due.
-type job struct{ hook, owner, endpoint store.Key }
+type job struct{ hook, caller, endpoint store.Key }
 
-func jobFor(q *queue) job { return job{q.Hook, q.record.Owner, q.Endpoint} }
+func jobFor(q *queue) job { return job{q.Hook, q.Caller, q.Endpoint} }
 
 // result is how a job has ended.
 type result struct {
@@ -40,7 +39,6 @@ type lane struct {
 }
 
 type lanes struct {
-	ctx  context.Context
 	work func(job) result
 
 	mu sync.Mutex
@@ -51,8 +49,8 @@ type lanes struct {
 	running      int
 }
 
-func newLanes(ctx context.Context, work func(job) result) lanes {
-	return lanes{ctx: ctx, work: work, offeredAgain: map[store.Key]bool{}, byEndpoint: map[store.Key]*lane{}, forCaller: map[store.Key]int{}}
+func newLanes(work func(job) result) lanes {
+	return lanes{work: work, offeredAgain: map[store.Key]bool{}, byEndpoint: map[store.Key]*lane{}, forCaller: map[store.Key]int{}}
 }
 
 // has reports whether a queue waits or runs.
@@ -84,13 +82,13 @@ func (l *lanes) offer(j job) {
 
 // next counts the first of a lane's jobs as running, if that may start.
 func (l *lanes) next(own *lane) (_ job, starts bool) {
-	if len(own.waiting) == 0 || !l.mayStart(own, own.waiting[0].owner) {
+	if len(own.waiting) == 0 || !l.mayStart(own, own.waiting[0].caller) {
 		return job{}, false
 	}
 	j := own.waiting[0]
 	own.waiting, l.offeredAgain[queueKey(j.hook)] = own.waiting[1:], false
 	own.running++
-	l.forCaller[j.owner]++
+	l.forCaller[j.caller]++
 	l.running++
 	return j, true
 }
@@ -112,10 +110,10 @@ func (l *lanes) fill(endpoint store.Key, own *lane) {
 	}
 }
 
-func (l *lanes) mayStart(own *lane, owner store.Key) bool {
-	forCaller := l.forCaller[owner]
+func (l *lanes) mayStart(own *lane, caller store.Key) bool {
+	forCaller := l.forCaller[caller]
 	switch {
-	case l.ctx.Err() != nil || own.running >= own.width:
+	case own.running >= own.width:
 		return false
 	case forCaller < firstWidth:
 		return true
@@ -132,9 +130,9 @@ func (l *lanes) finish(j job, own *lane, ended result) (next job, goesOn bool) {
 	defer l.mu.Unlock()
 	own.running--
 	l.running--
-	l.forCaller[j.owner]--
-	if l.forCaller[j.owner] == 0 {
-		delete(l.forCaller, j.owner)
+	l.forCaller[j.caller]--
+	if l.forCaller[j.caller] == 0 {
+		delete(l.forCaller, j.caller)
 	}
 	if ended.delivered {
 		own.width = min(own.width+1, maxWidth)

@@ -25,6 +25,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -106,9 +107,12 @@ type Config struct {
 	DropsUnknown bool
 	// Restore returns a hook's caller, with an error if that may no longer get notifications.
 	Restore func(authn.SavedCaller) (authn.Caller, error)
-	// Edit, unless it is nil, changes a notification just before each try.
+	// Edit, unless it is nil, changes a notification just before each try. It may return ErrNotYet.
 	Edit func(*Hook, *authn.Caller, *view.Message) error
 }
+
+// ErrNotYet puts a try off for a moment, without counting as its failure.
+var ErrNotYet = errors.New("the notification cannot be sent yet")
 
 // Relay takes and delivers the notifications of one agent.
 type Relay struct {
@@ -122,6 +126,8 @@ type Relay struct {
 	running context.Context
 
 	locks locks
+	// arriving has the bytes of the callbacks that are being read or stored.
+	arriving *semaphore.Weighted
 	// remembered has the latest queues that this relay has saved, by their hooks.
 	remembered *lru.Cache[store.Key, *queue]
 	lanes      lanes
@@ -136,11 +142,11 @@ type Relay struct {
 func Start(ctx context.Context, config Config) *Relay {
 	r := &Relay{
 		Config: config, vault: config.Book.Vault(), schedule: store.Hash("schedule", config.Book.Agent), name: rand.Text(), running: ctx,
-		sender: newSender(&config), faultLog: rate.Sometimes{Interval: time.Minute},
+		arriving: semaphore.NewWeighted(int64(config.MaxSize)), sender: newSender(&config), faultLog: rate.Sometimes{Interval: time.Minute},
 	}
 	warnOfPrivateCallback(config.Book.Logger, config.CallbackURL)
 	r.remembered, _ = lru.New[store.Key, *queue](maxRemembered) // fails only for a size below 1
-	r.lanes = newLanes(ctx, r.deliverNext)
+	r.lanes = newLanes(r.deliverNext)
 	r.backlog.Store(new(Backlog))
 	r.watchSchedule()
 	context.AfterFunc(ctx, r.sender.closeIdleConnections)

@@ -10,13 +10,16 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
 	"github.com/caddya2a/caddy-a2a/internal/view"
+	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // queue lists the notifications that wait for one hook. Its record exists only while some do, and is
 // due at the next try or, if it has a holder, when the lease lapses. Each notification's body is a
 // record of its own.
 type queue struct {
-	Hook     store.Key `json:"hook"`
+	Hook store.Key `json:"hook"`
+	// Caller and Endpoint are hashes, by which the tries under way are counted.
+	Caller   store.Key `json:"caller"`
 	Endpoint store.Key `json:"endpoint"`
 	// Name is random, and Added counts the notifications that the queue has had. They make an entry's id.
 	Name    string  `json:"name"`
@@ -40,6 +43,8 @@ type entry struct {
 	At   int64 `json:"t"`
 	Size int   `json:"s"`
 	Kind kind  `json:"k,omitzero"`
+	// Version is that of the body, as the client may set its config again in another.
+	Version protocol.Version `json:"v"`
 	// Artifact is a hash of the id of the artifact in an update.
 	Artifact store.Key `json:"a,omitzero"`
 }
@@ -56,9 +61,9 @@ const (
 	chunkKind
 )
 
-func entryFor(notification *view.Message) entry {
+func entryFor(notification *view.Message, version protocol.Version) entry {
 	event := notification.Event()
-	e := entry{At: time.Now().UnixMilli(), Size: len(notification.Bytes())}
+	e := entry{At: time.Now().UnixMilli(), Size: len(notification.Bytes()), Version: version}
 	switch event.Kind {
 	case view.TaskEvent:
 		e.Kind = taskKind
@@ -129,7 +134,8 @@ func (q *queue) add(hook *Hook, e entry) entry {
 	}
 	q.Added++
 	e.Number = q.Added
-	q.Hook, q.Endpoint, q.record.Owner, q.Waiting = hook.record.Key, hook.endpoint(), hook.record.Owner, append(q.Waiting, e)
+	q.Hook, q.Caller, q.Endpoint, q.record.Owner = hook.record.Key, store.Hash(hook.QuotaKey), hook.endpoint(), hook.record.Owner
+	q.Waiting = append(q.Waiting, e)
 	return e
 }
 
@@ -154,10 +160,11 @@ type bound struct{ entries, bytes int }
 
 func (b bound) holds(size bound) bool { return size.entries <= b.entries && size.bytes <= b.bytes }
 
-func (q *queue) size() bound {
-	size := bound{entries: len(q.Waiting)}
+func (b bound) with(e entry) bound { return bound{b.entries + 1, b.bytes + e.Size} }
+
+func (q *queue) size() (size bound) {
 	for _, e := range q.Waiting {
-		size.bytes += e.Size
+		size = size.with(e)
 	}
 	return size
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -33,7 +34,7 @@ type Registration struct {
 	relay *Relay
 	// replaced is the hook as it was before, or nil for a new one.
 	replaced *Hook
-	// sent is the enrolment's Pending.
+	// sent is the enrolment's Pending. It also numbers this copy of the config.
 	sent int64
 }
 
@@ -50,11 +51,11 @@ func (r *Relay) Register(ctx context.Context, owned *ledger.Ledger, hook Hook) (
 		return nil, protocol.Errorf(protocol.RateLimited, "this caller has as many push notification configs and waiting notifications as the gateway stores").
 			Because(errors.New("a caller's encrypted records may take max_tasks KiB")).Retry(time.Minute, "")
 	}
-	hook.Secret = rand.Text()
+	hook.Secret = SecretMark + rand.Text()
 	hook.record = sealed.Record{Key: r.hookKey(hook.Secret), Owner: records.Owner, Index: records.Index}
 	registration := &Registration{Hook: &hook, relay: r, sent: time.Now().UnixNano()}
 	if hook.TaskID == "" {
-		_, err = r.vault.Save(ctx, hook.toSave(r.expiry())) // nobody else has this key
+		_, err = r.vault.Save(ctx, r.renewed(&hook)) // nobody else has this key
 		return registration, err
 	}
 	err = r.editRoster(ctx, hook.task(), func(ro *roster) (*Hook, error) { return registration.enrol(ctx, ro, hook) })
@@ -66,38 +67,53 @@ func (r *Relay) Register(ctx context.Context, owned *ledger.Ledger, hook Hook) (
 
 func (h *Hook) task() Task { return Task{h.Tenant, h.TaskID} }
 
-func (g *Registration) enrol(ctx context.Context, ro *roster, hook Hook) (_ *Hook, err error) {
-	unnamed := unnamedKey(&hook.Webhook)
-	same := ro.find(func(e *enrolment) bool {
-		return slices.Contains(e.IDs, hook.ConfigID) || unnamed != store.Key{} && e.Unnamed == unnamed
-	})
+func (g *Registration) enrol(ctx context.Context, ro *roster, hook Hook) (*Hook, error) {
 	g.Hook, g.replaced = &hook, nil
-	if same != nil {
-		g.replaced, err = g.relay.loadHook(ctx, same.Hook)
-		if err != nil {
+	// Another caller's config under the same id stays until the agent has taken this one.
+	unnamed, isAnothersID := unnamedKey(&hook.Webhook), false
+	for _, e := range slices.Clone(ro.Hooks) {
+		if !slices.Contains(e.IDs, hook.ConfigID) && (hook.ConfigID != "" || e.Unnamed != unnamed) {
+			continue
+		}
+		switch same, err := g.relay.loadHook(ctx, e.Hook); {
+		case err != nil:
 			return nil, err
+		case same == nil:
+			ro.remove(hasHook(e.Hook))
+		case same.record.Owner == hook.record.Owner:
+			g.replaced = same
+		default:
+			isAnothersID = hook.ConfigID != ""
 		}
 	}
-	if g.replaced != nil && g.replaced.record.Owner == hook.record.Owner {
-		hook.Secret, hook.record = g.replaced.Secret, g.replaced.record
-	} else if same != nil {
-		g.replaced = nil
-		ro.remove(hasHook(same.Hook))
+	if g.replaced != nil {
+		hook.Secret, hook.record, hook.IsOver, hook.Copies = g.replaced.Secret, g.replaced.record, g.replaced.IsOver, g.replaced.Copies
+		hook.Copies.Exist = hook.ConfigID == ""
 	}
-	// Some agents add a config without an id even if they have the same one.
-	if (g.replaced == nil || hook.ConfigID == "") && ro.configs() >= MaxConfigs {
+	if (g.replaced == nil || hook.Copies.Exist) && ro.configs() >= MaxConfigs {
 		return nil, ErrTooManyConfigs
 	}
-	ro.enrol(&hook).Pending = g.sent
+	e := ro.enrol(&hook)
+	e.Pending = g.sent
+	if !isAnothersID {
+		ro.name(e, hook.ConfigID)
+	}
 	return &hook, nil
 }
 
-// IsNew reports whether the config replaces no other.
-func (g *Registration) IsNew() bool { return g.replaced == nil }
+// NeedsTask reports whether the hook has yet to be given its task as it stands, with [Registration.KeepTask].
+func (g *Registration) NeedsTask() bool {
+	hook := g.Hook
+	return hook.TaskID != "" && hook.Version.Traits().NotifiesWithTask && (g.replaced == nil || g.replaced.Version != hook.Version)
+}
 
 // CallbackURL returns the URL that the agent gets.
 func (g *Registration) CallbackURL() string {
-	return g.relay.CallbackURL.String() + CallbackPath + "?" + authn.CallbackParameter + "=" + g.Hook.Secret
+	address := g.relay.CallbackURL.String() + CallbackPath + "?" + authn.CallbackParameter + "=" + g.Hook.Secret
+	if g.Hook.Copies.Exist {
+		address += "&" + CopyParameter + "=" + strconv.FormatInt(g.sent, 36)
+	}
+	return address
 }
 
 // Confirm says that the agent has taken the config, for a task and under an id that may be unknown.
@@ -105,12 +121,13 @@ func (g *Registration) Confirm(ctx context.Context, taskID, configID string) err
 	r, key := g.relay, g.Hook.record.Key
 	return r.attach(ctx, key, Task{g.Hook.Tenant, taskID}, func(ro *roster, hook *Hook) error {
 		e := ro.enrol(hook)
-		ro.name(e, configID)
+		ro.name(e, cmp.Or(configID, hook.ConfigID))
 		e.Pending = 0
 		if hook.TaskID == "" || uuidtext.Same(hook.TaskID, taskID) {
 			return nil
 		}
-		_, err := r.dropQueue(ctx, key) // The answer counts for more than a callback that has come before it.
+		hook.IsOver = false // The answer counts for more than a callback that has come before it.
+		_, err := r.dropQueue(ctx, key)
 		return cmp.Or(err, r.vault.Delete(ctx, taskKey(key)))
 	})
 }
@@ -122,11 +139,15 @@ func (r *Relay) attach(ctx context.Context, key store.Key, task Task, edit func(
 		if hook == nil {
 			return nil, cmp.Or(err, errEnded)
 		}
+		wasOver := hook.IsOver
+		if hook.TaskID == "" {
+			ro.name(ro.enrol(hook), hook.ConfigID)
+		}
 		if err := edit(ro, hook); err != nil {
 			return nil, err
 		}
 		ro.enrol(hook)
-		if hook.TaskID == task.ID && !r.needsRenewal(hook) {
+		if hook.TaskID == task.ID && hook.IsOver == wasOver && !r.needsRenewal(hook) {
 			return nil, nil
 		}
 		hook.TaskID = task.ID
@@ -143,8 +164,8 @@ func (g *Registration) ConfirmWithoutTask(ctx context.Context) error {
 		if hook == nil || hook.TaskID != "" {
 			return true, err
 		}
-		hook.HasNoTask = true
-		return r.vault.Shrink(ctx, hook.toSave(time.Now().Add(r.RetryFor+answerTime)))
+		hook.IsOver = true
+		return r.vault.Shrink(ctx, r.renewed(hook))
 	})
 }
 

@@ -32,6 +32,8 @@ type enrolment struct {
 	Unnamed store.Key `json:"unnamed,omitzero"`
 	// Pending is when the config was sent to the agent, in Unix nanoseconds, until that has answered.
 	Pending int64 `json:"pending,omitzero"`
+	// IsOver is the hook's. The roster lasts as long as its hooks do.
+	IsOver bool `json:"over,omitzero"`
 }
 
 func unnamedKey(w *Webhook) store.Key {
@@ -71,8 +73,8 @@ func (ro *roster) enrol(hook *Hook) *enrolment {
 	if e == nil {
 		e = &enrolment{Hook: hook.record.Key, Unnamed: unnamedKey(&hook.Webhook)}
 		ro.Hooks = append(ro.Hooks, e)
-		ro.name(e, hook.ConfigID)
 	}
+	e.IsOver = hook.IsOver
 	ro.record.Owner, ro.record.Index = hook.record.Owner, hook.record.Index
 	return e
 }
@@ -122,18 +124,17 @@ func (r *Relay) editRoster(ctx context.Context, task Task, edit func(*roster) (*
 			}
 		}
 		record := encode(&ro.record, rosterLabel, ro)
+		record.Expires = r.expiry(ro.find(func(e *enrolment) bool { return !e.IsOver }) == nil)
 		switch {
 		case err != nil:
 			return false, err
 		case hook != nil:
-			record.Expires = r.expiry()
-			return r.vault.Save(ctx, record, hook.toSave(record.Expires))
+			return r.vault.Save(ctx, record, r.renewed(hook))
 		case len(enrolled)+len(ro.Hooks) == 0, string(record.Content) == stored:
 			return true, nil
 		case len(ro.Hooks) == 0:
 			record.Label = ""
 		}
-		record.Expires = r.expiry()
 		return r.vault.Shrink(ctx, record)
 	})
 }

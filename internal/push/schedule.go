@@ -2,6 +2,7 @@ package push
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -123,11 +124,12 @@ func (r *Relay) Forget(ctx context.Context, forgotten *ledger.Ledger) error {
 }
 
 func (r *Relay) eachQueueOf(ctx context.Context, owned *ledger.Ledger, visit func(*queue) error) error {
-	if _, err := owned.Sealed(ctx); err != nil {
+	owners, err := owned.Owners(ctx)
+	if err != nil {
 		return err
 	}
 	return r.eachQueue(ctx, time.Time{}, nil, func(q *queue) error {
-		if !owned.IsOwner(q.record.Owner) {
+		if !slices.Contains(owners, q.record.Owner) {
 			return nil
 		}
 		return visit(q)

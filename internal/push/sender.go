@@ -22,6 +22,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/base/issuer"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
 // This file signs a notification, and posts it.
@@ -93,11 +94,12 @@ func (e *statusError) rejectsBody() bool {
 }
 
 // send makes one try. Its error has no more of the URL than the host.
-func (s *sender) send(ctx context.Context, hook *Hook, id string, body []byte) error {
+func (s *sender) send(ctx context.Context, hook *Hook, id string, version protocol.Version, body []byte) error {
 	request, err := s.newRequest(ctx, hook, id, body)
 	if err != nil {
 		return err
 	}
+	request.Header.Set("Content-Type", version.Traits().NotificationType)
 	transport := s.direct
 	if proxy, err := s.Proxy(request); err != nil {
 		return errors.New("the environment names a proxy with a malformed URL")
@@ -137,7 +139,6 @@ func (s *sender) newRequest(ctx context.Context, hook *Hook, id string, body []b
 		return nil, fmt.Errorf("it cannot be signed: %w", err)
 	}
 	h := request.Header
-	h.Set("Content-Type", hook.Version.Traits().NotificationType)
 	h.Set("User-Agent", "caddy-a2a")
 	h.Set("X-A2A-Signature", signature)
 	h.Set("Idempotency-Key", `"`+id+`"`) // which also lets net/http try again if an idle connection has been closed

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
@@ -26,14 +27,14 @@ func readNotification(body []byte) *view.Message {
 }
 
 // shape returns a notification as the hook's client takes it, or nil if its version has no place for
-// it. Its bytes may be in out. keptTask, unless it is nil, has to be saved with it.
-func (r *Relay) shape(ctx context.Context, hook *Hook, sent *view.Message, out *buffer.Buffer) (shaped *view.Message, keptTask *sealed.Record, err error) {
+// it. Its bytes may be in out. The further records have to be saved with it.
+func (r *Relay) shape(ctx context.Context, hook *Hook, sent *view.Message, out *buffer.Buffer) (shaped *view.Message, further []*sealed.Record, err error) {
 	event, client := sent.Event(), hook.Version.Traits()
 	isUnknown := event.Kind == view.UnknownEvent
 	switch {
 	case isUnknown && (sent.Form != client.NotificationForm || client.NotifiesWithTask || r.DropsUnknown):
 		return nil, nil, nil
-	case client.NotifiesWithTask && event.TaskID() == "":
+	case client.NotifiesWithTask && cmp.Or(event.TaskID(), hook.TaskID) == "":
 		return nil, nil, nil
 	case client.NotifiesWithTask:
 		return r.wholeTask(ctx, hook, sent, out)
@@ -82,18 +83,24 @@ func (g *Registration) KeepTask(ctx context.Context, task *view.Message, memory 
 	}
 	records, err := r.vault.Lookup(ctx, taskKey(g.Hook.record.Key))
 	if err == nil {
-		_, err = r.vault.Save(ctx, r.taskRecord(&records[0], g.Hook, out.Bytes())) // After a conflict, a callback has brought a later one.
+		_, err = r.vault.Save(ctx, r.taskRecord(&records[0], g.Hook, out.Bytes(), task.Event())) // After a conflict, a callback has brought a later one.
 	}
 	return err
 }
 
-func (r *Relay) taskRecord(record *sealed.Record, hook *Hook, task []byte) *sealed.Record {
-	record.Owner, record.Index, record.Label, record.Content, record.Expires = hook.record.Owner, hook.record.Index, taskLabel, task, r.expiry()
+// keptAfterEnd is how long a task that has ended is kept, for updates that its end has overtaken.
+const keptAfterEnd = time.Minute
+
+func (r *Relay) taskRecord(record *sealed.Record, hook *Hook, content []byte, task view.Event) *sealed.Record {
+	record.Owner, record.Index, record.Label, record.Content, record.Expires = hook.record.Owner, hook.record.Index, taskLabel, content, r.expiry(false)
+	if view.Terminal(task.Status().State) {
+		record.Expires = time.Now().Add(keptAfterEnd)
+	}
 	return record
 }
 
 // wholeTask is shape for a client of 0.3.
-func (r *Relay) wholeTask(ctx context.Context, hook *Hook, sent *view.Message, out *buffer.Buffer) (shaped *view.Message, _ *sealed.Record, _ error) {
+func (r *Relay) wholeTask(ctx context.Context, hook *Hook, sent *view.Message, out *buffer.Buffer) (shaped *view.Message, _ []*sealed.Record, _ error) {
 	records, err := r.vault.Lookup(ctx, taskKey(hook.record.Key))
 	if err != nil {
 		return nil, nil, err
@@ -107,9 +114,12 @@ func (r *Relay) wholeTask(ctx context.Context, hook *Hook, sent *view.Message, o
 		task := view.Response(view.Tagged03, view.EventResult, kept.Content)
 		defer task.Release()
 		before = task.Body()
+	} else if hook.IsOver && event.Kind != view.TaskEvent && !view.Terminal(event.Status().State) {
+		return nil, nil, nil // which would show the task as begun anew
 	}
+	id := cmp.Or(event.TaskID(), hook.TaskID)
 
-	write := func(w *view.Writer) { w.Event(view.TaskEvent, func() { writeUpdated(w, before, event) }) }
+	write := func(w *view.Writer) { w.Event(view.TaskEvent, func() { writeUpdated(w, id, before, event) }) }
 	if event.Kind == view.TaskEvent {
 		write = func(w *view.Writer) { w.CopyEvent(sent) }
 	}
@@ -119,20 +129,15 @@ func (r *Relay) wholeTask(ctx context.Context, hook *Hook, sent *view.Message, o
 		shaped, err = r.write(view.Tagged03, sent, out, write)
 	}
 	if errors.Is(err, buffer.ErrTooLarge) {
-		shaped, err = r.write(view.Tagged03, sent, out, func(w *view.Writer) { w.Event(view.TaskEvent, func() { writeSummary(w, before, event) }) })
+		shaped, err = r.write(view.Tagged03, sent, out, func(w *view.Writer) { w.Event(view.TaskEvent, func() { writeSummary(w, id, before, event) }) })
 	}
 	if err != nil {
 		return nil, nil, err
 	}
 
 	// An agent of 0.3 sends the whole task each time, so nothing has to be kept for it.
-	sendsUpdates := sent.Form != view.Tagged03 || event.Kind != view.TaskEvent || kept.Label != ""
-	switch {
-	case sendsUpdates && !view.Terminal(event.Status().State):
-		return shaped, r.taskRecord(kept, hook, shaped.Bytes()), nil
-	case kept.Label == "":
+	if sent.Form == view.Tagged03 && event.Kind == view.TaskEvent && kept.Label == "" {
 		return shaped, nil, nil
 	}
-	kept.Label = ""
-	return shaped, kept, nil
+	return shaped, []*sealed.Record{r.taskRecord(kept, hook, shaped.Bytes(), shaped.Event())}, nil
 }

@@ -53,6 +53,11 @@ func (a *Attempt) Receive(reply Reply) *protocol.Error {
 // WasSent reports whether any of the request's body has left for the agent.
 func (a *Attempt) WasSent() bool { return a.sent.Load() }
 
+// Succeeded reports whether a response that has been read to its end is no error.
+func (a *Attempt) Succeeded() bool {
+	return a.Head.Succeeded() && a.failure == nil && (a.Head.Framing != GRPCFrames || GRPCError(a.Header()) == nil)
+}
+
 // DidNothing reports whether a request that has had no result, and has ended with err or nil, is sure
 // to have done nothing. It has then not reached the agent, or been refused. After a mere failure,
 // the agent may have acted on it.

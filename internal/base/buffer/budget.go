@@ -91,11 +91,18 @@ func (b *Budget) Used() int64 {
 type Account struct {
 	budget *Budget
 	caller string
+	yields bool
 	used   usage // guarded by the budget's lock
 }
 
 // Account opens an account for a call. Calls with the same caller have one share.
 func (b *Budget) Account(caller string) Account { return Account{budget: b, caller: caller} }
+
+// YieldingAccount opens an account for work in the background, which can be tried again later. Such work
+// leaves half of the budget to calls. A caller's takes an eighth at most, and nothing from its share.
+func (b *Budget) YieldingAccount(caller string) Account {
+	return Account{budget: b, caller: "\x00" + caller, yields: true}
+}
 
 // charge adds n bytes to the account. A negative n never fails.
 func (a *Account) charge(side Side, n int64) error {
@@ -107,6 +114,8 @@ func (a *Account) charge(side Side, n int64) error {
 	case n < 0:
 	case call.exceeds(b.alone):
 		return ErrOverShare
+	case a.yields && (total != call && total.all > b.limit.all/2 || caller != call && caller.all > b.limit.all/8):
+		return ErrNoRoom
 	case caller != call && caller.exceeds(b.share):
 		return ErrShareTaken
 	case total.exceeds(b.limit):

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -37,6 +38,8 @@ type Linker struct {
 	// IsAgents reports whether a URL is at one of the agent's own addresses.
 	IsAgents func(*url.URL) bool
 	Caller   *authn.Caller
+	// Owners returns those that the caller is in the store, which change when it is forgotten.
+	Owners func() ([]store.Key, error)
 	// KeepsToken puts the caller's token into each link, for an agent that is called in the caller's name.
 	KeepsToken bool
 	Tenant     string
@@ -72,7 +75,9 @@ func (l *Linker) Link(message *view.Message) error {
 	} else {
 		m.linkParts(message.Event())
 	}
-	if m.count > maxLinks {
+	if m.err != nil {
+		return storeFailed(m.err)
+	} else if m.count > maxLinks {
 		return fmt.Errorf("%w: it names more than %d files", buffer.ErrTooLarge, maxLinks)
 	}
 	return nil
@@ -82,7 +87,10 @@ func (l *Linker) Link(message *view.Message) error {
 type linking struct {
 	*Linker
 	count int
-	saved authn.SavedCaller
+	// The first link sets these.
+	saved  authn.SavedCaller
+	owners []store.Key
+	err    error
 }
 
 func (m *linking) linkParts(event view.Event) {
@@ -94,17 +102,29 @@ func (m *linking) linkParts(event view.Event) {
 		}
 		if m.count++; m.count == 1 {
 			m.saved = m.Caller.Save(m.KeepsToken)
+			m.owners, m.err = m.Owners()
 		}
-		if m.count <= maxLinks {
+		if m.err == nil && m.count <= maxLinks {
 			address.SetText(m.write(&Link{
-				Caller: m.saved, Owner: ownerOf(m.Caller), Tenant: m.Tenant, TaskID: event.TaskID(), ContextID: event.ContextID(),
+				Caller: m.saved, Owner: m.owners[0], Tenant: m.Tenant, TaskID: event.TaskID(), ContextID: event.ContextID(),
 				Original: original, Expires: time.Now().Add(m.Lifetime).UnixMilli(), target: target,
 			}))
 		}
 	}
 }
 
-func ownerOf(caller *authn.Caller) store.Key { return store.Hash("link owner", caller.ID()) }
+// Owns reports whether a link was made for the caller, and since that was last forgotten.
+func (l *Linker) Owns(link *Link) (bool, *protocol.Error) {
+	owners, err := l.Owners()
+	if err != nil {
+		return false, storeFailed(err)
+	}
+	return link.Tenant == l.Tenant && slices.Contains(owners, link.Owner), nil
+}
+
+func storeFailed(err error) *protocol.Error {
+	return protocol.Unavailablef(err, "links to files cannot be made or checked right now")
+}
 
 // unlink refuses a request that names one of the agent's files, since the agent might echo that as a part.
 // It then turns the caller's own links back into the URLs that they stand for.
@@ -127,7 +147,12 @@ func (l *Linker) unlink(message *view.Message, memory *buffer.Account) *protocol
 	for address := range message.Body().URLs() {
 		// Anonymous callers cannot be told apart, so for them a link does not outlast its expiry.
 		link := l.read(address.TextUpTo(maxLinkLength))
-		if link != nil && link.Owner == ownerOf(l.Caller) && link.Tenant == l.Tenant && (!l.Caller.Anonymous() || !link.HasExpired()) {
+		if link == nil || l.Caller.Anonymous() && link.HasExpired() {
+			continue
+		}
+		if isOwn, refusal := l.Owns(link); refusal != nil {
+			return refusal
+		} else if isOwn {
 			address.SetText(link.Original)
 		}
 	}

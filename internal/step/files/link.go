@@ -34,7 +34,7 @@ type Links struct {
 // Link is what a link holds.
 type Link struct {
 	Caller authn.SavedCaller `json:"c"`
-	// Owner is a hash of that caller.
+	// Owner is that caller in the store.
 	Owner     store.Key `json:"o"`
 	Tenant    string    `json:"n,omitempty"`
 	TaskID    string    `json:"t,omitempty"`

@@ -28,6 +28,8 @@ type Step struct {
 	Client *protocol.Call
 	// Hook says who calls.
 	Hook push.Hook
+	// OwnsTask says that the task which the call names is known to be the caller's.
+	OwnsTask bool
 }
 
 // Do implements [upstream.Upstream].
@@ -39,12 +41,30 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 		r := &restorer{Step: s, ctx: request.HTTP.Context(), call: call}
 		return (&upstream.Editor{Next: s.Next, Response: r.restore}).Do(request, to)
 	case call.Operation == protocol.DeletePushConfig:
-		// Deliveries end even if the agent has lost the task, or cannot delete a config.
-		if err := s.Relay.Delete(context.WithoutCancel(request.HTTP.Context()), s.task(), call.ConfigID); err != nil {
-			return notSent(err)
-		}
+		return s.delete(request, to)
 	}
 	return s.Next.Do(request, to)
+}
+
+// delete ends the deliveries for a task's owner even if the agent has lost the task, or cannot delete a
+// config. For any other caller, the agent decides.
+func (s *Step) delete(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	ctx, configID := context.WithoutCancel(request.HTTP.Context()), request.Call.ConfigID
+	if s.OwnsTask {
+		if err := s.Relay.Delete(ctx, s.task(), configID); err != nil {
+			return notSent(err)
+		}
+		return s.Next.Do(request, to)
+	}
+	attempt := &upstream.Attempt{Receiver: to}
+	request.ReadsResponse = true
+	if err := s.Next.Do(attempt.Of(request), attempt); err != nil || !attempt.Succeeded() {
+		return err
+	}
+	if err := s.Relay.Delete(ctx, s.task(), configID); err != nil {
+		s.Ledger.Log().Warn("the notifications that wait for a deleted config will still be delivered", zap.Error(err))
+	}
+	return nil
 }
 
 func (s *Step) task() push.Task {
@@ -75,7 +95,7 @@ func (s *Step) register(request *upstream.Request, webhook push.Webhook) (*push.
 	} else if err != nil {
 		return nil, notSent(err)
 	}
-	if hook.TaskID != "" && registration.IsNew() && webhook.Version.Traits().NotifiesWithTask {
+	if registration.NeedsTask() {
 		s.keepTask(request, registration)
 	}
 	return registration, nil

@@ -1,12 +1,9 @@
 package relay
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"slices"
 
-	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -24,11 +21,6 @@ type restorer struct {
 }
 
 func (r *restorer) restore(response *view.Message) *protocol.Error {
-	// The callbacks are counted, so that none passes in a place where the gateway does not look.
-	callbacks := bytes.Count(response.Bytes(), []byte(authn.CallbackParameter))
-	if r.created != nil { // which is masked wherever else it stands
-		callbacks -= bytes.Count(response.Bytes(), []byte(r.created.Secret))
-	}
 	for _, config := range r.configsIn(response) {
 		webhook := config.Webhook()
 		secret := push.SecretIn(webhook.Get("url").TextUpTo(view.MaxURL))
@@ -38,7 +30,6 @@ func (r *restorer) restore(response *view.Message) *protocol.Error {
 			setWebhook(webhook, r.created.URL, r.created.Token, r.created.Credentials)
 			continue
 		}
-		callbacks--
 		switch hook, err := r.Relay.Recognize(r.ctx, r.task(), secret, webhook.Get("id").TextUpTo(view.MaxID)); {
 		case err != nil:
 			return push.Failure(err)
@@ -49,9 +40,6 @@ func (r *restorer) restore(response *view.Message) *protocol.Error {
 		default:
 			return protocol.Errorf(protocol.TaskNotFound, "the task has no such push notification config")
 		}
-	}
-	if callbacks > 0 {
-		return protocol.Unreadable(errors.New("it has the gateway's callback in another place than a config's URL"))
 	}
 	return nil
 }

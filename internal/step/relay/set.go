@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 
@@ -9,7 +8,6 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
-	"github.com/caddya2a/caddy-a2a/internal/upstream/mask"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -48,9 +46,7 @@ func (s *Step) set(request *upstream.Request, to upstream.Receiver) *protocol.Er
 		editor.Response = (&restorer{Step: s, ctx: r.ctx, call: request.Call, created: registration.Hook}).restore
 	}
 	editor.Next = r
-	masked := &masking{Receiver: to, secret: registration.Hook.Secret, mask: mask.NewSecret(registration.Hook.Secret)}
-	err := editor.Do(request, masked)
-	masked.mask.Header(to.Header()) // which has the trailers by now
+	err := editor.Do(request, to)
 	switch {
 	case r.confirmed:
 	case r.WasSent() && r.answered && registration.Hook.TaskID == "":
@@ -102,27 +98,4 @@ func (r *setting) warnOf(err error) {
 	if err != nil {
 		r.step.Ledger.Log().Warn("the agent's answer to a push config was not stored", zap.Error(err))
 	}
-}
-
-// masking keeps the callback's secret out of a response that quotes the request, as errors do.
-type masking struct {
-	upstream.Receiver
-	secret string
-	mask   mask.Secret
-}
-
-func (m *masking) Begin(head upstream.Head) {
-	m.mask.Header(m.Header())
-	m.Receiver.Begin(head)
-}
-
-func (m *masking) Receive(reply upstream.Reply) *protocol.Error {
-	if reply.Message != nil && bytes.Contains(reply.Message.Bytes(), []byte(m.secret)) {
-		m.mask.Bytes(reply.Message.Bytes())
-		m.mask.Bytes(reply.Wire)
-		if reply.Failure != nil {
-			reply.Failure.WithoutDetails().Message = m.mask.Text(reply.Failure.Message)
-		}
-	}
-	return m.Receiver.Receive(reply)
 }

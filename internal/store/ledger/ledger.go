@@ -269,6 +269,9 @@ func (l *Ledger) renew(record *store.Record) need {
 	return useful
 }
 
+// ErrUnknown is a cause of a refusal for what has no record.
+var ErrUnknown = errors.New("is unknown: it has expired, or was never made through the gateway")
+
 // ErrAnothers is a cause of a refusal for what another caller owns.
 var ErrAnothers = errors.New("belongs to another caller")
 
@@ -279,7 +282,7 @@ var ErrGivenOutTwice = errors.New("belongs to nobody, as the agent has given its
 func whose(s subject, record store.Record) error {
 	switch {
 	case !record.Exists():
-		return errors.New("the " + s.kind + " is unknown: it has expired, or was never made through the gateway")
+		return fmt.Errorf("the %s %w", s.kind, ErrUnknown)
 	case record.Owner == nobody:
 		return errors.New("the " + s.kind + " was that of a caller who has been forgotten")
 	case record.Owner == store.Contested:

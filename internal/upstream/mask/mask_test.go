@@ -95,3 +95,19 @@ func FuzzBody(f *testing.F) {
 		}
 	})
 }
+
+// FuzzMarked checks that the size of the pieces makes no difference.
+func FuzzMarked(f *testing.F) {
+	for size := range uint8(70) {
+		f.Add(`"mark_ABCDEFGHIJKLMNOPQRSTUVWXYZAB" mark_mark_234567"`, size)
+	}
+	f.Fuzz(func(t *testing.T, text string, size uint8) {
+		m, split := Marked{Mark: "mark_"}, ""
+		for piece := range slices.Chunk([]byte(text), int(size)+1) {
+			split += string(m.Piece(piece))
+		}
+		if whole := m.Text(text); split != whole || len(whole) != len(text) || strings.Contains(whole, "mark_A") {
+			t.Fatalf("%q became %q, and in pieces %q", text, whole, split)
+		}
+	})
+}

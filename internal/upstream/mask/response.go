@@ -43,31 +43,20 @@ func Response(response *http.Response, secrets []string) error {
 	return nil
 }
 
-// Secret masks one long secret in what the gateway has read of a response.
-type Secret struct{ patterns patterns }
+func (all patterns) maskHeader(header http.Header) { maskHeader(header, all.maskText) }
 
-// NewSecret returns the mask for a secret.
-func NewSecret(secret string) Secret { return Secret{patternsFor([]string{secret}, false)} }
-
-// Header masks the secret in a header.
-func (s Secret) Header(header http.Header) { s.patterns.maskHeader(header) }
-
-// Bytes masks the secret in a whole message.
-func (s Secret) Bytes(message []byte) { s.patterns.mask(message, len(message)) }
-
-// Text returns a text with the secret masked.
-func (s Secret) Text(text string) string { return s.patterns.maskText(text) }
-
-func (all patterns) maskHeader(header http.Header) {
+func maskHeader(header http.Header, maskText func(string) string) {
 	for name, values := range header {
 		for i, value := range values {
-			values[i] = all.maskText(value)
+			if masked := maskText(value); masked != value {
+				values[i] = masked
+			}
 			if !strings.HasSuffix(name, "-Bin") {
 				continue
 			}
 			// gRPC sends binary metadata, such as an error's details, as base64.
 			decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "="))
-			if masked := all.maskText(string(decoded)); err == nil && masked != string(decoded) {
+			if masked := maskText(string(decoded)); err == nil && masked != string(decoded) {
 				values[i] = base64.RawStdEncoding.EncodeToString([]byte(masked))
 			}
 		}
