@@ -16,7 +16,7 @@ import (
 const CallbackPath = "/_a2a/callback"
 
 // SecretMark begins each callback's secret, so that this is known wherever the agent quotes it.
-const SecretMark = "a2a_agent_only_"
+const SecretMark = "a2a_agent_only_" //nolint:gosec // only the rest is secret
 
 // Webhook is what a client has asked for in a push config.
 type Webhook struct {

@@ -3,6 +3,7 @@ package mask
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -48,16 +49,17 @@ func (m *Marked) Header(header http.Header) { maskHeader(header, m.Text) }
 
 // Piece returns the next piece of a stream, masked. It does not change the bytes that it is given.
 func (m *Marked) Piece(piece []byte) []byte {
-	reach, before := len(m.Mark)+textLength, len(m.tail)
-	seam, masked := append(m.tail, piece[:min(len(piece), reach)]...), piece
-	if mark := []byte(m.Mark); bytes.Contains(seam, mark) || bytes.Contains(piece, mark) {
-		masked = append(bytes.Clone(m.tail), piece...)
+	reach, before, masked := len(m.Mark)+textLength, len(m.tail), piece
+	m.tail = append(m.tail, piece[:min(len(piece), reach)]...)
+	if mark := []byte(m.Mark); bytes.Contains(m.tail, mark) || bytes.Contains(piece, mark) {
+		masked = slices.Concat(m.tail[:before], piece)
 		m.Bytes(masked)
 		masked = masked[before:]
 	}
+	latest := m.tail
 	if len(piece) > reach {
-		seam = piece
+		latest = piece
 	}
-	m.tail = append(m.tail[:0], seam[max(0, len(seam)-reach):]...)
+	m.tail = append(m.tail[:0], latest[max(0, len(latest)-reach):]...)
 	return masked
 }
