@@ -42,7 +42,7 @@ func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
 	record.Call.TaskID, record.Call.Endpoint.Tenant, record.TaskID = hook.TaskID, hook.Tenant, hook.TaskID
 	own := r.WithContext(ctx) // which has nothing of the agent's request that could go back to it
 	own.URL, own.Header = &url.URL{Path: r.URL.Path}, http.Header{requestIDHeader: {record.RequestID}}
-	if refusal := x.actFor(hook.Caller, own, func() string { return hook.QuotaKey }); refusal != nil {
+	if refusal := x.actFor(hook.Caller, own, func() string { return hook.QuotaKey }, hook.OwnsTask); refusal != nil {
 		return refusal
 	}
 	done, err := relay.AwaitRoom(r.Context(), r.ContentLength)
@@ -65,8 +65,8 @@ func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
 }
 
 // actFor makes the exchange that of a saved caller, with a request for the agent. It refuses a caller who
-// has been withdrawn, or has lost the task or the context in the call.
-func (x *exchange) actFor(saved authn.SavedCaller, r *http.Request, quotaKey func() string) *protocol.Error {
+// has been withdrawn, or has lost the task or the context in the call. With mayReclaim, a task may have expired.
+func (x *exchange) actFor(saved authn.SavedCaller, r *http.Request, quotaKey func() string, mayReclaim bool) *protocol.Error {
 	record := x.record
 	var err error
 	record.Caller, err = x.gateway.restore(saved)
@@ -80,7 +80,7 @@ func (x *exchange) actFor(saved authn.SavedCaller, r *http.Request, quotaKey fun
 	}
 	refusal := x.ledger.Check(r.Context(), record.Call)
 	switch {
-	case refusal.CausedBy(ledger.ErrUnknown) && record.Call.Operation == protocol.Notification:
+	case refusal.CausedBy(ledger.ErrUnknown) && mayReclaim:
 		// The task has been quiet for longer than its ownership lasts. The notification claims it again, as a new task's does.
 		record.Call.TaskID, refusal = "", nil
 		x.openLedger()

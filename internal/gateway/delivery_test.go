@@ -239,6 +239,42 @@ func TestLargeNotificationsWaitForMemory(t *testing.T) {
 	}
 }
 
+func TestSmallUpdatesOfLargeTasksWaitForMemory(t *testing.T) {
+	k := newKeeper(newRig(t, bridged, isolated, relayed))
+	callbacks := map[string]string{}
+	for i := range 16 {
+		id := strconv.Itoa(i)
+		params := `{"message":{"kind":"message","messageId":"m","role":"user","parts":[{"kind":"text","text":"` + id + `"}]},"configuration":{"blocking":false,"pushNotificationConfig":{` + k.at("/T") + `}}}`
+		k.rpc("message/send", params, "A2A-Version", "").expect(200, "working")
+		callbacks[id] = k.callback()
+		k.post(callbacks[id], artifactUpdate(id, "a", strings.Repeat("x", mib*3/4), false)).expect(200)
+	}
+	var all sync.WaitGroup
+	for id, callback := range callbacks {
+		all.Go(func() { k.post(callback, statusUpdate(id, "COMPLETED", "done")).expect(200) })
+	}
+	all.Wait()
+	k.webhook.Await(t, "/T", 2*len(callbacks))
+}
+
+func TestNoChunkIsJoinedAcrossAQuestion(t *testing.T) {
+	k := newKeeper(newRig(t, native, isolated, relayed))
+	k.webhook.Fail(503)
+	callback := k.start("T")
+	for i := range 110 {
+		k.post(callback, artifactUpdate("T", "a", strconv.Itoa(i), i > 0)).expect(200)
+	}
+	last := []string{statusUpdate("T", "INPUT_REQUIRED", "more?"), artifactUpdate("T", "a", "more", true)}
+	for _, update := range last {
+		k.post(callback, update).expect(200)
+	}
+	k.webhook.Script(nil)
+	k.awaitNoneWaiting()
+	if got := k.webhook.Taken("/T"); got[len(got)-2].Body != last[0] || got[len(got)-1].Body != last[1] {
+		t.Errorf("the last are %v", got[len(got)-2:])
+	}
+}
+
 func TestTheRelayWorksBeforeTheCardLoads(t *testing.T) {
 	k := newKeeper(newRig(t, native, isolated, relayed))
 	k.webhook.Fail(503)

@@ -38,7 +38,7 @@ func (x *exchange) serveDownload(r *http.Request, client netip.Addr) *protocol.E
 	}
 	record.Call.TaskID, record.Call.ContextID, record.Call.Endpoint.Tenant = link.TaskID, link.ContextID, link.Tenant
 	record.TaskID, record.File = link.TaskID, link.Target().Path
-	if refusal := x.actFor(link.Caller, link.Request(r), func() string { return quotaKey(&record.Caller, client) }); refusal != nil {
+	if refusal := x.actFor(link.Caller, link.Request(r), func() string { return quotaKey(&record.Caller, client) }, false); refusal != nil {
 		return refusal
 	}
 	if isOwn, refusal := x.linker().Owns(link); !isOwn {

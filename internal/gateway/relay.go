@@ -76,7 +76,7 @@ func (g *Gateway) prepareRelay(ctx context.Context, stores Stores) {
 			config.Edit = func(hook *push.Hook, caller *authn.Caller, notification *view.Message) error {
 				s := g.cards.Current()
 				if s == nil { // The card has the agent's addresses.
-					return push.ErrNotYet
+					return push.ErrNoCard
 				}
 				return g.linker(s, caller, hook.Tenant, func() ([]store.Key, error) { return []store.Key{hook.Owner()}, nil }).Link(notification)
 			}
@@ -84,10 +84,14 @@ func (g *Gateway) prepareRelay(ctx context.Context, stores Stores) {
 		return push.Start(ctx, config), nil
 	}
 	periodic.Start(ctx, 0, func(context.Context) time.Duration {
-		if g.relays(g.awaitSnapshot(ctx)) {
-			if _, err := g.relay.get(); ctx.Err() == nil {
-				g.fault(RelayFault, "push notifications cannot be relayed, so push configs are refused", err)
-			}
+		s := g.awaitSnapshot(ctx)
+		if !g.relays(s) {
+			return reopenPause
+		}
+		if relay, err := g.relay.get(); err != nil && ctx.Err() == nil {
+			g.fault(RelayFault, "push notifications cannot be relayed, so push configs are refused", err)
+		} else if err == nil && declaresPush(s) {
+			relay.WarnOfPrivateCallback()
 		}
 		return reopenPause
 	})

@@ -175,7 +175,13 @@ func TestTheCallbackNeverReachesAClient(t *testing.T) {
 			got = append(got, off.call("POST /rpc", rpc("ListTaskPushNotificationConfigs", `{"taskId":"T"}`)).String())
 
 			k.task = `{"id":"T","contextId":"c-T","status":{"state":"TASK_STATE_WORKING","message":{"messageId":"m","parts":[{"text":"no answer from ` + secret + `"}]}}}`
-			got = append(got, k.rpc("GetTask", `{"id":"T"}`).expect(200, "no answer from").String())
+			k.agent = func(w http.ResponseWriter, r *http.Request) error {
+				if coding := r.Header.Get("Accept-Encoding"); coding != "identity" {
+					t.Errorf("the agent may hide the secret in %q", coding)
+				}
+				return k.answer(w, r)
+			}
+			got = append(got, k.rpc("GetTask", `{"id":"T"}`, "Accept-Encoding", "gzip").expect(200, "no answer from").String())
 			k.agent = func(w http.ResponseWriter, r *http.Request) error {
 				body, _ := io.ReadAll(r.Body)
 				w.Header().Set("X-Refused", secret)
@@ -212,9 +218,11 @@ func TestAnUpdateThatComesForEachCopyOfAConfigCountsOnce(t *testing.T) {
 	eachStoreRelays(t, func(t *testing.T, k *keeper) {
 		k.addsUnnamed = true
 		k.start("T")
-		for range 2 {
+		for range push.MaxConfigs + 1 {
 			k.rpc("SendMessage", strings.Replace(sendWith("T", k.at("/T")), `"role"`, `"taskId":"T","role"`, 1)).expect(200, "WORKING")
+			k.rpc("ListTaskPushNotificationConfigs", `{"taskId":"T"}`).expect(200, k.configs[0].ID)
 		}
+		k.rpc("CreateTaskPushNotificationConfig", `{"taskId":"T","id":"`+k.configs[0].ID+`",`+k.at("/T")+`}`).expect(200, "/T")
 		updates := []string{artifactUpdate("T", "a", "A", false), artifactUpdate("T", "a", "B", true), artifactUpdate("T", "a", "B", true), statusUpdate("T", "COMPLETED", "done")}
 		for _, update := range updates {
 			slices.Reverse(k.configs)
@@ -222,7 +230,7 @@ func TestAnUpdateThatComesForEachCopyOfAConfigCountsOnce(t *testing.T) {
 				k.post("POST "+config.URL, update).expect(200)
 			}
 		}
-		if k.expectBodies("/T", updates...); len(k.configs) != 3 {
+		if k.expectBodies("/T", updates...); len(k.configs) != push.MaxConfigs+2 {
 			t.Errorf("the agent has %v", k.configs)
 		}
 	})
@@ -253,6 +261,15 @@ func TestATaskThatOutlastsItsOwnershipStillNotifies(t *testing.T) {
 	time.Sleep(2 * k.Retention)
 	k.post(callback, statusUpdate("T", "COMPLETED", "done")).expect(200)
 	k.expectBodies("/T", statusUpdate("T", "COMPLETED", "done"))
+}
+
+func TestANotificationGivesNobodyATaskFromBeforeIsolation(t *testing.T) {
+	k := newKeeper(newRig(t, native, relayed))
+	k.rpc("SendMessage", send("T"), "X-API-Key", bobKey).expect(200, "WORKING")
+	k.rpc("CreateTaskPushNotificationConfig", `{"taskId":"T",`+k.at("/T")+`}`).expect(200, "/T")
+	isolating, _ := k.beside()
+	isolating.post(k.callback(), statusUpdate("T", "WORKING", "1")).expect(410)
+	isolating.untouched(func() { isolating.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, "-32001") })
 }
 
 func TestWhatWaitsKeepsItsVersion(t *testing.T) {

@@ -125,8 +125,8 @@ func relayWebhooks(x *exchange, next upstream.Upstream) upstream.Upstream {
 		return refusing{push.Failure(err)}
 	}
 	hook := push.Hook{Caller: x.record.Caller.Save(false), QuotaKey: x.checked.QuotaKey}
-	ownsTask := x.ledger != nil && x.passedAuth() && !x.record.Reported(rules.Ownership)
-	return &relay.Step{Next: next, Relay: running, Ledger: x.ledgerIn(running.Book), Client: call, Hook: hook, OwnsTask: ownsTask}
+	hook.OwnsTask = x.ledger != nil && x.passedAuth() && !x.record.Reported(rules.Ownership)
+	return &relay.Step{Next: next, Relay: running, Ledger: x.ledgerIn(running.Book), Client: call, Hook: hook}
 }
 
 // refusing stands for a step that cannot do its work.

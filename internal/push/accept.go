@@ -64,6 +64,26 @@ func (r *Relay) AwaitRoom(ctx context.Context, size int64) (done func(), _ error
 // Accept returns nil once the notification is stored, or if the client's version has no place for it.
 func (r *Relay) Accept(ctx context.Context, c Callback) *protocol.Error {
 	r.silence.broken.Store(true)
+	refusal := r.accept(ctx, c)
+	if !refusal.CausedBy(buffer.ErrNoRoom) {
+		return refusal
+	}
+	// Even a small update may need much memory, for its whole task. Such callbacks wait for it one at a time.
+	deadline := time.Now().Add(r.Timing.Timeout)
+	r.lackingMemory.Lock()
+	defer r.lackingMemory.Unlock()
+	for {
+		refusal = r.accept(ctx, c)
+		if !refusal.CausedBy(buffer.ErrNoRoom) || time.Now().After(deadline) {
+			return refusal
+		}
+		time.Sleep(memoryPause)
+	}
+}
+
+const memoryPause = 50 * time.Millisecond
+
+func (r *Relay) accept(ctx context.Context, c Callback) *protocol.Error {
 	sent := readNotification(c.Body)
 	defer sent.Release()
 	taskID, refusal := c.Hook.taskOf(sent)

@@ -62,7 +62,8 @@ func (r *Relay) deliverNext(j job) result {
 	d.held = memory.Reservation(buffer.Response)
 	defer d.held.Release()
 	failure := d.try()
-	if errors.Is(failure, ErrNotYet) || errors.Is(failure, buffer.ErrNoRoom) {
+	// What the gateway itself lacks counts as a failure only once the notification is late.
+	if (errors.Is(failure, ErrNoCard) || errors.Is(failure, buffer.ErrNoRoom)) && time.Since(time.UnixMilli(d.first.At)) < r.Timing.Timeout {
 		_, err = r.changeQueue(j.hook, func(q *queue) *sealed.Record {
 			q.release(time.Now().Add(r.Timing.Poll))
 			return nil

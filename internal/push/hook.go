@@ -44,6 +44,8 @@ type Hook struct {
 	TaskID string `json:"task,omitempty"`
 	// IsOver says that the task has ended, or that the agent has answered the send with a Message and made none.
 	IsOver bool `json:"over,omitzero"`
+	// OwnsTask says that the task was known to be the caller's when it set the config, or is one that it has made.
+	OwnsTask bool `json:"owns,omitzero"`
 	// Secret is in the callback URL. The hook's key is a hash of it.
 	Secret string `json:"secret"`
 	Copies copies `json:"copies,omitzero"`

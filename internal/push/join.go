@@ -26,8 +26,10 @@ func (q *queue) predecessor(chunk entry) (entry, bool) {
 		return entry{}, false
 	}
 	for _, e := range slices.Backward(q.Waiting[1:]) {
-		if e.Artifact == chunk.Artifact || e.Kind == taskKind {
-			return e, e.Kind != taskKind && e.Version == chunk.Version && e.Size+chunk.Size <= maxJoined
+		if e.Kind == taskKind || e.Settles { // A client has to get these after all that came before.
+			break
+		} else if e.Artifact == chunk.Artifact {
+			return e, e.Version == chunk.Version && e.Size+chunk.Size <= maxJoined
 		}
 	}
 	return entry{}, false

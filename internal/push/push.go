@@ -18,6 +18,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -107,12 +108,12 @@ type Config struct {
 	DropsUnknown bool
 	// Restore returns a hook's caller, with an error if that may no longer get notifications.
 	Restore func(authn.SavedCaller) (authn.Caller, error)
-	// Edit, unless it is nil, changes a notification just before each try. It may return ErrNotYet.
+	// Edit, unless it is nil, changes a notification just before each try. It may return ErrNoCard.
 	Edit func(*Hook, *authn.Caller, *view.Message) error
 }
 
-// ErrNotYet puts a try off for a moment, without counting as its failure.
-var ErrNotYet = errors.New("the notification cannot be sent yet")
+// ErrNoCard puts a try off for a moment.
+var ErrNoCard = errors.New("links to files need the agent's card, which has not been loaded yet")
 
 // Relay takes and delivers the notifications of one agent.
 type Relay struct {
@@ -128,6 +129,8 @@ type Relay struct {
 	locks locks
 	// arriving has the bytes of the callbacks that are being read or stored.
 	arriving *semaphore.Weighted
+	// lackingMemory is held by the callback that waits for memory.
+	lackingMemory sync.Mutex
 	// remembered has the latest queues that this relay has saved, by their hooks.
 	remembered *lru.Cache[store.Key, *queue]
 	lanes      lanes
@@ -144,7 +147,6 @@ func Start(ctx context.Context, config Config) *Relay {
 		Config: config, vault: config.Book.Vault(), schedule: store.Hash("schedule", config.Book.Agent), name: rand.Text(), running: ctx,
 		arriving: semaphore.NewWeighted(int64(config.MaxSize)), sender: newSender(&config), faultLog: rate.Sometimes{Interval: time.Minute},
 	}
-	warnOfPrivateCallback(config.Book.Logger, config.CallbackURL)
 	r.remembered, _ = lru.New[store.Key, *queue](maxRemembered) // fails only for a size below 1
 	r.lanes = newLanes(r.deliverNext)
 	r.backlog.Store(new(Backlog))

@@ -43,6 +43,8 @@ type entry struct {
 	At   int64 `json:"t"`
 	Size int   `json:"s"`
 	Kind kind  `json:"k,omitzero"`
+	// Settles says that the task has ended or waits for its client.
+	Settles bool `json:"e,omitzero"`
 	// Version is that of the body, as the client may set its config again in another.
 	Version protocol.Version `json:"v"`
 	// Artifact is a hash of the id of the artifact in an update.
@@ -63,7 +65,7 @@ const (
 
 func entryFor(notification *view.Message, version protocol.Version) entry {
 	event := notification.Event()
-	e := entry{At: time.Now().UnixMilli(), Size: len(notification.Bytes()), Version: version}
+	e := entry{At: time.Now().UnixMilli(), Size: len(notification.Bytes()), Settles: view.Settled(event.Status().State), Version: version}
 	switch event.Kind {
 	case view.TaskEvent:
 		e.Kind = taskKind

@@ -32,6 +32,8 @@ var errEnded = errors.New("the push config has been deleted")
 type Registration struct {
 	Hook  *Hook
 	relay *Relay
+	// inSend says that the config is part of a send.
+	inSend bool
 	// replaced is the hook as it was before, or nil for a new one.
 	replaced *Hook
 	// sent is the enrolment's Pending. It also numbers this copy of the config.
@@ -40,7 +42,7 @@ type Registration struct {
 
 // Register stores a hook as a caller's. A config that replaces another keeps that one's hook, and so
 // its callback and the notifications that wait.
-func (r *Relay) Register(ctx context.Context, owned *ledger.Ledger, hook Hook) (*Registration, error) {
+func (r *Relay) Register(ctx context.Context, owned *ledger.Ledger, hook Hook, inSend bool) (*Registration, error) {
 	records, err := owned.Sealed(ctx)
 	if err != nil {
 		return nil, err
@@ -53,7 +55,7 @@ func (r *Relay) Register(ctx context.Context, owned *ledger.Ledger, hook Hook) (
 	}
 	hook.Secret = SecretMark + rand.Text()
 	hook.record = sealed.Record{Key: r.hookKey(hook.Secret), Owner: records.Owner, Index: records.Index}
-	registration := &Registration{Hook: &hook, relay: r, sent: time.Now().UnixNano()}
+	registration := &Registration{Hook: &hook, relay: r, inSend: inSend, sent: time.Now().UnixNano()}
 	if hook.TaskID == "" {
 		_, err = r.vault.Save(ctx, r.renewed(&hook)) // nobody else has this key
 		return registration, err
@@ -87,10 +89,11 @@ func (g *Registration) enrol(ctx context.Context, ro *roster, hook Hook) (*Hook,
 		}
 	}
 	if g.replaced != nil {
-		hook.Secret, hook.record, hook.IsOver, hook.Copies = g.replaced.Secret, g.replaced.record, g.replaced.IsOver, g.replaced.Copies
-		hook.Copies.Exist = hook.ConfigID == ""
+		hook.Secret, hook.record, hook.IsOver = g.replaced.Secret, g.replaced.record, g.replaced.IsOver
+		hook.Copies.Exist = g.replaced.Copies.Exist || hook.ConfigID == ""
 	}
-	if (g.replaced == nil || hook.Copies.Exist) && ro.configs() >= MaxConfigs {
+	// A further copy counts as a config, but never ends a conversation that has one in each turn.
+	if (g.replaced == nil || hook.ConfigID == "" && !g.inSend) && ro.configs() >= MaxConfigs {
 		return nil, ErrTooManyConfigs
 	}
 	e := ro.enrol(&hook)

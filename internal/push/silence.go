@@ -1,7 +1,6 @@
 package push
 
 import (
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,17 +15,20 @@ import (
 // silence notices that no callback comes.
 type silence struct {
 	// broken says that one has.
-	broken atomic.Bool
-	check  sync.Once
+	broken              atomic.Bool
+	check, checkAddress sync.Once
 }
 
 // privateHint says what an agent needs in order to call a private address.
 const privateHint = "an agent on a2a-go 2.7.0 or later refuses a private callback, unless its push sender has AllowPrivateNetworks"
 
-func warnOfPrivateCallback(log *zap.Logger, callback *url.URL) {
-	if address.PrivateHost(callback.Hostname()) {
-		log.Warn(privateHint+"; `callback_url` in the block of `webhooks` names another address", zap.Stringer("callback_url", callback))
-	}
+// WarnOfPrivateCallback does so once at most.
+func (r *Relay) WarnOfPrivateCallback() {
+	r.silence.checkAddress.Do(func() {
+		if address.PrivateHost(r.CallbackURL.Hostname()) {
+			r.Book.Logger.Warn(privateHint+"; `callback_url` in the block of `webhooks` names another address", zap.Stringer("callback_url", r.CallbackURL))
+		}
+	})
 }
 
 // ExpectCallback says that a task with a push config has settled, so that a callback is due.

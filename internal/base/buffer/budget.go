@@ -98,8 +98,9 @@ type Account struct {
 // Account opens an account for a call. Calls with the same caller have one share.
 func (b *Budget) Account(caller string) Account { return Account{budget: b, caller: caller} }
 
-// YieldingAccount opens an account for work in the background, which can be tried again later. Such work
-// leaves half of the budget to calls. A caller's takes an eighth at most, and nothing from its share.
+// YieldingAccount opens an account for work in the background, which can be tried again later. It gets
+// nothing while others hold half of the budget, or the caller's other such accounts an eighth. It takes nothing
+// from the caller's share.
 func (b *Budget) YieldingAccount(caller string) Account {
 	return Account{budget: b, caller: "\x00" + caller, yields: true}
 }
@@ -114,7 +115,7 @@ func (a *Account) charge(side Side, n int64) error {
 	case n < 0:
 	case call.exceeds(b.alone):
 		return ErrOverShare
-	case a.yields && (total != call && total.all > b.limit.all/2 || caller != call && caller.all > b.limit.all/8):
+	case a.yields && (total.all-call.all > b.limit.all/2 || caller.all-call.all > b.limit.all/8):
 		return ErrNoRoom
 	case caller != call && caller.exceeds(b.share):
 		return ErrShareTaken

@@ -113,3 +113,21 @@ func TestAppendChargesMoreThanWasExpected(t *testing.T) {
 		t.Errorf("it has %d bytes, and holds %d", b.Len(), budget.Used())
 	}
 }
+
+func TestWorkInTheBackgroundYields(t *testing.T) {
+	const mib = 1 << 20
+	b := NewBudget(64*mib, 4*mib)
+	for i, step := range []struct {
+		account Account
+		size    int
+		want    error
+	}{
+		{b.YieldingAccount("a"), mib, nil}, {b.YieldingAccount("a"), 12 * mib, nil}, {b.YieldingAccount("a"), mib, ErrNoRoom},
+		{b.YieldingAccount("b"), mib, nil}, {b.Account("a"), 30 * mib, nil}, {b.YieldingAccount("c"), mib, ErrNoRoom},
+	} {
+		held := step.account.Reservation(Response)
+		if err := held.Resize(step.size); !errors.Is(err, step.want) {
+			t.Errorf("step %d: got %v", i, err)
+		}
+	}
+}

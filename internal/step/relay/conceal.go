@@ -13,6 +13,7 @@ type Concealer struct{ Next upstream.Upstream }
 
 // Do implements [upstream.Upstream].
 func (c Concealer) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	mask.AskForPlainResponse(request.HTTP.Header)
 	r := &concealing{Receiver: to, secrets: mask.Marked{Mark: push.SecretMark}}
 	err := c.Next.Do(request, r)
 	if request.Call.Binding == protocol.GRPC {

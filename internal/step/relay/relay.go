@@ -28,8 +28,6 @@ type Step struct {
 	Client *protocol.Call
 	// Hook says who calls.
 	Hook push.Hook
-	// OwnsTask says that the task which the call names is known to be the caller's.
-	OwnsTask bool
 }
 
 // Do implements [upstream.Upstream].
@@ -50,7 +48,7 @@ func (s *Step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Err
 // config. For any other caller, the agent decides.
 func (s *Step) delete(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	ctx, configID := context.WithoutCancel(request.HTTP.Context()), request.Call.ConfigID
-	if s.OwnsTask {
+	if s.Hook.OwnsTask {
 		if err := s.Relay.Delete(ctx, s.task(), configID); err != nil {
 			return notSent(err)
 		}
@@ -84,10 +82,11 @@ const askTime = 5 * time.Second
 func (s *Step) register(request *upstream.Request, webhook push.Webhook) (*push.Registration, *protocol.Error) {
 	ctx, hook := context.WithoutCancel(request.HTTP.Context()), s.Hook
 	hook.Webhook, hook.Tenant, hook.TaskID, hook.Extensions = webhook, s.Client.Endpoint.Tenant, s.Client.TaskID, s.Client.Extensions
-	registration, err := s.Relay.Register(ctx, s.Ledger, hook)
+	inSend := s.Client.Operation.Sends()
+	registration, err := s.Relay.Register(ctx, s.Ledger, hook, inSend)
 	if errors.Is(err, push.ErrTooManyConfigs) {
 		if s.Relay.Prune(ctx, s.task(), func() ([]string, error) { return s.listSecrets(request) }) == nil {
-			registration, err = s.Relay.Register(ctx, s.Ledger, hook)
+			registration, err = s.Relay.Register(ctx, s.Ledger, hook, inSend)
 		}
 	}
 	if errors.Is(err, push.ErrTooManyConfigs) {
