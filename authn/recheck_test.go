@@ -1,6 +1,7 @@
 package authn_test
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
@@ -27,6 +28,12 @@ func TestRecheckCoversEveryCredential(t *testing.T) {
 	if refusal != nil {
 		t.Fatal(refusal)
 	}
+	stored, err := json.Marshal(caller.Save(false)) //nolint:gosec // the hashes of made-up credentials
+	must(t, err)
+	var saved authn.SavedCaller
+	must(t, json.Unmarshal(stored, &saved))
+	userGone, err := authn.NewBasic([]authn.Account{{Caller: "ben", Secret: "one"}}, func(_, _ []byte) bool { return true })
+	must(t, err)
 	for name, test := range map[string]struct {
 		rules authn.Rules
 		want  string
@@ -35,9 +42,13 @@ func TestRecheckCoversEveryCredential(t *testing.T) {
 		"a new password":            {rules(user("two"), apiKey(t, "A", "box", "1")), "bad_password"},
 		"another key for a tenant":  {rules(user("one"), apiKey(t, "A", "box", "2")), "unknown_key"},
 		"the key is now another's":  {rules(user("one"), apiKey(t, "A", "crate", "1")), "unknown_key"},
+		"the user has been removed": {rules(userGone, apiKey(t, "A", "box", "1")), "bad_password"},
 		"a scheme has been removed": {rules(nil, apiKey(t, "A", "box", "1")), "missing"},
 	} {
 		expect(t, name, authn.FailureKind(test.rules.Recheck(&caller)), test.want)
+		restored, err := test.rules.Restore(saved)
+		expect(t, name+", for a saved caller", authn.FailureKind(err), test.want)
+		expect(t, name+", its id", restored.ID(), caller.ID())
 	}
 }
 
