@@ -35,17 +35,17 @@ func storeRoute(method string, act func(http.ResponseWriter, *http.Request, *Han
 		if err != nil {
 			return err
 		}
-		var isolating []*Handler
+		var storing []*Handler
 		for _, h := range chosen.agents() {
 			if h.gateway.HasRecords() {
-				isolating = append(isolating, h)
+				storing = append(storing, h)
 			}
 		}
-		switch len(isolating) {
+		switch len(storing) {
 		case 0:
 			return errNoOwners
 		case 1:
-			h := isolating[0]
+			h := storing[0]
 			h.poolRefs.use()
 			defer h.poolRefs.done()
 			return act(w, r, h)

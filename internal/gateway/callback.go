@@ -50,7 +50,7 @@ func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
 		return errClientLeft
 	}
 	defer done()
-	defer x.body.Release()
+	defer x.body.Release() // before the next callback has its turn
 	if refusal := x.readBody(r); refusal != nil {
 		return refusal
 	}

@@ -8,24 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/uuidtext"
-	"github.com/caddya2a/caddy-a2a/internal/store/sealed"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// This file takes a notification from the agent, and adds it to its queue.
-
-// maxWaiting is the most notifications in one queue. They may take twice MaxSize together.
-const maxWaiting = 1000
-
-// tightBound limits each queue of a caller whose records take half of its room. So endpoints that are
-// down do not keep it from sending.
-var tightBound = bound{entries: 10, bytes: 1 << 20}
+// This file takes a notification from the agent, and checks that it is about its hook's task.
 
 // Take is given a message, which is valid until it returns.
 type Take = func(*view.Message) *protocol.Error
@@ -97,7 +87,7 @@ func (r *Relay) accept(ctx context.Context, c Callback) *protocol.Error {
 		defer sent.Release()
 	}
 
-	defer r.locks.lock(queueKey(c.Hook.record.Key))()
+	defer r.locks.Lock(queueKey(c.Hook.record.Key))()
 	err := untilSaved(func() (bool, error) { return r.store(ctx, c, sent, taskID) })
 	if errors.Is(err, errEnded) {
 		return NoSuchCallback()
@@ -172,82 +162,4 @@ func (r *Relay) bind(ctx context.Context, hook *Hook, taskID string, isLast bool
 		current.IsOver = current.IsOver || isLast
 		return nil
 	})
-}
-
-// copiesToStore counts a body as it is encrypted and encoded.
-const copiesToStore = 3
-
-// enqueue stores a notification together with some further records. It reports false if another gateway
-// has changed any of them meanwhile.
-func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Message, further []*sealed.Record) (bool, error) {
-	hook, held := c.Hook, c.Memory.Reservation(buffer.Response)
-	defer held.Release()
-	if err := held.Resize(copiesToStore * len(notification.Bytes())); err != nil {
-		return false, upstream.RequestError(err)
-	}
-	q, err := r.queueToChange(ctx, hook.record.Key, func(*queue) bool { return true })
-	if err != nil {
-		return false, err
-	}
-	added := entryFor(notification, hook.Version)
-	most, err := r.boundOf(ctx, hook, q.size().with(added))
-	if err != nil {
-		return false, err
-	}
-	var superseded []entry
-	if earlier, continues := q.predecessor(added); continues && len(q.Waiting) >= min(most.entries, joinFrom) {
-		out := c.Memory.Buffer(buffer.Response, r.MaxSize)
-		defer out.Release()
-		if joined := r.join(ctx, q, earlier, notification, &out); joined != nil {
-			defer joined.Release()
-			notification, added, superseded = joined, entryFor(joined, hook.Version), q.remove(earlier.is)
-		}
-	}
-	added = q.add(hook, added)
-	trimmed, overflowed := q.trim(most)
-	superseded = append(superseded, trimmed...)
-	// Taking the lease with this write spares the first try one of its own.
-	leases := !q.record.Due.After(time.Now()) && r.running.Err() == nil
-	if leases {
-		r.lease(q)
-	} else if q.record.Due.IsZero() {
-		q.record.Due = time.Now()
-	}
-	records := []*sealed.Record{r.queueRecord(q), {
-		Key: q.bodyKeys(added)[0], Owner: hook.record.Owner, Index: hook.record.Index, Label: bodyLabel,
-		Expires: r.deadline(added).Add(keptBeyond), Content: notification.Bytes(),
-	}}
-	if saved, err := r.vault.Save(ctx, append(records, further...)...); !saved {
-		return false, err
-	}
-	r.remember(q)
-	if leases {
-		r.lanes.offer(jobFor(q))
-	}
-	r.discard(ctx, hook, q, Superseded, superseded)
-	r.discard(ctx, hook, q, Overflowed, overflowed)
-	return true, nil
-}
-
-func (r *Relay) boundOf(ctx context.Context, hook *Hook, size bound) (bound, error) {
-	if !tightBound.holds(size) {
-		if hasRoom, err := r.Book.HasSealedRoom(ctx, hook.record.Owner, r.Book.MaxTasks/2); !hasRoom {
-			return tightBound, err
-		}
-	}
-	return bound{maxWaiting, 2 * r.MaxSize}, nil
-}
-
-// discard tells of notifications that have left a queue undelivered, and deletes their bodies.
-func (r *Relay) discard(ctx context.Context, hook *Hook, q *queue, why Outcome, entries []entry) {
-	if len(entries) == 0 {
-		return
-	}
-	r.Count(why, len(entries))
-	level := zap.ErrorLevel
-	if why == Superseded {
-		level = zap.DebugLevel
-	}
-	r.log(hook).Log(level, "notifications are given up", zap.String("outcome", string(why)), zap.Int("notifications", len(entries)))
-	_ = r.vault.Delete(ctx, q.bodyKeys(entries...)...) // or else they expire
 }

@@ -54,7 +54,7 @@ func (r *Relay) mayWorkOn(q *queue) bool {
 // changeQueue edits a hook's queue, and deletes a record with that unless it is nil. It returns nil if
 // the relay may not work on the queue. All this works on a full store, which deliveries empty.
 func (r *Relay) changeQueue(hook store.Key, edit func(*queue) *sealed.Record) (changed *queue, _ error) {
-	defer r.locks.lock(queueKey(hook))()
+	defer r.locks.Lock(queueKey(hook))()
 	ctx, isFirstAttempt := context.Background(), true
 	err := untilSaved(func() (saved bool, err error) {
 		q, err := r.queueToChange(ctx, hook, r.mayWorkOn)
@@ -87,10 +87,19 @@ func (r *Relay) renewLease(hook store.Key) (*queue, error) {
 	})
 }
 
+// putOff gives up a queue's lease without a try. If the store fails, the lease lapses.
+func (r *Relay) putOff(hook store.Key, pause time.Duration) {
+	_, err := r.changeQueue(hook, func(q *queue) *sealed.Record {
+		q.release(time.Now().Add(pause))
+		return nil
+	})
+	r.storeFault(err)
+}
+
 // leasedQueue returns a hook's queue with at least half of a lease, or nil if the relay may not work on
 // it. The queue must not be changed, and its first notification may have gone meanwhile.
 func (r *Relay) leasedQueue(hook store.Key) (*queue, error) {
-	unlock := r.locks.lock(queueKey(hook))
+	unlock := r.locks.Lock(queueKey(hook))
 	q, isRemembered := r.remembered.Peek(hook)
 	unlock()
 	if isRemembered && len(q.Waiting) > 0 && q.Holder == r.name && time.Until(q.record.Due) >= r.Timing.Lease/2 {
@@ -127,7 +136,7 @@ func (r *Relay) keepLease(ctx context.Context, q *queue, lost func()) (stop func
 // hasten ends the pause of a hook whose client has changed its config, which may have mended it.
 func (r *Relay) hasten(hook *Hook) {
 	ctx := context.Background()
-	defer r.locks.lock(queueKey(hook.record.Key))()
+	defer r.locks.Lock(queueKey(hook.record.Key))()
 	r.remembered.Remove(hook.record.Key)
 	r.storeFault(untilSaved(func() (bool, error) {
 		q, err := r.loadQueue(ctx, hook.record.Key)

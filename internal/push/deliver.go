@@ -47,10 +47,7 @@ type delivery struct {
 // deliverNext does one job. If the store fails, the queue stays on the schedule.
 func (r *Relay) deliverNext(j job) result {
 	if r.running.Err() != nil {
-		_, _ = r.changeQueue(j.hook, func(q *queue) *sealed.Record { // or else the lease lapses
-			q.release(time.Now())
-			return nil
-		})
+		r.putOff(j.hook, 0) // for the next config
 		return result{}
 	}
 	d, err := r.begin(j)
@@ -64,11 +61,7 @@ func (r *Relay) deliverNext(j job) result {
 	failure := d.try()
 	// What the gateway itself lacks counts as a failure only once the notification is late.
 	if (errors.Is(failure, ErrNoCard) || errors.Is(failure, buffer.ErrNoRoom)) && time.Since(time.UnixMilli(d.first.At)) < r.Timing.Timeout {
-		_, err = r.changeQueue(j.hook, func(q *queue) *sealed.Record {
-			q.release(time.Now().Add(r.Timing.Poll))
-			return nil
-		})
-		r.storeFault(err)
+		r.putOff(j.hook, r.Timing.Poll)
 		return result{}
 	}
 	q, err := d.settle(failure)

@@ -19,10 +19,10 @@ const (
 	maxJoined = 64 << 10
 )
 
-// predecessor returns the entry that a new chunk continues, if the two may become one. That is never the
+// predecessor returns the entry that a new chunk continues, if the two are to become one. That is never the
 // first, whose try may be under way.
-func (q *queue) predecessor(chunk entry) (entry, bool) {
-	if chunk.Kind != chunkKind || len(q.Waiting) == 0 {
+func (q *queue) predecessor(chunk entry, most bound) (entry, bool) {
+	if chunk.Kind != chunkKind || len(q.Waiting) < min(most.entries, joinFrom) {
 		return entry{}, false
 	}
 	for _, e := range slices.Backward(q.Waiting[1:]) {

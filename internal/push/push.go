@@ -31,6 +31,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/turns"
 	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
 	"github.com/caddya2a/caddy-a2a/internal/store"
@@ -126,7 +127,9 @@ type Relay struct {
 	// running ends with the config. Tries that are under way then still finish.
 	running context.Context
 
-	locks locks
+	// locks lets this gateway's changes to a record take turns. The store would be right without that, but all
+	// except one would have to begin anew. A queue's lock may be held while a roster's is taken, and not the reverse.
+	locks turns.Table[store.Key]
 	// arriving has the bytes of the callbacks that are being read or stored.
 	arriving *semaphore.Weighted
 	// lackingMemory is held by the callback that waits for memory.

@@ -109,7 +109,7 @@ func (r *Relay) rosterKey(task Task) store.Key {
 // edit may run several times.
 func (r *Relay) editRoster(ctx context.Context, task Task, edit func(*roster) (*Hook, error)) error {
 	key := r.rosterKey(task)
-	defer r.locks.lock(key)()
+	defer r.locks.Lock(key)()
 	return untilSaved(func() (bool, error) {
 		ro, err := r.loadRoster(ctx, key)
 		if err != nil {

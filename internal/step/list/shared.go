@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/turns"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -26,48 +27,16 @@ type Shared struct {
 	searches sync.Map
 	// helpers counts the calls that each caller's lists make beside their own.
 	helpers quota.Tally
-
-	mu sync.Mutex
-	// turns has an entry for each caller that has a list under way or waiting.
-	turns map[string]*turns
-}
-
-type turns struct {
-	taken chan struct{}
-	lists int
+	turns   turns.Table[string]
 }
 
 // takeTurn waits until the caller has fewer than maxAtOnce lists under way.
 func (s *Shared) takeTurn(ctx context.Context, caller string, wait time.Duration) (end func(), _ *protocol.Error) {
-	s.mu.Lock()
-	if s.turns == nil {
-		s.turns = map[string]*turns{}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	end, err := s.turns.Take(ctx, caller, maxAtOnce)
+	if err != nil {
+		return nil, protocol.Errorf(protocol.RateLimited, "this caller has too many lists under way").Retry(time.Second, "try again when they are done")
 	}
-	own := s.turns[caller]
-	if own == nil {
-		own = &turns{taken: make(chan struct{}, maxAtOnce)}
-		s.turns[caller] = own
-	}
-	own.lists++
-	s.mu.Unlock()
-	leave := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		own.lists--
-		if own.lists == 0 {
-			delete(s.turns, caller)
-		}
-	}
-
-	select {
-	case own.taken <- struct{}{}:
-		return func() {
-			<-own.taken
-			leave()
-		}, nil
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
-	leave()
-	return nil, protocol.Errorf(protocol.RateLimited, "this caller has too many lists under way").Retry(time.Second, "try again when they are done")
+	return end, nil
 }
