@@ -1,6 +1,7 @@
 package view
 
 import (
+	"iter"
 	"slices"
 	"time"
 )
@@ -163,4 +164,58 @@ func (m *Message) ErrorObject() Value {
 		return root
 	}
 	return Value{}
+}
+
+// Events yields the event of a result, or each task of a page.
+func (m *Message) Events() iter.Seq[Event] {
+	return func(yield func(Event) bool) {
+		if body := m.Body(); m.body != TaskPage {
+			yield(m.Event())
+		} else if body.IsObject() {
+			for task := range body.Get("tasks").Elements() {
+				if !yield(Event{TaskEvent, task}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Alone returns a task of a page as a message of its own, without an envelope.
+func (e Event) Alone() *Message {
+	form := e.message.Form
+	form.enveloped = false
+	return Response(form, TaskResult, e.Raw())
+}
+
+// Messages yields the messages that an event holds, the oldest first. A task's status comes after its history.
+func (e Event) Messages() iter.Seq[Value] {
+	return func(yield func(Value) bool) {
+		if e.Kind == MessageEvent {
+			yield(e.Value)
+		}
+		if e.Kind != TaskEvent && e.Kind != StatusEvent {
+			return
+		}
+		for message := range e.Get("history").Elements() {
+			if !yield(message) {
+				return
+			}
+		}
+		if status := e.Get("status"); status.IsObject() && status.Get("message").Given() {
+			yield(status.Get("message"))
+		}
+	}
+}
+
+// Artifacts yields those of a task, or that of an update.
+func (e Event) Artifacts() iter.Seq[Value] {
+	if e.Kind == TaskEvent {
+		return e.Get("artifacts").Elements()
+	}
+	return func(yield func(Value) bool) {
+		if e.Kind == ArtifactEvent && e.Get("artifact").Given() {
+			yield(e.Get("artifact"))
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
@@ -173,4 +174,16 @@ func (v Value) FileBytes() []byte {
 		v.Fail("must be base64")
 	}
 	return content
+}
+
+// InJSON returns a data part with its data as JSON of 1.0, and any other as it is. Converting is charged to a reservation.
+func (p Part) InJSON(held *buffer.Reservation) (Part, error) {
+	if p.Kind != DataPart {
+		return p, nil
+	}
+	w := &Writer{scratch: *held}
+	defer func() { *held = w.scratch }()
+	p = w.withoutStruct(p)
+	p.Content = w.convert(p.Content, valueField, false)
+	return p, w.err
 }

@@ -13,21 +13,21 @@ var (
 
 	fileType = newType(
 		member("raw", bytesField, 0, 2).called("bytes", rpc03).called("fileWithBytes", proto03),
-		text("url", 0, 1).called("uri", rpc03).called("fileWithUri", proto03).evenIfEmpty(),
+		text("url", 0, 1).which(saysURL).called("uri", rpc03).called("fileWithUri", proto03).evenIfEmpty(),
 		text("mediaType", 0, 3).called("mimeType", rpc03, proto03),
-		text("filename", 0, 4).called("name", rpc03, proto03),
+		text("filename", 0, 4).which(saysText).called("name", rpc03, proto03),
 	)
 	dataWrapper = newType(member("data", structField, 0, 1))
 	partType    = newType(
 		kindMember.only(rpc03),
-		text("text", 1, 1).evenIfEmpty(),
+		text("text", 1, 1).which(saysText).evenIfEmpty(),
 		member("raw", bytesField, 2, 0),
-		text("url", 3, 0).evenIfEmpty(),
+		text("url", 3, 0).which(saysURL).evenIfEmpty(),
 		object("file", fileType, 0, 2),
 		member("data", valueField, 4, 3),
 		// 0.3 defines these two only for files. Its JSON-RPC is offered them on other parts too.
 		text("mediaType", 7, 0).only(current, rpc03),
-		text("filename", 6, 0).only(current, rpc03),
+		text("filename", 6, 0).which(saysText).only(current, rpc03),
 		member("metadata", structField, 5, 4),
 		readOnly("type"), // of earlier versions
 	)
@@ -44,8 +44,8 @@ var (
 	).tagged("message")
 	artifactType = newType(
 		text("artifactId", 1, 1).evenIfEmpty(),
-		text("name", 2, 3),
-		text("description", 3, 4),
+		text("name", 2, 3).which(saysText),
+		text("description", 3, 4).which(saysText),
 		object("parts", partType, 4, 5).list().evenIfEmpty(),
 		member("metadata", structField, 5, 6),
 		text("extensions", 6, 7).list(),
@@ -171,7 +171,7 @@ var (
 	}
 	// anyEvent reads JSON, where an event may lack its wrapper, or be an HTTP+JSON error.
 	anyEvent = newType(slices.Concat(wrappers, Task.fields, messageType.fields, statusUpdateType.fields, artifactUpdateType.fields,
-		[]field{readOnly("error"), readOnly("code")})...)
+		[]field{readOnly("error").which(saysError), readOnly("code")})...)
 
 	EventResult = result(newType(wrappers...), anyEvent)
 	TaskResult  = result(newType(Task.fields...).tagged(Task.tag), anyEvent)
@@ -187,7 +187,7 @@ var (
 	Other = result(newType(), nil)
 
 	// RPCError is a JSON-RPC error object. 0.3 agents also send it alone, over HTTP+JSON.
-	RPCError = newType(readOnly("code"), readOnly("message"), readOnly("data"))
+	RPCError = newType(readOnly("code"), readOnly("message").which(saysError), readOnly("data").which(saysError))
 )
 
 // result makes a type that of a response's body. Unless inJSON is nil, it reads JSON in the

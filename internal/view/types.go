@@ -42,12 +42,25 @@ const (
 	valueField
 )
 
+// saying is what a member holds of the things that its sender says.
+type saying int
+
+const (
+	// saysNothing is for ids, states and the like.
+	saysNothing saying = iota
+	saysText
+	saysURL
+	saysData
+	saysError
+)
+
 // field describes a member.
 type field struct {
 	// name is what code calls the member in every dialect.
 	name string
 	kind fieldKind
 	of   *Type // for an objectField
+	says saying
 	// repeated marks a list. required marks a member without which its object cannot be
 	// copied, and always one that is written even if it is empty.
 	repeated, required, always bool
@@ -67,6 +80,9 @@ func member(name string, kind fieldKind, number, number03 protowire.Number) fiel
 		if number != 0 {
 			f.names[d] = name
 		}
+	}
+	if (kind == structField || kind == valueField) && f.names != [dialectCount]string{} {
+		f.says = saysData
 	}
 	return f
 }
@@ -112,6 +128,11 @@ func (f field) alias(names ...string) field {
 // twice has 0.3's JSON-RPC write the member under a second name too.
 func (f field) twice(name string) field {
 	f.second = name
+	return f
+}
+
+func (f field) which(says saying) field {
+	f.says = says
 	return f
 }
 

@@ -135,12 +135,11 @@ func note(t *answer.Task) string {
 func fileContent(p answer.Part, folder string) sdk.Content {
 	mediaType, _, _ := strings.Cut(strings.ToLower(p.MediaType), ";")
 	major, minor, _ := strings.Cut(strings.TrimSpace(mediaType), "/")
-	isText := major == "text" || minor == "json" || minor == "xml" || strings.HasSuffix(minor, "+json") || strings.HasSuffix(minor, "+xml")
 	resource := &sdk.ResourceContents{URI: folder + url.PathEscape(cmp.Or(p.Filename, "file")), MIMEType: cmp.Or(p.MediaType, "application/octet-stream")}
 	switch {
 	case len(p.Content) == 0:
 		resource.Blob = []byte{}
-	case isText && utf8.Valid(p.Content): // SVG too, which models do not take as an image
+	case view.IsTextType(mediaType) && utf8.Valid(p.Content): // SVG too, which models do not take as an image
 		resource.Text = string(p.Content)
 	case major == "image":
 		return &sdk.ImageContent{Data: p.Content, MIMEType: major + "/" + minor}

@@ -68,12 +68,8 @@ func (l *Linker) Link(message *view.Message) error {
 		return nil
 	}
 	m := &linking{Linker: l}
-	if tasks := body.Get("tasks"); tasks.IsList() {
-		for task := range tasks.Elements() {
-			m.linkParts(view.Event{Kind: view.TaskEvent, Value: task})
-		}
-	} else {
-		m.linkParts(message.Event())
+	for event := range message.Events() {
+		m.linkParts(event)
 	}
 	if m.err != nil {
 		return storeFailed(m.err)

@@ -1,0 +1,72 @@
+package detect
+
+import (
+	"bytes"
+	"unicode"
+	"unicode/utf8"
+)
+
+// The most bytes that a tail has: of a secret, and of a match of the operator's pattern. Those of the other
+// kinds are bounded by their formats.
+const MaxSecretTail, MaxPatternTail = 16 << 10, 256
+
+// Tail is the end of a text that may become a value if the text goes on. Each offset is the text's length if
+// there is no such end.
+type Tail struct {
+	// Possible is where any such end begins.
+	Possible int
+	// Likely leaves out those that most texts have: one word, or up to four bytes.
+	Likely int
+}
+
+// NoTail returns the tail of a text that is known to have ended.
+func NoTail(text []byte) Tail { return Tail{len(text), len(text)} }
+
+// Or returns the longer of two tails of one text.
+func (t Tail) Or(other Tail) Tail {
+	return Tail{min(t.Possible, other.Possible), min(t.Likely, other.Likely)}
+}
+
+const shortTail = 4
+
+// Tail returns that of a text. It takes a bounded time, however long the text is.
+func (d *Detector) Tail(text []byte) Tail {
+	// A chunk of a file may end inside a character.
+	for back := 1; back < utf8.UTFMax && back <= len(text); back++ {
+		if last := text[len(text)-back:]; !utf8.FullRune(last) {
+			return d.tail(text[:len(text)-back])
+		}
+	}
+	return d.tail(text)
+}
+
+func (d *Detector) tail(text []byte) Tail {
+	s, tail := scan{Detector: d, text: text}, NoTail(text)
+	note := func(start int) {
+		tail.Possible = min(tail.Possible, start)
+		if len(text)-start > shortTail && bytes.ContainsFunc(text[start:], func(r rune) bool { return !unicode.IsLetter(r) }) {
+			tail.Likely = min(tail.Likely, start)
+		}
+	}
+	if d.secrets {
+		note(s.secretTail())
+	}
+	if d.numberStart != nil {
+		note(s.numberTail())
+	}
+	if d.emails {
+		start, hasAt := s.addressTail()
+		tail.Possible = min(tail.Possible, start)
+		if hasAt {
+			note(start)
+		}
+	}
+	from := max(0, len(text)-MaxPatternTail)
+	for from < len(text) && !utf8.RuneStart(text[from]) {
+		from++
+	}
+	for _, p := range d.patterns {
+		note(from + p.beginning.FindIndex(text[from:])[0]) // It matches at the very end, if nowhere else.
+	}
+	return tail
+}

@@ -1,0 +1,175 @@
+package view
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/net/html/charset"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
+)
+
+// This file reads the texts that are encoded inside a part: those of files and of URLs.
+
+// textSubtypes are the media types outside of text/* that are text, also as a suffix such as "+json".
+var textSubtypes = []string{
+	"json", "jsonl", "ndjson", "json-seq", "xml", "yaml", "toml", "csv", "javascript", "typescript", "sql", "graphql", "sh", "pem-file",
+	"www-form-urlencoded", "rfc822",
+}
+
+// IsTextType reports whether a media type says that a file is text.
+func IsTextType(mediaType string) bool {
+	essence, _, _ := strings.Cut(strings.ToLower(mediaType), ";")
+	major, minor, _ := strings.Cut(strings.TrimSpace(essence), "/")
+	return major == "text" || slices.Contains(textSubtypes, strings.TrimPrefix(minor[strings.LastIndexByte(minor, '+')+1:], "x-"))
+}
+
+// Printable returns a copy of some bytes with a space for each that is not UTF-8, or is a control character other than white space.
+func Printable(content []byte) []byte {
+	text := bytes.Clone(content)
+	for i := 0; i < len(text); {
+		r, size := utf8.DecodeRune(text[i:])
+		if r == utf8.RuneError && size == 1 || r < '\t' || r > '\r' && r < ' ' {
+			text[i] = ' '
+		}
+		i += size
+	}
+	return text
+}
+
+// base64File is file for content in base64, which it overwrites.
+func (w *walk) base64File(encoded []byte, mediaType string, at int) (replacement []byte) {
+	if !IsTextType(mediaType) || !w.take(0, 2*len(encoded)) {
+		return w.unreadable()
+	}
+	content, isValid := wire.DecodeBase64(encoded)
+	if !isValid {
+		return w.unreadable()
+	}
+	return inBase64(w.file(content, mediaType, at))
+}
+
+func inBase64(content []byte) []byte {
+	if content == nil {
+		return nil
+	}
+	return base64.StdEncoding.AppendEncode([]byte{}, content)
+}
+
+func (w *walk) unreadable() []byte {
+	w.say(Text{IsUnreadable: true})
+	return nil
+}
+
+// file walks the content of a file, and returns its replacement or nil.
+func (w *walk) file(content []byte, mediaType string, at int) (replacement []byte) {
+	if !IsTextType(mediaType) {
+		return w.unreadable()
+	}
+	// The Python SDK puts base64 where 0.3's proto file has bytes. Text that merely looks like base64 decodes to no text.
+	if w.message.Form.dialect == proto03 && len(content) > 0 && w.take(0, 4*len(content)) {
+		inner, err := base64.StdEncoding.AppendDecode(nil, content)
+		if _, _, isMarked := charset.DetermineEncoding(inner, ""); err == nil && (isMarked || utf8.Valid(inner) && bytes.Equal(Printable(inner), inner)) {
+			return inBase64(w.textFile(inner, mediaType, at))
+		}
+	}
+	return w.textFile(content, mediaType, at)
+}
+
+func (w *walk) textFile(content []byte, mediaType string, at int) (replacement []byte) {
+	encoding, name, isNamed := charset.DetermineEncoding(content, mediaType)
+	if !isNamed || name == "utf-8" {
+		return w.document(content, mediaType, at)
+	}
+	if !w.take(0, 6*len(content)) {
+		return nil
+	}
+	text, err := encoding.NewDecoder().Bytes(content)
+	if err != nil {
+		return w.unreadable()
+	}
+	replacement = w.document(text, mediaType, 0)
+	if replacement != nil {
+		replacement, err = encoding.NewEncoder().Bytes(replacement)
+		w.err = cmp.Or(w.err, err)
+	}
+	return replacement
+}
+
+// document walks a file of JSON as data, so that it stays JSON, and any other as one text.
+func (w *walk) document(text []byte, mediaType string, at int) (replacement []byte) {
+	const byteOrderMark = "\ufeff"
+	if bytes.IndexByte(text, 0) >= 0 { // such as UTF-16 that does not say so
+		return w.unreadable()
+	}
+	body := bytes.TrimPrefix(text, []byte(byteOrderMark))
+	inner := Response(JSON, Other, body)
+	if !strings.Contains(strings.ToLower(mediaType), "json") || inner.Err() != nil || !inner.Root().IsObject() && !inner.Root().IsList() {
+		return w.say(Text{Content: text, At: at})
+	}
+	data := &walk{jsonReader: inner.jsonReader(0, len(body)), message: inner, visit: w.visit, memory: w.memory, err: w.err}
+	data.free(nil, inData)
+	w.err = data.err
+	if !inner.Edited() || !w.take(2*inner.EditedSize(), 3*inner.EditedSize()) {
+		return nil
+	}
+	return inner.AppendEdited(bytes.Clone(text[:len(text)-len(body)]))
+}
+
+// url walks a URL without its escapes, or the file that it holds (RFC 2397). It returns its replacement or nil.
+func (w *walk) url(address []byte) (replacement []byte) {
+	if !w.take(0, 2*len(address)) {
+		return nil
+	}
+	head, content, hasComma := bytes.Cut(address, []byte(","))
+	scheme, mediaType, _ := strings.Cut(string(head[:min(len(head), MaxID)]), ":")
+	if !hasComma || !strings.EqualFold(scheme, "data") {
+		return percentEncoded(w.say(Text{Content: percentDecoded(address, true)}))
+	}
+	content, isBase64 := percentDecoded(content, false), strings.HasSuffix(strings.ToLower(mediaType), ";base64")
+	if isBase64 {
+		mediaType = mediaType[:len(mediaType)-len(";base64")]
+	}
+	if mediaType == "" || mediaType[0] == ';' {
+		mediaType = "text/plain" + mediaType
+	}
+	if isBase64 {
+		replacement = w.base64File(content, mediaType, 0)
+	} else {
+		replacement = percentEncoded(w.file(content, mediaType, 0))
+	}
+	if replacement == nil {
+		return nil
+	}
+	return slices.Concat(head, []byte(","), replacement)
+}
+
+// percentDecoded leaves a bare "%" as it is. With plusIsSpace, a "+" between two words of the query becomes a space.
+func percentDecoded(escaped []byte, plusIsSpace bool) []byte {
+	text, inQuery := make([]byte, 0, len(escaped)), false
+	for i := 0; i < len(escaped); i++ {
+		c := [1]byte{escaped[i]}
+		inQuery = inQuery || c[0] == '?'
+		if c[0] == '%' && i+2 < len(escaped) {
+			decoded, _ := hex.Decode(c[:], escaped[i+1:i+3]) // c stays as it is if these are no digits
+			i += 2 * decoded
+		} else if c[0] == '+' && plusIsSpace && inQuery && escaped[i-1] != '=' {
+			c[0] = ' '
+		}
+		text = append(text, c[0])
+	}
+	return text
+}
+
+// percentEncoded returns nil for nil.
+func percentEncoded(text []byte) []byte {
+	if text == nil {
+		return nil
+	}
+	return append([]byte{}, wire.Escape(string(text), "")...)
+}
