@@ -3,11 +3,9 @@ package caddymodule
 import (
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
@@ -21,18 +19,8 @@ import (
 
 // parseAgentAuth reads the rest of `agent_auth <kind> …`.
 func (c *Config) parseAgentAuth(d *caddyfile.Dispenser) error {
-	var kinds []string
-	for _, module := range caddy.GetModules(agentauth.Namespace) {
-		kinds = append(kinds, module.ID.Name())
-	}
-	if !d.NextArg() || !slices.Contains(kinds, d.Val()) {
-		return d.Errf("expected `agent_auth <kind>`, with one of: %s", strings.Join(kinds, ", "))
-	}
-	kind := d.Val()
-	module, err := caddyfile.UnmarshalModule(d, agentauth.Namespace+"."+kind)
-	if err == nil {
-		c.AgentAuthRaw = caddyconfig.JSONModuleObject(module, "kind", kind, nil)
-	}
+	var err error
+	c.AgentAuthRaw, err = parseModule(d, "agent_auth", agentauth.Namespace)
 	return err
 }
 

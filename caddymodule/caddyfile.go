@@ -98,6 +98,8 @@ func (c *Config) options() options {
 		"max_streams":         openLimit(&c.MaxStreams, &c.StreamLimits),
 		"webhooks":            {usage: "[<off>]", block: c.webhookOptions},
 		"files":               {usage: "<paths...>", block: c.fileOptions},
+		"guard":               {usage: "<name>", repeats: true, block: c.guardOptions},
+		"audit":               {block: c.auditOptions},
 		"keepalive":           pointer("<duration|off>", &c.Keepalive, parseDurationOrOff),
 		"bridge":              {usage: "[<drop_unknown>]", set: c.setBridge},
 		"mcp":                 {usage: "[<path>]", block: c.mcpOptions},

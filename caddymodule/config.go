@@ -105,6 +105,10 @@ type Config struct {
 	Webhooks Webhooks `json:"webhooks,omitzero"`
 	// Serves the files that the agent has at its own address, through links.
 	Files *Files `json:"files,omitempty"`
+	// Keep values out of what callers and the agent say, by redacting or refusing.
+	Guards []Guard `json:"guards,omitempty"`
+	// Keeps a record of each message that enters or leaves.
+	Audit *Audit `json:"audit,omitempty"`
 	// The silence after which an SSE stream gets a comment; 0 for never.
 	// Default: 15s.
 	Keepalive *caddy.Duration `json:"keepalive,omitempty"`

@@ -42,6 +42,8 @@ type Handler struct {
 	file      *atomic.Pointer[store.File] // the embedded store, once it is open
 	ancestors []caddy.Module              // the modules around this one
 	poolRefs  *poolRefs
+	// auditWriter is nil without audit.
+	auditWriter caddy.WriterOpener
 	// agentAuthHeader is the name in `agent_auth header`, or "".
 	agentAuthHeader string
 	// lastSuccessors are the gateways that were last known to stand before this agent.
@@ -75,6 +77,8 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.metrics = newAgentMetrics(config.Name)
 	config.Logger, config.OnFault, config.OnFinished = h.logger, h.metrics.fault, h.metrics.finishedTask
+	config.OnFindings, config.OnGuardFailure = h.metrics.guardFindings, h.metrics.guardFailure
+	h.metrics.expectGuards(h.Guards)
 	if config.Push != nil {
 		config.Push.Count = h.metrics.notifications
 	}
@@ -100,6 +104,9 @@ func (h *Handler) start(ctx context.Context) error {
 	stores, err := h.openStore(ctx, h.gateway.NeedsOwners())
 	if err == nil && (h.Deduplicate != nil || h.Files != nil) {
 		stores.Cipher, err = h.loadCipher(ctx)
+	}
+	if err == nil && h.Audit != nil {
+		stores.Record, err = h.openRecord()
 	}
 	if err != nil {
 		return err

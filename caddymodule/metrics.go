@@ -7,8 +7,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/caddya2a/caddy-a2a/guardservice"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/push"
+	"github.com/caddya2a/caddy-a2a/internal/step/guard"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
@@ -38,6 +40,10 @@ var (
 	finishedTasks     = counter("finished_tasks_total", "Tasks that the gateway has seen end, each once.", "state")
 	notifications     = counter("notifications_total", "Push notifications, by what has become of them. Each try that fails counts as failed.", "outcome")
 	relayErrors       = counter("relay_errors_total", "Failed attempts to open the store or the key for push notifications.")
+	guardFindings     = counter("guard_findings_total", "Values that guards have found, also under report_only.", "guard", "kind", "direction")
+	guardFailures     = counter("guard_failures_total", "Calls to a guard's service that failed, or whose answer made no sense.", "guard")
+	auditErrors       = prometheus.NewCounter(prometheus.CounterOpts{Name: metricPrefix + "audit_errors_total", Help: "Writes to an audit record that failed."})
+	auditLosses       = prometheus.NewCounter(prometheus.CounterOpts{Name: metricPrefix + "audit_lost_total", Help: "Entries that found no room while an audit record could not be written."})
 
 	waiting     = prometheus.NewDesc(metricPrefix+"waiting_notifications", "Push notifications that wait in the store.", []string{"agent"}, nil)
 	longestWait = prometheus.NewDesc(metricPrefix+"notification_wait_seconds", "How long the oldest push notification has waited.", []string{"agent"}, nil)
@@ -53,7 +59,7 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, notifications, relayErrors, prometheus.CollectorFunc(a.collect)} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, notifications, relayErrors, guardFindings, guardFailures, auditErrors, auditLosses, prometheus.CollectorFunc(a.collect)} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -115,6 +121,8 @@ type agentMetrics struct {
 
 	mu     sync.RWMutex
 	series map[requestLabels]requestSeries
+	// kinds has those that guards have found. Services choose theirs, so they are bounded.
+	kinds map[string]bool
 }
 
 func newAgentMetrics(name string) *agentMetrics {
@@ -129,7 +137,7 @@ func newAgentMetrics(name string) *agentMetrics {
 	}
 	return &agentMetrics{
 		name: name, storeErrors: storeErrors.WithLabelValues(name), agentAuthRefusals: agentAuthRefusals.WithLabelValues(name),
-		series: map[requestLabels]requestSeries{}, finished: finished, outcomes: outcomes,
+		series: map[requestLabels]requestSeries{}, kinds: map[string]bool{}, finished: finished, outcomes: outcomes,
 		faults: map[gateway.Fault]prometheus.Counter{
 			gateway.CardFault:       cardErrors.WithLabelValues(name),
 			gateway.KeySetFault:     keySetErrors.WithLabelValues(name),
@@ -146,6 +154,28 @@ func (m *agentMetrics) finishedTask(state view.State) { m.finished[state].Inc() 
 
 func (m *agentMetrics) notifications(outcome push.Outcome, count int) {
 	m.outcomes[outcome].Add(float64(count))
+}
+
+const maxKinds = 200
+
+func (m *agentMetrics) guardFindings(direction guardservice.Direction, found guard.Finding, count int) {
+	m.mu.Lock()
+	if len(m.kinds) < maxKinds {
+		m.kinds[found.Kind] = true
+	} else if !m.kinds[found.Kind] {
+		found.Kind = "other"
+	}
+	m.mu.Unlock()
+	guardFindings.WithLabelValues(m.name, found.Guard, found.Kind, string(direction)).Add(float64(count))
+}
+
+func (m *agentMetrics) guardFailure(name string) { guardFailures.WithLabelValues(m.name, name).Inc() }
+
+// expectGuards makes the series of their failures, so that an alert sees the first.
+func (m *agentMetrics) expectGuards(guards []Guard) {
+	for _, g := range guards {
+		guardFailures.WithLabelValues(m.name, g.Name)
+	}
 }
 
 func (m *agentMetrics) request(l requestLabels, took time.Duration) {

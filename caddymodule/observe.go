@@ -19,6 +19,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -167,7 +168,7 @@ func (o *observation) report() {
 // failed reports whether the request has ended in a fault, and not in a refusal.
 func (o *observation) failed() bool {
 	faults := []protocol.Reason{protocol.AgentUnavailable, protocol.AgentAuthFailed, protocol.InvalidAgentResponse, protocol.Unavailable}
-	return o.Err != nil && slices.Contains(faults, o.Err.Reason)
+	return o.Err != nil && slices.Contains(faults, o.Err.Reason) && !o.Err.CausedBy(upstream.ErrWithheld)
 }
 
 func (o *observation) finish(ctx context.Context) {

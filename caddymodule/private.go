@@ -66,6 +66,21 @@ func adminListener(ctx caddy.Context) string {
 	return ""
 }
 
+// isLogFile reports whether a log of the config that is being provisioned writes to an absolute path. With a
+// version of Caddy that has another field for that, none seems to.
+func isLogFile(ctx caddy.Context, path string) bool {
+	config := *privateField[*caddy.Config](&ctx, "cfg")
+	if config == nil || config.Logging == nil {
+		return false
+	}
+	for _, log := range config.Logging.Logs {
+		if opener := privateField[caddy.WriterOpener](log, "writerOpener"); opener != nil && *opener != nil && (*opener).String() == path {
+			return true
+		}
+	}
+	return false
+}
+
 // mapFirst is [caddy.Replacer.Map] for a provider that is asked before all others.
 func mapFirst(repl *caddy.Replacer, provider caddy.ReplacerFunc) {
 	repl.Map(provider)

@@ -67,6 +67,8 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	h.configureTasks(s, &c)
 	h.configureWebhooks(s, ctx, &c)
 	h.configureFiles(s, &c)
+	h.configureGuards(s, ctx, &c)
+	h.configureAudit(s, ctx, &c)
 	c.Keys = h.keyring(s, ctx, c)
 	c.Auth = h.authRules(s, c)
 	h.configureQuotas(s, &c)

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"encoding/json"
 	"errors"
 	"maps"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/dustin/go-humanize"
 )
@@ -163,4 +165,22 @@ func parseSize(text string) (int64, error) {
 		return 0, errors.New("expected a size above 0, such as 512KiB or 16MiB")
 	}
 	return int64(size), nil
+}
+
+// parseModule reads the rest of a line that goes on with the name of a module in a namespace, and returns
+// that module's JSON.
+func parseModule(d *caddyfile.Dispenser, option, namespace string) (json.RawMessage, error) {
+	var kinds []string
+	for _, module := range caddy.GetModules(namespace) {
+		kinds = append(kinds, module.ID.Name())
+	}
+	if !d.NextArg() || !slices.Contains(kinds, d.Val()) {
+		return nil, d.Errf("expected `%s <kind>`, with one of: %s", option, strings.Join(kinds, ", "))
+	}
+	kind := d.Val()
+	module, err := caddyfile.UnmarshalModule(d, namespace+"."+kind)
+	if err != nil {
+		return nil, err
+	}
+	return caddyconfig.JSONModuleObject(module, "kind", kind, nil), nil
 }

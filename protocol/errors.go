@@ -94,6 +94,8 @@ type Error struct {
 	RetryAdvice string
 	// Field names the request field at fault, if there is one.
 	Field string
+	// Metadata goes into the error's ErrorInfo, for a client's program to read.
+	Metadata map[string]string
 	// Cause tells the operator more. It never reaches the client.
 	Cause error
 	// Challenges are the values of WWW-Authenticate.
@@ -175,6 +177,14 @@ func (e *Error) Error() string {
 		return e.Message
 	}
 	return e.Message + "; " + e.RetryAdvice
+}
+
+// ForLog returns the error with its cause. It leaves out the text of an agent's error, which may quote a message.
+func (e *Error) ForLog() error {
+	if e.FromAgent {
+		return errors.Join(fmt.Errorf("the agent answered with the error %s", e.Reason), e.Cause)
+	}
+	return errors.Join(e, e.Cause)
 }
 
 func (e *Error) Unwrap() error { return e.Cause }

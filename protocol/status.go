@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
@@ -51,7 +52,9 @@ func (c *Call) errorMetadata(e *Error) map[string]string {
 	case e.agentCode != 0 && e.agentCode != codesByReason[e.Reason].rpc:
 		return map[string]string{"agentCode": strconv.Itoa(e.agentCode)}
 	case !e.FromAgent && c.RequestID != "":
-		return map[string]string{"requestId": c.RequestID}
+		metadata := map[string]string{"requestId": c.RequestID}
+		maps.Copy(metadata, e.Metadata)
+		return metadata
 	}
 	return nil
 }

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/guardservice"
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/step/audit"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -55,7 +57,8 @@ func (x *exchange) serveCallback(r *http.Request) *protocol.Error {
 		return refusal
 	}
 	refusal := relay.Accept(ctx, push.Callback{
-		Hook: hook, Copy: query.Get(push.CopyParameter), Body: x.body.Bytes(), Memory: &x.memory, Screen: x.screenNotification,
+		Hook: hook, Copy: query.Get(push.CopyParameter), Body: x.body.Bytes(), Memory: &x.memory,
+		Screen: x.screenNotification, HoldsBack: len(g.responseGuards) > 0, OnStored: x.noteNotifications,
 		FetchTask: func(id string, take push.Take) { x.fetchNotifiedTask(hook, id, take) },
 	})
 	if refusal == nil {
@@ -94,16 +97,31 @@ func gone(cause error) *protocol.Error {
 	return (&protocol.Error{Reason: protocol.Unauthorized, HTTPStatus: http.StatusGone, Message: "this URL has ended with the credential or the task that it was made for"}).Because(cause)
 }
 
-// screenNotification passes a notification through the steps, as if it were the agent's response.
-func (x *exchange) screenNotification(notification *view.Message, take push.Take) *protocol.Error {
-	request := x.request
-	request.Body = nil
-	return x.chain(steps, notifier{notification}).Do(&request, &taker{take, http.Header{}})
+// screenNotification passes a notification through the steps, as if it were the agent's response. Without one, it
+// only has the guards let go of what has waited. The callback may have been answered by then.
+func (x *exchange) screenNotification(notification *view.Message, held *push.Held, take push.Take) *protocol.Error {
+	request, way := x.request, steps
+	request.Body, x.held, x.heldFindings = nil, held, nil
+	if notification == nil {
+		way = []step{guardResponses}
+	}
+	return x.chain(way, notifier{notification}).Do(&request, &taker{take, http.Header{}})
+}
+
+// noteNotifications is given those that have been stored. One attempt to store them may follow another, so no step notes them.
+func (x *exchange) noteNotifications(stored []*view.Message) {
+	x.reportFindings(guardservice.Response, x.heldFindings)
+	for i := 0; i < len(stored) && x.gateway.Audit != nil; i++ {
+		x.auditTrail().Record(audit.Notification, stored[i])
+	}
 }
 
 type notifier struct{ notification *view.Message }
 
 func (n notifier) Do(_ *upstream.Request, to upstream.Receiver) *protocol.Error {
+	if n.notification == nil {
+		return nil
+	}
 	return to.Receive(upstream.Reply{Message: n.notification, IsMade: true})
 }
 

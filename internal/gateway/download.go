@@ -24,7 +24,7 @@ func (g *Gateway) linker(s *snapshot.Snapshot, caller *authn.Caller, tenant stri
 
 func (x *exchange) linker() *files.Linker {
 	owned := x.stored
-	if owned == nil {
+	if owned == nil || len(x.gateway.responseGuards) > 0 { // whose timer may need links while a later step has the ledger
 		owned = x.ledgerIn(x.gateway.owners)
 	}
 	owners := func() ([]store.Key, error) { return owned.Owners(context.WithoutCancel(x.clientCtx)) }

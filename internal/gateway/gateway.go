@@ -17,6 +17,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/cardcache"
+	"github.com/caddya2a/caddy-a2a/guardservice"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/base/periodic"
 	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
@@ -25,9 +26,11 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/rules/webhook"
+	"github.com/caddya2a/caddy-a2a/internal/step/audit"
 	"github.com/caddya2a/caddy-a2a/internal/step/credential"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
 	"github.com/caddya2a/caddy-a2a/internal/step/files"
+	"github.com/caddya2a/caddy-a2a/internal/step/guard"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/store"
@@ -94,6 +97,14 @@ type Config struct {
 	Push  *push.Options
 	Files *files.Options
 
+	Guards      guard.Guards
+	GuardTiming guard.Timing
+	// OnFindings is told how often a guard has found a kind of value, and OnGuardFailure of each failure of its service.
+	OnFindings     func(guardservice.Direction, guard.Finding, int)
+	OnGuardFailure func(guard string)
+	// Audit is nil if no record is kept. Its Log is set by Start.
+	Audit *audit.Options
+
 	// ClientCertificates says whether the server asks clients for a certificate.
 	ClientCertificates bool
 
@@ -133,13 +144,15 @@ type Gateway struct {
 	rules   rules.Config
 	links   *files.Links // nil without Files
 
+	requestGuards, responseGuards guard.Guards
+
 	lists list.Shared
 	relay lazyRelay
 
 	signing   sync.Mutex
 	published atomic.Pointer[publication]
 
-	faults sync.Map // the latest text of each Fault, so that it is logged once
+	faults sync.Map // the latest error under each message, so that it is logged once
 	// credentialHint paces the advice for an agent that wants a credential and gets none.
 	credentialHint rate.Sometimes
 	// hintedAtFiles says that the operator has been told of the option for the agent's files.
@@ -159,6 +172,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	g := &Gateway{Config: config, ended: ctx.Done(), started: make(chan struct{})}
 	g.credentialHint.Interval = time.Minute
+	g.requestGuards, g.responseGuards = config.Guards.On(guardservice.Request), config.Guards.On(guardservice.Response)
 	g.extendedCards = extended.NewSigner(config.Keys, g.signer)
 	g.cards.Sources = []*cardcache.Source{config.Card}
 	if config.ExtendedFile != nil {
@@ -187,6 +201,8 @@ type Stores struct {
 	Owners  store.Owners
 	Cipher  *sealed.Cipher
 	Counter store.Counter
+	// Record may be nil unless the config has Audit.
+	Record *audit.Log
 	// OpenForRelay returns the first two once the relay needs them.
 	OpenForRelay func(context.Context) (store.Owners, *sealed.Cipher, error)
 	// HasCipher reports whether the cipher's key has been made, perhaps by an earlier process.
@@ -212,7 +228,10 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 	g.rules = rules.Config{
 		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
 		Rates: quota.NewRates(g.Name, g.Rates, stores.Counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
-		Calls: g.Calls, Streams: g.Streams,
+		Calls: g.Calls, Streams: g.Streams, RefusesUnreadable: g.Guards.RefusingUnreadable(), RefusesDownloads: g.responseGuards.RefusingUnreadable(),
+	}
+	if g.Audit != nil {
+		g.Audit.Log = stores.Record
 	}
 	slots, _ := stores.Counter.(store.Slots)
 	g.rules.Calls.Shared, g.rules.Streams.Shared = slots, slots
@@ -275,9 +294,13 @@ func (g *Gateway) fault(kind Fault, message string, err error) {
 		return
 	}
 	g.OnFault(kind)
-	if last, ok := g.faults.Load(kind); ok && last.(loggedFault).text == err.Error() && time.Since(last.(loggedFault).at) < time.Minute {
+	g.logFault(message, err)
+}
+
+func (g *Gateway) logFault(message string, err error) {
+	if last, ok := g.faults.Load(message); ok && last.(loggedFault).text == err.Error() && time.Since(last.(loggedFault).at) < time.Minute {
 		return
 	}
-	g.faults.Store(kind, loggedFault{err.Error(), time.Now()})
+	g.faults.Store(message, loggedFault{err.Error(), time.Now()})
 	g.Logger.Error(message, zap.Error(err))
 }

@@ -14,7 +14,9 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/step/audit"
 	"github.com/caddya2a/caddy-a2a/internal/step/files"
+	"github.com/caddya2a/caddy-a2a/internal/step/guard"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -38,6 +40,11 @@ type exchange struct {
 	body    buffer.Buffer
 	proxy   upstream.Proxy
 	client  writer
+	// trail is nil until the call has an entry in the audit record.
+	trail *audit.Trail
+	// held is what guards keep between a hook's notifications, and heldFindings what they have found in one that is not stored yet.
+	held         *push.Held
+	heldFindings guard.Findings
 }
 
 var errNoCard = protocol.Unavailablef(nil, "the agent's card has not been loaded yet")
@@ -146,6 +153,7 @@ func match(s *snapshot.Snapshot, r *http.Request) (*protocol.Call, *protocol.Err
 
 func (x *exchange) close() {
 	x.client.stop()
+	x.recordEnd()
 	x.body.Release()
 	x.checked.Close()
 }
@@ -260,7 +268,7 @@ func (x *exchange) hintAtCredential(err *protocol.Error) {
 // to repeat. A refusal stays as it is, since whoever made it has not acted.
 func mayHaveRun(err *protocol.Error) *protocol.Error {
 	refusedByHandler := err.HTTPStatus >= http.StatusBadRequest && err.HTTPStatus < http.StatusInternalServerError
-	if err.FromAgent || err.DidNotRun || refusedByHandler || err == errClientLeft {
+	if err.FromAgent || err.DidNotRun || err.MayHaveRun || refusedByHandler || err == errClientLeft {
 		return err
 	}
 	failure := *err

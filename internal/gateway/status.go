@@ -29,6 +29,8 @@ type Status struct {
 	MaxTasks  int `json:"max_tasks,omitzero"`
 	// Notifications is nil unless the relay runs.
 	Notifications *NotificationStatus `json:"notifications,omitempty"`
+	// AuditError says why the audit record cannot be written.
+	AuditError string `json:"audit_error,omitempty"`
 	// ReportOnly names the rules that are not enforced.
 	ReportOnly []string `json:"report_only,omitempty"`
 	// NextKeyExpiry says for each scheme when the next of its API keys ends.
@@ -69,6 +71,11 @@ func (g *Gateway) Status() Status {
 	if relay := g.Relay(); relay != nil {
 		backlog := relay.Backlog()
 		status.Notifications = &NotificationStatus{Waiting: backlog.Notifications, OldestSeconds: now.Sub(cmp.Or(backlog.Oldest, now)).Seconds()}
+	}
+	if g.Audit != nil && isClosed(g.started) {
+		if err := g.Audit.Log.Err(); err != nil {
+			status.AuditError = err.Error()
+		}
 	}
 	if refresh.Err != nil {
 		status.Card.LastError = refresh.Err.Error()

@@ -33,6 +33,9 @@ var steps = []step{
 	translate,
 	// A response gets its links last, so that a repeat gets fresh ones, and none is made for a task that is withheld.
 	linkFiles,
+	// The record has what the guards have left of a response. Neither they nor their services get a link, which is a credential.
+	recordResponses,
+	guardResponses,
 	// A response's own ids are stored before the rest of it is searched for those of others.
 	screenResponses,
 	// The steps after this one get the agent's answer to a send even if the client has left.
@@ -44,6 +47,9 @@ var steps = []step{
 	recordOwners,
 	// The answer to a repeat passes for the agent's, so all steps before this one check it again.
 	deduplicate,
+	// A repeat is known by what its client wrote, as a service may redact the same text in another way.
+	guardRequests,
+	recordRequests,
 	// A list asks the agent about tasks without using them, so it comes after recordOwners.
 	listOwnTasks,
 	// Each request for a task gets this, whichever step has made it.

@@ -29,8 +29,13 @@ type Callback struct {
 	Memory *buffer.Account
 	// FetchTask asks the agent for a task, and gives that to take if it gets it.
 	FetchTask func(id string, take Take)
-	// Screen gives a notification to take as the client may have it, or refuses it.
-	Screen func(notification *view.Message, take Take) *protocol.Error
+	// Screen gives take what the client may have of a notification, or refuses it. Unless held is nil, it may keep
+	// some of that back in there, and give take what it has kept before. For that the notification may be nil.
+	Screen func(notification *view.Message, held *Held, take Take) *protocol.Error
+	// HoldsBack says that Screen has a use for held.
+	HoldsBack bool
+	// OnStored is given what the latest Screen has given, once that is stored.
+	OnStored func([]*view.Message)
 }
 
 // NoSuchCallback returns the error for a callback whose hook does not exist.
@@ -104,26 +109,22 @@ func (r *Relay) store(ctx context.Context, c Callback, sent *view.Message, taskI
 		return true, err
 	}
 	defer shaped.Release()
-	isLast := view.Terminal(sent.Event().Status().State)
-	refusal := c.Screen(shaped, func(screened *view.Message) *protocol.Error {
-		if err := r.bind(ctx, c.Hook, taskID, isLast); err != nil {
-			return Failure(err)
-		}
-		if c.Hook.Copies.Exist {
-			isRepeat, noted, err := r.noteCopy(ctx, c)
-			if isRepeat || err != nil {
-				saved = isRepeat
-				return Failure(err)
-			}
-			further = append(further, noted)
-		}
-		saved, err = r.enqueue(ctx, c, screened, further)
-		return Failure(err)
-	})
-	if refusal != nil {
-		return false, refusal
+	s, err := r.screen(ctx, c, shaped)
+	defer s.release()
+	if err != nil {
+		return false, err
 	}
-	return saved, nil
+	if err := r.bind(ctx, c.Hook, taskID, view.Terminal(sent.Event().Status().State)); err != nil {
+		return false, err
+	}
+	if c.Hook.Copies.Exist {
+		isRepeat, noted, err := r.noteCopy(ctx, c)
+		if isRepeat || err != nil {
+			return isRepeat, err
+		}
+		further = append(further, noted)
+	}
+	return r.storeScreened(ctx, c, s, further)
 }
 
 func (h *Hook) hasNoTask() bool { return h.IsOver && h.TaskID == "" }

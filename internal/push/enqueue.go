@@ -24,35 +24,40 @@ var tightBound = bound{entries: 10, bytes: 1 << 20}
 // copiesToStore counts a body as it is encrypted and encoded.
 const copiesToStore = 3
 
-// enqueue stores a notification together with some further records. It reports false if another gateway
+// enqueue stores notifications together with some further records. It reports false if another gateway
 // has changed any of them meanwhile.
-func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Message, further []*sealed.Record) (bool, error) {
-	hook, held := c.Hook, c.Memory.Reservation(buffer.Response)
+func (r *Relay) enqueue(ctx context.Context, c Callback, notifications []*view.Message, further []*sealed.Record) (bool, error) {
+	hook, held, size := c.Hook, c.Memory.Reservation(buffer.Response), 0
 	defer held.Release()
-	if err := held.Resize(copiesToStore * len(notification.Bytes())); err != nil {
-		return false, upstream.RequestError(err)
-	}
 	q, err := r.queueToChange(ctx, hook.record.Key, func(*queue) bool { return true })
 	if err != nil {
 		return false, err
 	}
-	added := entryFor(notification, hook.Version)
-	most, err := r.boundOf(ctx, hook, q.size().with(added))
-	if err != nil {
-		return false, err
-	}
-	var superseded []entry
-	if earlier, continues := q.predecessor(added, most); continues {
-		out := c.Memory.Buffer(buffer.Response, r.MaxSize)
-		defer out.Release()
-		if joined := r.join(ctx, q, earlier, notification, &out); joined != nil {
-			defer joined.Release()
-			notification, added, superseded = joined, entryFor(joined, hook.Version), q.remove(earlier.is)
+	var superseded, overflowed []entry
+	for _, notification := range notifications {
+		size += copiesToStore * len(notification.Bytes())
+		if err := held.Resize(size); err != nil {
+			return false, upstream.RequestError(err)
 		}
+		added := entryFor(notification, hook.Version)
+		most, err := r.boundOf(ctx, hook, q.size().with(added))
+		if err != nil {
+			return false, err
+		}
+		body := notification.Bytes()
+		if earlier, continues := q.predecessor(added, most); continues {
+			if joined := r.join(ctx, q, earlier, notification, c.Memory); joined != nil {
+				body, added, superseded = joined.Bytes(), entryFor(joined, hook.Version), append(superseded, q.remove(earlier.is)...)
+			}
+		}
+		added = q.add(hook, added)
+		trimmed, dropped := q.trim(most)
+		superseded, overflowed = append(superseded, trimmed...), append(overflowed, dropped...)
+		further = append(further, &sealed.Record{
+			Key: q.bodyKeys(added)[0], Owner: hook.record.Owner, Index: hook.record.Index, Label: bodyLabel,
+			Expires: r.deadline(added).Add(keptBeyond), Content: body,
+		})
 	}
-	added = q.add(hook, added)
-	trimmed, overflowed := q.trim(most)
-	superseded = append(superseded, trimmed...)
 	// Taking the lease with this write spares the first try one of its own.
 	leases := !q.record.Due.After(time.Now()) && r.running.Err() == nil
 	if leases {
@@ -60,11 +65,7 @@ func (r *Relay) enqueue(ctx context.Context, c Callback, notification *view.Mess
 	} else if q.record.Due.IsZero() {
 		q.record.Due = time.Now()
 	}
-	records := []*sealed.Record{r.queueRecord(q), {
-		Key: q.bodyKeys(added)[0], Owner: hook.record.Owner, Index: hook.record.Index, Label: bodyLabel,
-		Expires: r.deadline(added).Add(keptBeyond), Content: notification.Bytes(),
-	}}
-	if saved, err := r.vault.Save(ctx, append(records, further...)...); !saved {
+	if saved, err := r.vault.Save(ctx, append(further, r.queueRecord(q))...); !saved {
 		return false, err
 	}
 	r.remember(q)

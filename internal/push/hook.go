@@ -55,7 +55,8 @@ type Hook struct {
 
 func (r *Relay) hookKey(secret string) store.Key { return store.Hash("hook", r.Book.Agent, secret) }
 
-// A hook may have two further records: its queue, and its task as far as the notifications have told it.
+// A hook may have three further records: its queue, its task as far as the notifications have told it, and what guards hold back.
+func heldKey(hook store.Key) store.Key  { return store.Hash("held", string(hook[:])) }
 func queueKey(hook store.Key) store.Key { return store.Hash("queue", string(hook[:])) }
 func taskKey(hook store.Key) store.Key  { return store.Hash("notified task", string(hook[:])) }
 
@@ -138,7 +139,7 @@ func (h *Hook) endpoint() store.Key {
 
 // end deletes a hook with all that it has.
 func (r *Relay) end(ctx context.Context, hook store.Key) error {
-	if err := r.vault.Delete(ctx, hook, taskKey(hook)); err != nil {
+	if err := r.vault.Delete(ctx, hook, taskKey(hook), heldKey(hook)); err != nil {
 		return err
 	}
 	_, err := r.dropQueue(ctx, hook)

@@ -36,7 +36,7 @@ func (q *queue) predecessor(chunk entry, most bound) (entry, bool) {
 }
 
 // join returns one update with the parts of a waiting one and of a chunk, or nil if that would lose anything.
-func (r *Relay) join(ctx context.Context, q *queue, earlier entry, chunk *view.Message, out *buffer.Buffer) *view.Message {
+func (r *Relay) join(ctx context.Context, q *queue, earlier entry, chunk *view.Message, memory *buffer.Account) *view.Message {
 	records, err := r.vault.Lookup(ctx, q.bodyKeys(earlier)...)
 	if err != nil || checkLabel(records[0], bodyLabel) != nil {
 		return nil
@@ -48,7 +48,9 @@ func (r *Relay) join(ctx context.Context, q *queue, earlier entry, chunk *view.M
 		!saysTheSame(first.Get("artifact"), next.Get("artifact"), "parts") {
 		return nil
 	}
-	joined, err := r.write(chunk.Form, waiting, out, func(w *view.Writer) {
+	out := memory.Buffer(buffer.Response, r.MaxSize)
+	defer out.Release()
+	joined, err := r.write(chunk.Form, waiting, &out, func(w *view.Writer) {
 		w.Event(view.ArtifactEvent, func() {
 			for _, name := range [...]string{"taskId", "contextId", "append", "metadata"} {
 				w.Copy(name, first.Get(name))
@@ -61,7 +63,7 @@ func (r *Relay) join(ctx context.Context, q *queue, earlier entry, chunk *view.M
 	if err != nil {
 		return nil
 	}
-	return joined
+	return joined.With(bytes.Clone(joined.Bytes())) // which maxJoined keeps small
 }
 
 // saysTheSame reports whether an object has no member, apart from some, that an earlier one lacks or has otherwise.

@@ -134,6 +134,8 @@ type Relay struct {
 	arriving *semaphore.Weighted
 	// lackingMemory is held by the callback that waits for memory.
 	lackingMemory sync.Mutex
+	// releases has a timer for each hook that guards hold something back for, by the hook's key.
+	releases sync.Map
 	// remembered has the latest queues that this relay has saved, by their hooks.
 	remembered *lru.Cache[store.Key, *queue]
 	lanes      lanes
@@ -165,6 +167,7 @@ const (
 	queueLabel  = "queue 1"
 	bodyLabel   = "notification 1"
 	taskLabel   = "task 1"
+	heldLabel   = "held 1"
 )
 
 // checkLabel returns why a record that exists cannot be read, or nil.

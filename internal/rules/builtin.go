@@ -111,3 +111,17 @@ func countStream(ctx context.Context, r *Request) *protocol.Error {
 	r.OnClose(release)
 	return refusal
 }
+
+func readableMethod(_ context.Context, r *Request) *protocol.Error {
+	if name := r.Config.RefusesUnreadable; name != "" && r.Call.Operation == protocol.Extension && !r.Call.GRPCService {
+		return protocol.Errorf(protocol.UnsupportedOperation, "the guard %q refuses extension methods, as it cannot read them", name)
+	}
+	return nil
+}
+
+func readableDownload(_ context.Context, r *Request) *protocol.Error {
+	if name := r.Config.RefusesDownloads; name != "" && r.Call.Operation == protocol.Download {
+		return protocol.Errorf(protocol.Unauthorized, "the guard %q refuses downloads, as it cannot read them", name)
+	}
+	return nil
+}

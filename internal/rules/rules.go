@@ -24,6 +24,9 @@ type Config struct {
 	Calls, Streams    quota.OpenLimit
 	// NeedsToken says that the credential for the agent is exchanged for the caller's token.
 	NeedsToken bool
+	// RefusesUnreadable names a guard that refuses what it cannot read, and RefusesDownloads one that does so
+	// for responses. Each is "" for none.
+	RefusesUnreadable, RefusesDownloads string
 }
 
 // The names of the rules, as the log and report_only have them.
@@ -34,6 +37,8 @@ const (
 	Webhooks     = "webhooks"
 	Ownership    = "ownership"
 	Replay       = "replay"
+	// Guard is also the name under which the guards' steps refuse.
+	Guard = "guard"
 	// Protocol refuses a request that is no call on the card's interfaces, or comes before
 	// the first card. It is in no list, as there is no call to check.
 	Protocol = "protocol"
@@ -51,6 +56,7 @@ var list = []struct {
 	check rule
 }{
 	{Limits, OnArrival, countCall},
+	{Guard, OnArrival, readableDownload},
 	{Limits, BeforeBody, rateHasRoom},
 	{Replay, AfterBody, notReplayable},
 	{Capabilities, AfterBody, declared},
@@ -58,6 +64,7 @@ var list = []struct {
 	{Auth, AfterBody, hasScopes},
 	{Auth, AfterBody, hasToken},
 	{Capabilities, AfterBody, inputModes},
+	{Guard, AfterBody, readableMethod},
 	{Limits, AfterBody, countRate},
 	{Capabilities, AfterBody, translatable},
 	{Webhooks, AfterBody, allowedWebhooks},

@@ -23,9 +23,9 @@ import (
 // the call on, because the session is still being started or stopped.
 const agentCoreRetryCode = -32054
 
-// agentError gives a type to a response in which the agent has no result. The header
+// ReadError gives a type to a response in which the agent has no result. The header
 // includes the trailers.
-func agentError(call *protocol.Call, status int, header http.Header, body *view.Message) *protocol.Error {
+func ReadError(call *protocol.Call, status int, header http.Header, body *view.Message) *protocol.Error {
 	var described *protocol.Error
 	switch {
 	case call.Binding == protocol.GRPC:

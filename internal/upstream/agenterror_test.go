@@ -19,7 +19,7 @@ func TestOnlyTheAgentSaysThatATaskIsGone(t *testing.T) {
 		`{"message":"no Route matched"}`:                                                  protocol.InvalidAgentResponse,
 		`404 page not found`:                                                              protocol.InvalidAgentResponse,
 	} {
-		if got := agentError(call, http.StatusNotFound, http.Header{}, call.Response([]byte(body))); got.Reason != want {
+		if got := ReadError(call, http.StatusNotFound, http.Header{}, call.Response([]byte(body))); got.Reason != want {
 			t.Errorf("%s: got %s", body, got.Reason)
 		}
 	}

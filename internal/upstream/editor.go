@@ -36,10 +36,15 @@ func (e *Editor) editRequest(request *Request) *protocol.Error {
 	if err := cmp.Or(e.Request(message), RequestError(message.Err())); err != nil || !message.Edited() {
 		return err
 	}
-	body := request.Memory.Buffer(buffer.Request, request.MaxMessage)
-	edited, err := request.Call.WriteRequest(&body, func(w *view.Writer) { w.CopyEdited(message) })
-	request.Release()
-	*request.Body, request.Message = body, edited
+	return request.Rewrite(message)
+}
+
+// Rewrite gives a request another body: a message in its form, with any edits.
+func (r *Request) Rewrite(message *view.Message) *protocol.Error {
+	body := r.Memory.Buffer(buffer.Request, r.MaxMessage)
+	edited, err := r.Call.WriteRequest(&body, func(w *view.Writer) { w.CopyEdited(message) })
+	r.Release()
+	*r.Body, r.Message = body, edited
 	return RequestError(err)
 }
 

@@ -21,6 +21,9 @@ var statusReasons = map[int]protocol.Reason{
 	http.StatusServiceUnavailable:    protocol.Unavailable,
 }
 
+// ErrWithheld is the cause of the error for a response that a guard has refused. Asking again would not help.
+var ErrWithheld = errors.New("the response was withheld for its content")
+
 // Refusal returns the error for a handler behind the gateway that refuses a
 // request with an HTTP status. The header is the one that it has set.
 func Refusal(status int, header http.Header, message string) *protocol.Error {

@@ -76,7 +76,7 @@ func (f FollowUp) Poll(ctx context.Context, deadline time.Time, onTask func(*vie
 		})
 		failures++
 		switch {
-		case done || err != nil && (failures == maxFailures || ctx.Err() != nil || err.CausedBy(buffer.ErrTooLarge)):
+		case done || err != nil && (failures == maxFailures || ctx.Err() != nil || err.CausedBy(buffer.ErrTooLarge) || err.CausedBy(ErrWithheld)):
 			return err
 		case err == nil && !time.Now().Before(deadline):
 			return nil

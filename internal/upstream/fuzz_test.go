@@ -22,7 +22,7 @@ func FuzzAgentError(f *testing.F) {
 		header := http.Header{"Grpc-Status": {grpcStatus}, "Grpc-Message": {body}, "Grpc-Status-Details-Bin": {grpcDetails}}
 		for _, from := range bindings {
 			call := &protocol.Call{Binding: from, Version: protocol.V1, Operation: protocol.GetTask}
-			err := agentError(call, int(status%600), header, call.Response([]byte(body)))
+			err := ReadError(call, int(status%600), header, call.Response([]byte(body)))
 			for _, to := range bindings {
 				for _, version := range []protocol.Version{protocol.V1, protocol.V03} {
 					w := httptest.NewRecorder()

@@ -201,7 +201,7 @@ func (r *response) relay(framed []byte) *protocol.Error {
 	defer reply.Message.Release()
 	mayBeError := reply.Message != nil && (!r.seeksError || bytes.Contains(framed, []byte(`"error"`))) // which spares the parsing
 	if mayBeError && (!r.head.Succeeded() || reply.Message.ErrorObject().Given()) {
-		reply.Failure = agentError(r.Call, r.head.Status, r.header, reply.Message)
+		reply.Failure = ReadError(r.Call, r.head.Status, r.header, reply.Message)
 	}
 	if r.mayAskForRetry() && reply.Failure.Reason == protocol.Unavailable {
 		return reply.Failure.WithoutDetails()

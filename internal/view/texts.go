@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
@@ -41,7 +42,7 @@ func (m *Message) EditTexts(held *buffer.Reservation, visit Visitor) error {
 		w.jsonReader = m.jsonReader(0, len(m.data))
 		w.typed(m.root.of)
 	}
-	return w.err
+	return cmp.Or(w.err, held.Resize(w.memory.lasting))
 }
 
 // walk is one pass over the texts of a message.
@@ -77,9 +78,9 @@ func (w *walk) say(text Text) (replacement []byte) {
 	if w.err == nil {
 		replacement, w.err = w.visit(text)
 	}
-	// The replacement is there as the visitor has made it and as it is encoded. Its edit is copied once.
+	// The replacement lasts in its encoding, which may be base64, and its edit is copied once.
 	const sizeOfEdits = 128
-	if replacement == nil || !w.take(QuotedLength(replacement)*4/3+sizeOfEdits, 3*len(replacement)) {
+	if replacement == nil || !w.take(QuotedLength(replacement)*4/3+sizeOfEdits, len(text.Content)+len(replacement)) {
 		return nil
 	}
 	return replacement

@@ -164,16 +164,17 @@ func (c *toolCall) linkContent(p answer.Part) sdk.Content {
 
 // errorResult says why a call has failed, and names its task if it has made one.
 func (c *toolCall) errorResult(err *protocol.Error) *sdk.CallToolResult {
+	taskID := cmp.Or(c.task.ID, err.Metadata["taskId"]) // which a guard knows of a response that it has withheld
 	output := taskOutput{
-		summary: summary{TaskID: c.task.ID, ContextID: c.task.ContextID},
+		summary: summary{TaskID: taskID, ContextID: cmp.Or(c.task.ContextID, err.Metadata["contextId"])},
 		Error:   &errorOutput{err.Reason, err.Error(), c.RequestID, int(math.Ceil(err.RetryAfter.Seconds()))},
 	}
 	text := fmt.Sprintf("The call failed with %s: %s (request id %s)", err.Reason, err.Error(), c.RequestID)
 	if err.FromAgent {
 		text = fmt.Sprintf("The agent answered with the error %s: %s", err.Reason, err.Error())
 	}
-	if c.task.ID != "" {
-		output.Note = fmt.Sprintf("The agent has the task, with task_id %q.", c.task.ID)
+	if taskID != "" {
+		output.Note = fmt.Sprintf("The agent has the task, with task_id %q.", taskID)
 		text += "\n" + output.Note
 	}
 	return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: text}}, StructuredContent: output}

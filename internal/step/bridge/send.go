@@ -62,12 +62,12 @@ func (t *translation) sendMessage(params view.Value) *protocol.Error {
 
 	followUp := upstream.FollowUp{Agent: t.Next, Send: t.request, TaskID: waitsFor, HistoryLength: t.historyLength}
 	err = followUp.Poll(t.request.HTTP.Context(), time.Now().Add(maxWait), onResult)
-	if err == nil && t.replied {
-		return nil
+	if err == nil && t.replied || err.CausedBy(upstream.ErrWithheld) {
+		return err
 	}
 	cause := errors.New("the task has not settled within " + maxWait.String())
 	if err != nil {
-		cause = errors.Join(err, err.Cause)
+		cause = err.ForLog()
 	}
 	// The error of a GetTask must not pass for a refusal of the send.
 	return protocol.Errorf(protocol.AgentUnavailable, "the agent has the task %q, but waiting for it failed, so fetch it with GetTask", waitsFor).Because(cause)

@@ -2,7 +2,6 @@ package dedupe
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
 	"go.uber.org/zap"
@@ -126,5 +125,5 @@ func (r *repeat) explain(err *protocol.Error) *protocol.Error {
 		return alreadySent("the agent has run it, and no longer has its task")
 	}
 	return protocol.Errorf(protocol.Unavailable, "this message has been sent before, and its task cannot be fetched right now").
-		Because(errors.Join(err, err.Cause)).Retry(max(err.RetryAfter, time.Second), "send it again shortly")
+		Because(err.ForLog()).Retry(max(err.RetryAfter, time.Second), "send it again shortly")
 }

@@ -109,7 +109,7 @@ func (s *Step) keepTask(request *upstream.Request, registration *push.Registrati
 		return push.Failure(registration.KeepTask(ctx, task, request.Memory))
 	})
 	if err != nil && !err.FromAgent { // The agent is going to refuse the config too.
-		s.Ledger.Log().Warn("notifications will lack what a task holds so far", zap.String("task_id", s.Client.TaskID), zap.Error(errors.Join(err, err.Cause)))
+		s.Ledger.Log().Warn("notifications will lack what a task holds so far", zap.String("task_id", s.Client.TaskID), zap.Error(err.ForLog()))
 	}
 }
 

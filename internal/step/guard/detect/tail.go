@@ -27,7 +27,8 @@ func (t Tail) Or(other Tail) Tail {
 	return Tail{min(t.Possible, other.Possible), min(t.Likely, other.Likely)}
 }
 
-const shortTail = 4
+// ShortTail is the length up to which no tail is likely.
+const ShortTail = 4
 
 // Tail returns that of a text. It takes a bounded time, however long the text is.
 func (d *Detector) Tail(text []byte) Tail {
@@ -44,7 +45,7 @@ func (d *Detector) tail(text []byte) Tail {
 	s, tail := scan{Detector: d, text: text}, NoTail(text)
 	note := func(start int) {
 		tail.Possible = min(tail.Possible, start)
-		if len(text)-start > shortTail && bytes.ContainsFunc(text[start:], func(r rune) bool { return !unicode.IsLetter(r) }) {
+		if len(text)-start > ShortTail && bytes.ContainsFunc(text[start:], func(r rune) bool { return !unicode.IsLetter(r) }) {
 			tail.Likely = min(tail.Likely, start)
 		}
 	}

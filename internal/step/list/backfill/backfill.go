@@ -5,7 +5,6 @@ package backfill
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -128,12 +127,12 @@ func (l *Searcher) search(s *search) *protocol.Error {
 			l.Ledger.Log().Error("the agent's list has no end, so some tasks from format version 1 are listed only after their next use")
 		case refusal.Reason == protocol.AgentUnavailable || refusal.Reason == protocol.Unavailable || refusal.Reason == protocol.RateLimited:
 			// The agent's own error could quote its page token, which is not the caller's.
-			return protocol.Errorf(refusal.Reason, "the list cannot be made right now").Because(errors.Join(refusal, refusal.Cause)).Retry(refusal.RetryAfter, "try again shortly")
+			return protocol.Errorf(refusal.Reason, "the list cannot be made right now").Because(refusal.ForLog()).Retry(refusal.RetryAfter, "try again shortly")
 		default:
 			if tooLarge {
 				s.PausedAt = time.Now()
 			}
-			l.Ledger.Log().Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.Error(errors.Join(refusal, refusal.Cause)))
+			l.Ledger.Log().Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.Error(refusal.ForLog()))
 			return nil
 		}
 		*s = search{Finished: append(s.Finished, chosen.Address)}
