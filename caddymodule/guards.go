@@ -116,61 +116,61 @@ func (h *Handler) configureGuards(s *settings, ctx caddy.Context, c *gateway.Con
 	}
 }
 
-func (config *Guard) guard(s *settings, ctx caddy.Context) *guard.Guard {
-	g := &guard.Guard{
-		Name: config.Name, Timeout: s.duration("timeout", config.Timeout, 5*time.Second), Directions: config.directions(s),
-		Redacts:           s.isSecond("action", config.Action, "refuse", "redact"),
-		RefusesUnreadable: s.isSecond("unreadable", config.Unreadable, "pass", "refuse"),
-		PassesOnFailure:   s.isSecond("on_failure", config.OnFailure, "refuse", "pass"),
+func (g *Guard) guard(s *settings, ctx caddy.Context) *guard.Guard {
+	built := &guard.Guard{
+		Name: g.Name, Timeout: s.duration("timeout", g.Timeout, 5*time.Second), Directions: g.directions(s),
+		Redacts:           s.isSecond("action", g.Action, "refuse", "redact"),
+		RefusesUnreadable: s.isSecond("unreadable", g.Unreadable, "pass", "refuse"),
+		PassesOnFailure:   s.isSecond("on_failure", g.OnFailure, "refuse", "pass"),
 	}
-	if !plainName.MatchString(g.Name) {
+	if !plainName.MatchString(built.Name) {
 		s.fail("its name must be up to 64 letters, digits and the signs _ . -")
 	}
-	if len(config.Detect)+len(config.Patterns) > 0 {
-		g.Detector = config.detector(s)
+	if len(g.Detect)+len(g.Patterns) > 0 {
+		built.Detector = g.detector(s)
 	}
 	switch {
-	case config.ServiceRaw != nil:
-		module, err := ctx.LoadModule(config, "ServiceRaw")
+	case g.ServiceRaw != nil:
+		module, err := ctx.LoadModule(g, "ServiceRaw")
 		s.check("service", err)
 		var isService bool
-		g.Service, isService = module.(guardservice.Service)
+		built.Service, isService = module.(guardservice.Service)
 		if !isService {
 			s.fail("service: the module %T is no service for guards", module)
 		}
-	case config.Timeout != 0 || config.OnFailure != "":
+	case g.Timeout != 0 || g.OnFailure != "":
 		s.fail("`timeout` and `on_failure` need a `service`")
-	case g.Detector == nil && !g.RefusesUnreadable:
+	case built.Detector == nil && !built.RefusesUnreadable:
 		s.fail("it looks for nothing; give it `pattern`, `service`, or `detect` with any of: %s", strings.Join(detect.Kinds, " "))
 	}
-	return g
+	return built
 }
 
-func (config *Guard) directions(s *settings) (directions []guardservice.Direction) {
+func (g *Guard) directions(s *settings) (directions []guardservice.Direction) {
 	for _, direction := range []guardservice.Direction{guardservice.Request, guardservice.Response} {
-		if len(config.On) == 0 || slices.Contains(config.On, string(direction)+"s") {
+		if len(g.On) == 0 || slices.Contains(g.On, string(direction)+"s") {
 			directions = append(directions, direction)
 		}
 	}
-	if slices.ContainsFunc(config.On, func(word string) bool { return word != "requests" && word != "responses" }) {
+	if slices.ContainsFunc(g.On, func(word string) bool { return word != "requests" && word != "responses" }) {
 		s.fail("on: expected requests, responses, or those two")
 	}
 	return directions
 }
 
-func (config *Guard) detector(s *settings) *detect.Detector {
-	if len(config.Patterns) > maxPatterns {
+func (g *Guard) detector(s *settings) *detect.Detector {
+	if len(g.Patterns) > maxPatterns {
 		s.fail("it takes %d patterns at most", maxPatterns)
 		return nil
 	}
 	var patterns []detect.Pattern
-	for _, p := range config.Patterns {
+	for _, p := range g.Patterns {
 		if !plainName.MatchString(p.Kind) {
 			s.fail("pattern: expected its kind first, in up to 64 letters, digits and the signs _ . -")
 		}
 		patterns = append(patterns, detect.Pattern{Kind: p.Kind, Expression: p.Regexp})
 	}
-	detector, err := detect.New(config.Detect, patterns)
+	detector, err := detect.New(g.Detect, patterns)
 	if err != nil {
 		s.fail("%w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"iter"
 	"log/slog"
@@ -266,6 +267,10 @@ func (a *agent) Execute(ctx context.Context, task *a2asrv.ExecutorContext) iter.
 	return func(yield func(a2a.Event, error) bool) {
 		a.runs.Add(1)
 		text := task.Message.Parts[0].Text()
+		if text == "leak in an error" {
+			yield(nil, fmt.Errorf("%w: the card %s was declined", a2a.ErrInvalidParams, planted))
+			return
+		}
 		if text == "reply" {
 			reply := a2a.NewMessage(a2a.MessageRoleAgent, task.Message.Parts...)
 			reply.ContextID = task.ContextID
@@ -279,6 +284,10 @@ func (a *agent) Execute(ctx context.Context, task *a2asrv.ExecutorContext) iter.
 			return
 		}
 		switch text {
+		case "leak":
+			if !leak(task, yield) {
+				return
+			}
 		case "wait":
 			<-ctx.Done()
 			return

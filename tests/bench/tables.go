@@ -110,6 +110,8 @@ func (r *rig) tables() []table {
 	bare := row{name: "Bare `reverse_proxy`", caddy: "reverse_proxy " + r.backend.address}
 	guarded := row{name: "`a2a`, JWT", caddy: r.gateway(jwt, "")}
 	isolated := row{name: "`a2a`, JWT, isolation", caddy: r.gateway(jwt, "isolate_tasks")}
+	scanning := row{name: "The same, with a guard for all kinds", caddy: r.gateway(jwt, "guard all {\ndetect secrets card_number iban email phone us_ssn\n}")}
+	recording := row{name: "The same, with `audit`", caddy: r.gateway(jwt, "audit {\noutput file /dev/null {\nroll_disabled\n}\n}")}
 	send := func(title, params string, connections int, rows ...row) table {
 		return table{title: title, path: "/rpc", body: rpc("SendMessage", params), connections: connections, rows: rows}
 	}
@@ -134,6 +136,8 @@ func (r *rig) tables() []table {
 			row{name: "`a2a`, JWT, `mcp`, as a tool call", caddy: r.gateway(jwt, "mcp"), path: "/mcp", body: toolCall(900), headers: mcpHeaders},
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
+		send("1 KiB SendMessage with guards", prose(900), 32, guarded, scanning, recording),
+		send("1 MiB SendMessage with guards", prose(1<<20), 4, guarded, scanning),
 		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
 		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),

@@ -217,7 +217,8 @@ func (l *Log) writeFirst() (isEmpty bool, _ error) {
 
 	// What a full disk has taken of a line is completed later, or the next line would be lost in it.
 	q.line, q.isBegun, l.size = q.line[written:], wasBegun || written > 0, l.size-written
-	for e, next := first, first; e != nil; e = next {
+	for next := first; next != nil; {
+		e := next
 		next = e.Next()
 		if waiting := e.Value.(*queued); waiting.tell(err) && !waiting.isBegun {
 			l.remove(e)

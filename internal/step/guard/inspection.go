@@ -19,7 +19,7 @@ import (
 
 const (
 	// Past either of these bounds, what waits leaves as if the agent had paused.
-	maxWaitingBytes, maxWaitingEvents = 256 << 10, 1000
+	maxWaitingBytes, maxWaitingEvents = 256 << 10, 128
 	// batchSize is how much text makes a call to a service due at once.
 	batchSize = 4 << 10
 	// maxRuns is how many artifacts can be streamed side by side.
@@ -122,10 +122,6 @@ func (in *inspection) take(reply upstream.Reply) *protocol.Error {
 	if err := in.add(reply); err != nil {
 		return in.failure(err)
 	}
-	if in.waitingBytes() > maxWaitingBytes || len(in.Waiting) > maxWaitingEvents {
-		in.pauseAll()
-		in.isUrgent = true
-	}
 	return in.advance(time.Now())
 }
 
@@ -150,20 +146,15 @@ func (in *inspection) end(isWhole bool) *protocol.Error {
 	return in.advance(time.Now())
 }
 
-func (in *inspection) pauseAll() {
-	for _, r := range in.Runs {
-		in.pause(r, r.Key == in.LatestRun)
-	}
-}
-
-func (in *inspection) waitingBytes() (size int) {
+func (in *inspection) isFull() bool {
+	size := 0
 	for _, e := range in.Waiting {
-		size += len(e.reply.Wire)
-		if e.reply.Message != nil && e.reply.Wire == nil {
+		if e.reply.Message != nil {
 			size += len(e.reply.Message.Bytes())
 		}
+		size += len(e.reply.Wire)
 	}
-	return size
+	return size > maxWaitingBytes || len(in.Waiting) > maxWaitingEvents
 }
 
 // holdingBack returns the run that the first event waits for, or nil.
@@ -193,13 +184,14 @@ func (in *inspection) due() (at time.Time) {
 // advance lets all events leave whose texts are settled, and keeps a copy of the rest.
 func (in *inspection) advance(now time.Time) *protocol.Error {
 	for len(in.Waiting) > 0 {
-		if in.isUrgent || in.Unasked >= batchSize || in.Unasked > 0 && !now.Before(in.UnaskedSince.Add(in.Timing.Batch)) {
+		isFull := in.isFull()
+		if in.isUrgent || isFull || in.Unasked >= batchSize || in.Unasked > 0 && !now.Before(in.UnaskedSince.Add(in.Timing.Batch)) {
 			if err := in.askServices(); err != nil {
 				return in.failure(err)
 			}
 		}
 		r := in.holdingBack()
-		if r != nil && !r.IsPaused && !r.IsClosed && !now.Before(r.Updated.Add(in.Timing.Pause)) {
+		if r != nil && !r.IsPaused && !r.IsClosed && (isFull || !now.Before(r.Updated.Add(in.Timing.Pause))) {
 			in.pause(r, r.Key == in.LatestRun)
 			continue
 		}

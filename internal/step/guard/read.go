@@ -153,7 +153,7 @@ func (in *inspection) prepareRuns(event view.Event, l layout) {
 		case i >= 0:
 			in.resume(r)
 		case hasText:
-			in.releaseWord(r)
+			in.keepLikelyTail(r)
 		}
 	}
 }

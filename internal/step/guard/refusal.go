@@ -60,7 +60,7 @@ func (r *refusal) ofResponse(client *protocol.Call, about subject) *protocol.Err
 	err.Metadata = map[string]string{"guard": r.Guard}
 	if !client.Operation.ReadOnly() {
 		err.Message, err.MayHaveRun = err.Message+"; the agent did run this call, so do not send it again", true
-		err.Retry(0, "")
+		err.RetryAfter, err.RetryAdvice = 0, ""
 	}
 	if about.taskID != "" {
 		err.Message, err.Metadata["taskId"] = fmt.Sprintf("%s; the task is %q", err.Message, about.taskID), about.taskID

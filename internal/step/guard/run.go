@@ -33,8 +33,8 @@ type run struct {
 	Updated        time.Time
 	// IsPaused says that no more text is awaited for now, and IsClosed that none will come.
 	IsPaused, IsClosed bool
-	// HoldsWord says that the tail which has been cut off is not likely to begin a value.
-	HoldsWord bool
+	// KeepsWholeTail says that more has been cut off than is likely to begin a value.
+	KeepsWholeTail bool
 	// Pattern is an event like the one that the tail was cut from.
 	Pattern []byte
 }
@@ -174,29 +174,22 @@ func (in *inspection) abandon(r *run) {
 	if r.IsClosed {
 		return
 	}
-	in.releaseWord(r)
+	in.keepLikelyTail(r)
 	in.pause(r, false)
 	r.Pieces = slices.DeleteFunc(r.Pieces, func(p piece) bool { return p.Event == 0 })
 	r.IsClosed = true
 }
 
-// pause lets a run's chunks leave without its tail. A tail that most texts have stays only if it ends the
-// latest chunk of an artifact: a status message would be garbled by losing its last word.
+// pause lets a run's chunks leave without its tail. The latest artifact keeps all of that back, as its client
+// joins the chunks anyway. Other runs keep only a likely one: a status message would be garbled without its last word.
 func (in *inspection) pause(r *run, isLatest bool) {
 	if r.IsPaused || r.IsClosed {
 		return
 	}
-	in.settle(r, true)
-	from := max(0, r.Open-lookBehind)
-	cut := max(r.Released, r.Open, from+in.tailOf(r.Text[from:]).Likely)
-	// What has been found need not wait, as whatever continues it is taken out too.
-	if found := overlapping(r.Found, cut, len(r.Text)); len(found) > 0 {
-		cut = found[len(found)-1].End
-		if len(r.Text)-cut <= detect.ShortTail {
-			cut = len(r.Text)
-		}
-	} else if cut == len(r.Text) && isLatest && r.IsArtifact {
-		cut, r.HoldsWord = r.Ready, r.Ready < len(r.Text)
+	cut := r.Ready
+	r.KeepsWholeTail = isLatest && r.IsArtifact && cut < len(r.Text)
+	if !r.KeepsWholeTail {
+		cut = in.likelyTail(r)
 	}
 	for i := range r.Pieces {
 		r.Pieces[i].Start, r.Pieces[i].End = min(r.Pieces[i].Start, cut), min(r.Pieces[i].End, cut)
@@ -207,19 +200,34 @@ func (in *inspection) pause(r *run, isLatest bool) {
 	r.Ready, r.IsPaused, in.isUrgent = cut, true, true
 }
 
+// likelyTail takes a run's text as it is, and returns the offset from which that is likely to begin a further value.
+func (in *inspection) likelyTail(r *run) int {
+	in.settle(r, true)
+	from := max(0, r.Open-lookBehind)
+	start := max(r.Ready, from+in.tailOf(r.Text[from:]).Likely)
+	// What has been found need not wait, as whatever continues it is taken out too.
+	if found := overlapping(r.Found, start, len(r.Text)); len(found) > 0 {
+		start = found[len(found)-1].End
+		if len(r.Text)-start <= detect.ShortTail {
+			return len(r.Text)
+		}
+	}
+	return start
+}
+
 // resume gives a tail that has been cut off an event, which waits as any other does.
 func (in *inspection) resume(r *run) {
 	if last := len(r.Pieces) - 1; last >= 0 && r.Pieces[last].Event == 0 {
 		r.Pieces[last].Event = in.enqueue(&event{IsRest: true}).Number
-		r.HoldsWord, r.IsPaused, r.Updated = false, false, time.Now()
+		r.KeepsWholeTail, r.IsPaused, r.Updated = false, false, time.Now()
 	}
 }
 
-// releaseWord lets a tail go that is not likely to begin a value.
-func (in *inspection) releaseWord(r *run) {
-	if r.HoldsWord {
+// keepLikelyTail lets the rest of a whole tail go.
+func (in *inspection) keepLikelyTail(r *run) {
+	if r.KeepsWholeTail {
 		in.resume(r)
-		r.Ready, r.IsPaused, in.isUrgent = len(r.Text), true, true
+		in.pause(r, false)
 	}
 }
 

@@ -262,9 +262,9 @@ var anyDigits = regexp.MustCompile(`^\(?(?:\d(?:[\d()/]|` + gapShape + `){0,24})
 func (s *scan) numberTail() int {
 	for i := max(0, len(s.text)-maxNumberTail); i < len(s.text); i++ {
 		c, rest := s.text[i], s.text[i:]
-		isNumber := digit[c] || c == '+' || c == '('
+		mayBegin := digit[c] || c == '+' || c == '(' || s.ibans && letter[c] && ibanMayBegin(rest)
 		switch {
-		case !isNumber && !(s.ibans && letter[c] && ibanMayBegin(rest)) || c != '(' && !s.beginsWord(i):
+		case !mayBegin || c != '(' && !s.beginsWord(i):
 		case s.numberStart.Match(rest):
 			return i
 		case (s.phones && s.isLabelled(i, phoneLabels) || s.ssns && s.isLabelled(i, ssnLabels)) && anyDigits.Match(rest):

@@ -6,9 +6,11 @@ import (
 	"unicode/utf8"
 )
 
-// The most bytes that a tail has: of a secret, and of a match of the operator's pattern. Those of the other
-// kinds are bounded by their formats.
-const MaxSecretTail, MaxPatternTail = 16 << 10, 256
+// MaxSecretTail is the most bytes that a tail has. Only a JWT or a private key comes near it.
+const MaxSecretTail = 16 << 10
+
+// maxPatternTail bounds the tail for the operator's patterns. Those of the other kinds are bounded by their formats.
+const maxPatternTail = 256
 
 // Tail is the end of a text that may become a value if the text goes on. Each offset is the text's length if
 // there is no such end.
@@ -62,7 +64,7 @@ func (d *Detector) tail(text []byte) Tail {
 			note(start)
 		}
 	}
-	from := max(0, len(text)-MaxPatternTail)
+	from := max(0, len(text)-maxPatternTail)
 	for from < len(text) && !utf8.RuneStart(text[from]) {
 		from++
 	}

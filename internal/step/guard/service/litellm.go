@@ -71,7 +71,7 @@ func appendChanges(findings []guardservice.Finding, index int, before, after str
 		if i == len(before) && j == len(after) {
 			return findings
 		}
-		for i > done && !(beginsRune(before, i) && beginsRune(after, j)) {
+		for i > done && (!beginsRune(before, i) || !beginsRune(after, j)) {
 			i, j = i-1, j-1
 		}
 		if i == len(before) { // Text has been added at the end, and a finding needs a character.

@@ -1,0 +1,133 @@
+package tests
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	p "github.com/caddya2a/caddy-a2a/protocol"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
+)
+
+type auditEntry struct {
+	Time, Agent, Caller, Operation, Direction, Outcome, State string
+	RequestID                                                 string `json:"request_id"`
+	TaskID                                                    string `json:"task_id"`
+	ContextID                                                 string `json:"context_id"`
+	Parts                                                     []fields
+	Error                                                     struct{ Kind, Rule string }
+}
+
+// entriesOf waits until a record has a number of entries with a request id.
+func entriesOf(t *testing.T, record, requestID string, count int) (entries []auditEntry) {
+	t.Helper()
+	eventually(t, "the entries of "+requestID, func() bool {
+		entries = nil
+		for line := range strings.Lines(read(t, record)) {
+			if strings.HasSuffix(line, "\n") && strings.Contains(line, `"request_id":"`+requestID+`"`) {
+				entries = append(entries, *parse[auditEntry](t, []byte(line)))
+			}
+		}
+		return len(entries) >= count
+	})
+	return entries
+}
+
+func TestTheRecordHasOneShape(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	c := front(t, a.address, partners+bothVersions+"audit {\nmax_text 100\n}")
+	record, content, token := filepath.Join(c.home, "caddy", "a2a", "audit.log"), []byte{0, 1, 2, 0xff}, "ghp_"+strings.Repeat("a1B", 12)
+	want := toJSON([]fields{
+		{"kind": "text", "text": "two\nlines, [secrets], REDACTED", "size": len("two\nlines, " + token + ", " + bobKey)},
+		{"kind": "text", "text": strings.Repeat("é", 50), "size": 200, "cut": true},
+		{"kind": "data", "data": fields{"a": []int{1}, "b": "c"}, "size": 17},
+		{"kind": "file", "name": "a.bin", "media_type": "application/pdf", "size": 4, "sha256": fmt.Sprintf("%x", sha256.Sum256(content))},
+		{"kind": "file", "media_type": "image/png", "url": "https://files.test/a.png", "size": 0},
+	})
+	// The 0.3 clients of Go's 1.x SDK and of JavaScript each lose a file's name or change its bytes on some bindings.
+	eachClient(t, c.url, slices.Concat(clients1, bothSDKs(p.V03, p.JSONRPC)), func(t *testing.T, sdk client) {
+		file, request := a2a.NewRawPart(content), message("two\nlines, "+token+", "+bobKey)
+		file.MediaType, file.Filename = "application/pdf", "a.bin"
+		request.Message.Parts = append(request.Message.Parts, a2a.NewTextPart(strings.Repeat("é", 100)), a2a.NewDataPart(fields{"b": "c", "a": []any{1.0}}), file,
+			a2a.NewFileURLPart("https://user:hunter2@files.test/a.png?signature=hunter2", "image/png"))
+		id := strings.NewReplacer(" ", "-", "+", "-").Replace(sdk.String())
+		sdk = sdk.as(headers{"X-API-Key": aliceKey, "X-Request-Id": id})
+		task := result[*a2a.Task](sdk, p.SendMessage, request)
+		result[*a2a.Task](sdk, p.GetTask, &a2a.GetTaskRequest{ID: task.ID})
+
+		entries := entriesOf(t, record, id, 3)
+		for i, role := range []string{"user", "agent"} {
+			for _, part := range entries[i].Parts {
+				if part["role"] != role || (part["message_id"] == nil) == (part["artifact_id"] == nil) {
+					t.Errorf("a part of the %s is %v", role, part)
+				}
+				delete(part, "role")
+				delete(part, "message_id")
+				delete(part, "artifact_id")
+			}
+			if got := toJSON(entries[i].Parts); got != want {
+				t.Errorf("the %s's parts are\n%s, want\n%s", role, got, want)
+			}
+		}
+		answer, poll := entries[1], entries[2]
+		if answer.Time == "" || answer.Agent != c.url || answer.Caller != "alice" || answer.Operation != "SendMessage" || answer.TaskID != string(task.ID) ||
+			answer.ContextID != task.ContextID || answer.State != "completed" || poll.Operation != "GetTask" || len(poll.Parts) > 0 {
+			t.Errorf("the entries are %+v", entries)
+		}
+	})
+
+	c.send("X-API-Key", "wrong", "X-Request-Id", "unknown").expect(t, 401)
+	c.rpc("SendMessage", sendParams("hi", `,"taskId":"none"`, ""), "X-Request-Id", "foreign").expect(t, 200, "-32001")
+	unknown, foreign := entriesOf(t, record, "unknown", 1)[0], entriesOf(t, record, "foreign", 1)[0]
+	if unknown.Outcome != "refused" || unknown.Error.Rule != "auth" || foreign.Error.Rule != "ownership" || foreign.Parts[0]["text"] != "hi" {
+		t.Errorf("refused sends are on record as %+v and %+v", unknown, foreign)
+	}
+	for _, secret := range []string{aliceKey, bobKey, token, "hunter2"} {
+		if strings.Contains(read(t, record), secret) {
+			t.Errorf("the record has %s", secret)
+		}
+	}
+	if strings.Contains(c.Log.String(), "lines") {
+		t.Error("the log has content")
+	}
+}
+
+func TestSendsWaitForTheRecordsCollector(t *testing.T) {
+	t.Parallel()
+	a, address, collected := goAgent(t), testkit.FreeAddress(t), new(testkit.Log)
+	c := front(t, a.address, partners+"audit {\noutput net "+address+" {\nsoft_start\n}\n}")
+	isRefused := func() {
+		a.untouched(t, func() {
+			c.rpc("SendMessage", sendParams("never sent", "", "")).expect(t, 503, "cannot keep its record")
+		})
+	}
+	isRefused()
+	c.adminCall("GET", "/a2a/agents", "").expect(t, 200, "audit_error")
+
+	listener, err := net.Listen("tcp", address)
+	must(t, err)
+	conn, err := listener.Accept()
+	must(t, err)
+	go func() { _, _ = io.Copy(collected, conn) }()
+	task, _ := c.rpc("SendMessage", sendParams("on record", "", "")).expect(t, 200, "COMPLETED").ids()
+	eventually(t, "the answer's entry", func() bool { return strings.Count(collected.String(), "on record") == 2 })
+
+	must(t, listener.Close())
+	must(t, conn.Close())
+	eventually(t, "the gateway to notice", func() bool {
+		c.rpc("GetTask", `{"id":"`+task+`"}`).expect(t, 200, "on record")
+		return strings.Contains(c.adminCall("GET", "/a2a/agents", "").body, "audit_error")
+	})
+	isRefused()
+	if log := c.Log.String(); strings.Contains(log, "on record") || strings.Contains(log, "never sent") || !strings.Contains(log, "the audit record cannot be written") {
+		t.Errorf("the log is %s", log)
+	}
+}
