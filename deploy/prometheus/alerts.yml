@@ -74,7 +74,22 @@ groups:
         annotations:
           summary: "Notifications of {{ $labels.agent }} have been lost. Search the log for errors about notifications."
 
-      # A single failure leaves the window before the alert fires.
+      - alert: A2AAuditFailing
+        expr: increase(caddy_a2a_audit_errors_total[5m]) + increase(caddy_a2a_audit_lost_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "An audit record cannot be written, so sends are refused. Search the log for 'audit record'."
+
+      # A single failure leaves the window before either of these alerts fires.
+      - alert: A2AGuardServiceFailing
+        expr: increase(caddy_a2a_guard_failures_total[5m]) > 0
+        for: 6m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The service of the guard {{ $labels.guard }} of {{ $labels.agent }} fails. Search the log for 'service of the guard'."
+
       - alert: A2AAgentCredentialFailing
         expr: increase(caddy_a2a_agent_auth_errors_total[5m]) + increase(caddy_a2a_agent_auth_refusals_total[5m]) > 0
         for: 6m

@@ -230,3 +230,31 @@ tests:
           - exp_labels: {agent: billing, severity: warning}
             exp_annotations:
               summary: "Notifications of billing have been lost. Search the log for errors about notifications."
+
+  - name: The audit record alerts at once, and a guard's service when it keeps failing
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_audit_errors_total'
+        values: 0x10 4x10
+      - series: 'caddy_a2a_audit_lost_total'
+        values: 0x20
+      - series: 'caddy_a2a_guard_failures_total{agent="billing",guard="vendor"}'
+        values: 0+1x20
+      - series: 'caddy_a2a_guard_failures_total{agent="billing",guard="once"}'
+        values: 0x4 1x15
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: A2AAuditFailing
+        exp_alerts: []
+      - eval_time: 12m
+        alertname: A2AAuditFailing
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "An audit record cannot be written, so sends are refused. Search the log for 'audit record'."
+      - eval_time: 12m
+        alertname: A2AGuardServiceFailing
+        exp_alerts:
+          - exp_labels: {agent: billing, guard: vendor, severity: critical}
+            exp_annotations:
+              summary: "The service of the guard vendor of billing fails. Search the log for 'service of the guard'."

@@ -36,11 +36,14 @@ func BenchmarkServe(b *testing.B) {
 		c.Rates = []quota.Rate{{Count: 1 << 30, Window: time.Minute}}
 	}
 	prose := strings.Repeat(`The ferry to Årø leaves at nine, \"weather permitting\", and is back by noon.\n`, 11)
+	answer := result(`{"task":{"id":"T","contextId":"C","status":{"state":"TASK_STATE_COMPLETED","timestamp":"2030-01-31T10:00:00Z"},` +
+		`"artifacts":[{"artifactId":"a","parts":[{"text":"` + prose + `"}]}]}}`)
 	for _, work := range []struct {
 		name, body, response string
 		options              []func(*Config)
 	}{
-		{"SendMessage", rpc("SendMessage", send(prose)), result(`{"task":` + task + `}`), []func(*Config){checks}},
+		{"SendMessage", rpc("SendMessage", send(prose)), answer, []func(*Config){checks}},
+		{"SendMessage with guards", rpc("SendMessage", send(prose)), answer, []func(*Config){checks, redacting}},
 		{"GetTask", rpc("GetTask", `{"id":"T"}`), result(task), []func(*Config){checks, isolated}},
 	} {
 		b.Run(work.name, func(b *testing.B) {

@@ -117,6 +117,14 @@ func (e Event) Status() Status {
 	return Status{status.Exact("state").State(), status.Exact("timestamp").Time()}
 }
 
+// State is [Event.Status] for the state alone, which spares reading the time.
+func (e Event) State() State {
+	if status := e.Exact("status"); status.IsObject() {
+		return status.Exact("state").State()
+	}
+	return 0
+}
+
 // IDs holds ids of tasks and of contexts.
 type IDs struct {
 	Tasks, Contexts []string

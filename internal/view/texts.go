@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"strings"
+	"sync"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 )
@@ -35,7 +36,9 @@ func (m *Message) EditTexts(held *buffer.Reservation, visit Visitor) error {
 	if m.Err() != nil {
 		return m.err
 	}
-	w := &walk{message: m, visit: visit, memory: &walkMemory{held: held}}
+	scratch := scratches.Get().(*scratch)
+	defer scratches.Put(scratch)
+	w := &walk{message: m, visit: visit, memory: &walkMemory{held: held}, decoded: scratch[:0]}
 	if m.Form.protobuf {
 		w.protoObject(0, len(m.data), m.root.of)
 	} else {
@@ -55,6 +58,11 @@ type walk struct {
 	// decoded is reused for each string with escapes.
 	decoded []byte
 }
+
+// scratch has room for a usual text.
+type scratch [4 << 10]byte
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // walkMemory is what a walk has allocated. The walk of a file inside the message shares it.
 type walkMemory struct {

@@ -110,8 +110,12 @@ func (r *rig) tables() []table {
 	bare := row{name: "Bare `reverse_proxy`", caddy: "reverse_proxy " + r.backend.address}
 	guarded := row{name: "`a2a`, JWT", caddy: r.gateway(jwt, "")}
 	isolated := row{name: "`a2a`, JWT, isolation", caddy: r.gateway(jwt, "isolate_tasks")}
-	scanning := row{name: "The same, with a guard for all kinds", caddy: r.gateway(jwt, "guard all {\ndetect secrets card_number iban email phone us_ssn\n}")}
-	recording := row{name: "The same, with `audit`", caddy: r.gateway(jwt, "audit {\noutput file /dev/null {\nroll_disabled\n}\n}")}
+	const allKinds, toNowhere = "guard all {\ndetect secrets card_number iban email phone us_ssn\n}", "audit {\noutput file /dev/null {\nroll_disabled\n}\n}"
+	scanning := row{name: "The same, with a guard for all kinds", caddy: r.gateway(jwt, allKinds)}
+	recording := row{name: "The same, with `audit`", caddy: r.gateway(jwt, toNowhere)}
+	making := func(name, more string) row {
+		return row{name: name, caddy: r.gateway(jwt, "isolate_tasks\n"+more), path: "/rpc?new"}
+	}
 	send := func(title, params string, connections int, rows ...row) table {
 		return table{title: title, path: "/rpc", body: rpc("SendMessage", params), connections: connections, rows: rows}
 	}
@@ -137,6 +141,7 @@ func (r *rig) tables() []table {
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
 		send("1 KiB SendMessage with guards", prose(900), 32, guarded, scanning, recording),
+		send("1 KiB SendMessage with guards, and a new task each time", prose(900), 32, making(isolated.name, ""), making(scanning.name, allKinds), making(recording.name, toNowhere)),
 		send("1 MiB SendMessage with guards", prose(1<<20), 4, guarded, scanning),
 		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),

@@ -37,7 +37,7 @@ type Trail struct {
 }
 
 func (t *Trail) begin(direction Direction, outcome Outcome) *draft {
-	return &draft{Trail: t, entry: entry{Format: format, Time: time.Now().UTC(), Call: t.Call, Direction: direction, Outcome: outcome}}
+	return &draft{Trail: t, entry: entry{Format: format, Time: now(), Call: t.Call, Direction: direction, Outcome: outcome}}
 }
 
 // Request returns the outcome with which the call's send is on record, or "".

@@ -74,7 +74,7 @@ func (d *draft) addEvent(event view.Event) {
 		d.Parts, d.Size = []part{{Role: agentRole, Kind: unknownKind, Size: len(event.Raw())}}, len(event.Raw())
 		return
 	}
-	if state := event.Status().State; state != 0 {
+	if state := event.State(); state != 0 {
 		d.State = view.StateName(state)
 	}
 	isTask := event.Kind == view.TaskEvent

@@ -52,8 +52,8 @@ const (
 )
 
 type entry struct {
-	Format int       `json:"format"`
-	Time   time.Time `json:"time"`
+	Format int    `json:"format"`
+	Time   string `json:"time"`
 	Call
 	Direction Direction `json:"direction"`
 	Outcome   Outcome   `json:"outcome"`
@@ -96,12 +96,15 @@ type failure struct {
 
 // gap is the line that stands where entries are missing.
 type gap struct {
-	Format  int       `json:"format"`
-	Time    time.Time `json:"time"`
-	Outcome Outcome   `json:"outcome"`
-	Entries int       `json:"entries"`
-	Parts   []part    `json:"parts"`
+	Format  int     `json:"format"`
+	Time    string  `json:"time"`
+	Outcome Outcome `json:"outcome"`
+	Entries int     `json:"entries"`
+	Parts   []part  `json:"parts"`
 }
+
+// now returns the time with a fixed length, so that entries can be sorted by its text.
+func now() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000000Z") }
 
 // lenient takes all data that the gateway lets pass.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))

@@ -195,7 +195,7 @@ func (l *Log) writeFirst() (isEmpty bool, _ error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lost > 0 && l.size < maxQueued/2 && l.err == nil {
-		l.push(&queued{line: line(gap{Format: format, Time: time.Now().UTC(), Outcome: "lost", Entries: l.lost})})
+		l.push(&queued{line: line(gap{Format: format, Time: now(), Outcome: "lost", Entries: l.lost})})
 		l.lost = 0
 	}
 	first := l.queue.Front()

@@ -101,11 +101,15 @@ func (r *receiver) guardError(err *protocol.Error) *protocol.Error {
 
 const grpcMessage, grpcDetails = "Grpc-Message", "Grpc-Status-Details-Bin"
 
-// guardGRPCStatus guards the text and the details of a status that the client has not had. If it may not pass, they are removed.
+// guardGRPCStatus guards the text and the details of a status, unless it has done so. If they may not pass, they are removed.
 func (r *receiver) guardGRPCStatus() *protocol.Error {
+	if r.request.Call.Binding != protocol.GRPC {
+		return nil
+	}
+	defer func() { r.guardedStatus = r.header.Clone() }()
 	for _, prefix := range [...]string{"", http.TrailerPrefix} {
 		message, details := r.header[prefix+grpcMessage], r.header[prefix+grpcDetails]
-		if slices.Equal(message, r.published[prefix+grpcMessage]) && slices.Equal(details, r.published[prefix+grpcDetails]) {
+		if slices.Equal(message, r.guardedStatus[prefix+grpcMessage]) && slices.Equal(details, r.guardedStatus[prefix+grpcDetails]) {
 			continue
 		}
 		status := http.Header{grpcMessage: message, grpcDetails: details}

@@ -236,7 +236,11 @@ func (in *inspection) count(e *event) {
 	if e.Refusal != nil && e.Refusal.Kind != "" && !e.Refusal.IsCounted {
 		in.findings.add(Finding{e.Refusal.Guard, e.Refusal.Kind, true}, 1)
 	}
-	for _, position := range slices.Sorted(maps.Keys(e.Edits)) {
+	var positions []int
+	if len(e.Edits) > 0 {
+		positions = slices.Sorted(maps.Keys(e.Edits))
+	}
+	for _, position := range positions {
 		for _, s := range e.Edits[position] {
 			if s.Finding.Kind != "" {
 				in.findings.add(s.Finding, 1)

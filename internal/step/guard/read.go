@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
@@ -25,26 +26,46 @@ type holder struct {
 
 // chunk is a part whose content may go on with that of the part before it.
 type chunk struct {
-	// index is its place among the parts of its message.
-	index int
+	// index is its place among the parts of its message, and offset that of its content in the bytes.
+	index, offset int
 	// content is nil unless that has turned out to be one text, which then has a position among those of the message.
 	content  []byte
 	position int
 }
 
-// statusKey names the run of the agent's messages. That of an artifact is named by its quoted id.
+// statusKey names the run of the agent's messages.
 const statusKey = "status"
 
-// layout is where a message has its chunks.
-type layout struct {
-	holders []holder
-	// byOffset has each chunk under the offset of its content.
-	byOffset map[int]*chunk
+// layout has the holders of a message in the order in which they were said.
+type layout []holder
+
+// withoutLoners leaves out each text that has ended and is the only one of its run. Those are most, and need no run.
+func (l layout) withoutLoners(isRequest bool) (kept layout) {
+	for i, h := range l {
+		hasNeighbour := i > 0 && l[i-1].key == h.key || i+1 < len(l) && l[i+1].key == h.key
+		if len(h.chunks) > 1 || hasNeighbour || !isRequest && !endsText(h.event) {
+			kept = append(kept, h)
+		}
+	}
+	return kept
+}
+
+// byOffset returns each chunk under the offset of its content.
+func (l layout) byOffset() map[int]*chunk {
+	if len(l) == 0 {
+		return nil
+	}
+	chunks := map[int]*chunk{}
+	for _, h := range l {
+		for _, c := range h.chunks {
+			chunks[c.offset] = c
+		}
+	}
+	return chunks
 }
 
 // layOut charges each holder and each chunk, and stops if that fails.
 func layOut(message *view.Message, isRequest bool, charge func(size int) error) (l layout, err error) {
-	l.byOffset = map[int]*chunk{}
 	parts := 0
 	add := func(h holder) bool {
 		if !h.IsObject() {
@@ -53,12 +74,11 @@ func layOut(message *view.Message, isRequest bool, charge func(size int) error) 
 		err = charge(sizeOfSpan + len(h.key))
 		for part := range h.Get("parts").Elements() {
 			if content := chunkContent(part); content.IsText() && err == nil {
-				c := &chunk{index: parts}
-				h.chunks, l.byOffset[content.Offset()], err = append(h.chunks, c), c, charge(sizeOfSpan)
+				h.chunks, err = append(h.chunks, &chunk{index: parts, offset: content.Offset()}), charge(sizeOfSpan)
 			}
 			parts++
 		}
-		l.holders = append(l.holders, h)
+		l = append(l, h)
 		return err == nil
 	}
 	if isRequest {
@@ -86,7 +106,7 @@ func layOut(message *view.Message, isRequest bool, charge func(size int) error) 
 }
 
 func artifactKey(artifact view.Value) string {
-	return strconv.QuoteToASCII(artifact.Get("artifactId").TextUpTo(view.MaxID))
+	return "artifact " + strings.ToValidUTF8(artifact.Get("artifactId").TextUpTo(view.MaxID), "")
 }
 
 // chunkContent returns the text of a part, or the bytes of its file.
@@ -118,7 +138,9 @@ func (in *inspection) add(reply upstream.Reply) error {
 	if err != nil {
 		return err
 	}
-	if reply.Failure == nil && in.call != nil {
+	if in.call == nil {
+		l = l.withoutLoners(in.side == buffer.Request)
+	} else if reply.Failure == nil {
 		in.prepareRuns(message.Event(), l)
 	}
 	in.enqueue(e)
@@ -139,10 +161,10 @@ func (in *inspection) add(reply upstream.Reply) error {
 // prepareRuns ends the runs that an event of a stream ends, and resumes those that it continues. So the tails
 // that have been cut off get their places before it.
 func (in *inspection) prepareRuns(event view.Event, l layout) {
-	hasText := len(l.byOffset) > 0
-	endsAll := event.Kind == view.MessageEvent || view.Settled(event.Status().State)
+	hasText := slices.ContainsFunc(l, func(h holder) bool { return len(h.chunks) > 0 })
+	endsAll := event.Kind == view.MessageEvent || view.Settled(event.State())
 	for _, r := range in.Runs {
-		i := slices.IndexFunc(l.holders, func(h holder) bool { return h.key == r.Key })
+		i := slices.IndexFunc(l, func(h holder) bool { return h.key == r.Key })
 		isReplaced := event.Kind == view.TaskEvent && (i >= 0 || !r.IsArtifact) || i >= 0 && r.IsArtifact && !event.Get("append").Bool(false)
 		switch {
 		case r.IsClosed:
@@ -160,12 +182,12 @@ func (in *inspection) prepareRuns(event view.Event, l layout) {
 
 // readTexts searches each text that is no chunk, and copies the others. It returns the size of them all.
 func (in *inspection) readTexts(e *event, l layout) (size int, _ error) {
-	held, position := in.memory.Reservation(in.side), -1
+	held, position, chunks := in.memory.Reservation(in.side), -1, l.byOffset()
 	defer held.Release()
 	err := e.reply.Message.EditTexts(&held, func(text view.Text) ([]byte, error) {
 		position++
 		size += len(text.Content)
-		switch c := l.byOffset[text.At]; {
+		switch c := chunks[text.At]; {
 		case text.IsUnreadable:
 			if name := in.Guards.RefusingUnreadable(); name != "" && e.Refusal == nil {
 				e.Refusal = &refusal{Guard: name, Kind: kindUnreadable}
@@ -186,6 +208,9 @@ func (in *inspection) readTexts(e *event, l layout) (size int, _ error) {
 
 // addChunks gives the chunks of an event to their runs.
 func (in *inspection) addChunks(e *event, l layout) {
+	if len(l) == 0 {
+		return
+	}
 	open := map[string]*run{}
 	for _, r := range in.Runs {
 		if !r.IsClosed {
@@ -193,8 +218,8 @@ func (in *inspection) addChunks(e *event, l layout) {
 		}
 	}
 	var holders []holder
-	for i, h := range l.holders {
-		if i == 0 || !e.noteTwins(l.holders[i-1], h) {
+	for i, h := range l {
+		if i == 0 || !e.noteTwins(l[i-1], h) {
 			holders = append(holders, h)
 		}
 	}
@@ -229,12 +254,12 @@ func (in *inspection) addChunks(e *event, l layout) {
 			touched = append(touched, r)
 		}
 	}
-	in.settleAll(touched, len(l.holders) > 0 && l.holders[0].event.Kind == view.TaskEvent)
+	in.settleAll(touched, l[0].event.Kind == view.TaskEvent)
 }
 
 // endsText reports whether nothing more is to come after an event. An agent that gives a task no state will give no other.
 func endsText(event view.Event) bool {
-	state := event.Status().State
+	state := event.State()
 	return event.Kind == view.MessageEvent || view.Settled(state) || event.Kind == view.TaskEvent && state == 0
 }
 

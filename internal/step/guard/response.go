@@ -28,17 +28,18 @@ type Responses struct {
 
 // Do implements [upstream.Upstream].
 func (s *Responses) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
-	ctx, cancel := context.WithCancelCause(request.HTTP.Context())
-	defer cancel(nil)
-	guarded := *request
-	guarded.HTTP, guarded.ReadsResponse = request.HTTP.WithContext(ctx), true
-	r := &receiver{step: s, request: &guarded, to: to, header: to.Header().Clone(), cancel: cancel, about: subject{request.Call.TaskID, request.Call.ContextID}}
+	request.ReadsResponse = true
+	r := &receiver{step: s, request: request, to: to, header: to.Header(), about: subject{request.Call.TaskID, request.Call.ContextID}}
 	if request.Call.Operation.Streams() {
+		ctx, cancel := context.WithCancelCause(request.HTTP.Context())
+		defer cancel(nil)
+		r.request, r.header, r.hasOwnHeader, r.cancel = new(*request), r.header.Clone(), true, cancel
+		r.request.HTTP = request.HTTP.WithContext(ctx)
 		r.stream = r.inspection(r.pass)
 		r.stream.call = request.Call
 	}
 	defer r.stop() // also if a later handler aborts the response
-	return r.end(s.Next.Do(&guarded, r))
+	return r.end(s.Next.Do(r.request, r))
 }
 
 // receiver guards one response.
@@ -47,10 +48,13 @@ type receiver struct {
 	request *upstream.Request
 	to      upstream.Receiver
 	cancel  context.CancelCauseFunc
-	// header is the one that the agent's fields go to. The proxy adds trailers to it at any time, so neither
-	// the timer nor the client may have it. published is what the client has had of it.
+	// header is the one that the agent's fields go to. A stream has its own, as the proxy may add trailers while
+	// the timer writes to the client. published is what the client has had of that.
 	header, published http.Header
+	hasOwnHeader      bool
 	head              upstream.Head
+	// guardedStatus holds the fields of a gRPC status as the guards have left them.
+	guardedStatus http.Header
 	// withholds says that not even the header may go out.
 	withholds atomic.Bool
 
@@ -97,6 +101,9 @@ func (r *receiver) Header() http.Header { return r.header }
 
 // publish gives the client the fields that have come since it was last called.
 func (r *receiver) publish() {
+	if !r.hasOwnHeader {
+		return
+	}
 	client := r.to.Header()
 	if r.published == nil {
 		upstream.SaveHeader(r.header).Restore(client)

@@ -19,7 +19,7 @@ import (
 func (in *inspection) notePatterns(message *view.Message, cut map[int]*run) error {
 	l, err := layOut(message, false, in.grow)
 	index := 0
-	for _, h := range l.holders {
+	for _, h := range l {
 		for part := range h.Get("parts").Elements() {
 			if r := cut[index]; r != nil && err == nil {
 				out := in.memory.Buffer(in.side, math.MaxInt)
@@ -42,12 +42,12 @@ func (in *inspection) writeRest(e *event, r *run, tail []byte, found []span) err
 	pattern := in.call.Response(r.Pattern)
 	defer pattern.Release()
 	l, err := layOut(pattern, false, in.grow)
-	if err != nil || len(l.holders) == 0 {
+	if err != nil || len(l) == 0 {
 		return cmp.Or(err, pattern.Err())
 	}
 	for part := range pattern.Parts() {
 		var message *view.Message
-		message, err = in.call.WriteResult(&e.rest, func(w *view.Writer) { writeChunk(w, l.holders[0], part, text) })
+		message, err = in.call.WriteResult(&e.rest, func(w *view.Writer) { writeChunk(w, l[0], part, text) })
 		e.reply = upstream.Reply{Message: message, IsMade: true}
 	}
 	return err
@@ -77,7 +77,7 @@ func writeChunk(w *view.Writer, h holder, part view.Part, content []byte) {
 		writeIDs()
 		w.Bool("final", false)
 		w.Object("status", func() {
-			w.Enum("state", int32(cmp.Or(h.event.Status().State, view.Working)))
+			w.Enum("state", int32(cmp.Or(h.event.State(), view.Working)))
 			w.Object("message", func() {
 				w.Text("messageId", uuid.NewString())
 				writeIDs()

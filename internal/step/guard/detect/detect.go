@@ -137,17 +137,28 @@ func (s *scan) at(i int) byte {
 
 // words tries each place at which a word or a number begins.
 func (s *scan) words() {
-	for i := 0; i < len(s.text) && !s.isFull(); {
-		switch c := s.text[i]; {
-		case alphanumeric[c] || c == '+' || c == '(' || c == '-':
-			i = max(s.valueAt(i), i+max(1, alphanumeric.span(s.text[i:])))
-		case c == '\\':
-			i += max(1, escapeLength(s.text[i:]))
-		default:
+	text := s.text
+	for i := 0; i < len(text); {
+		c := text[i]
+		if !beginsValue[c] {
 			i++
+			continue
 		}
+		end := i + alphanumeric.span(text[i:])
+		switch {
+		case c == '\\':
+			end = i + escapeLength(text[i:])
+		case letter[c] && !digit[s.at(i+2)] && !s.mayBeginSecret(i, end): // as most words do not
+		case s.isFull():
+			return
+		default:
+			end = max(end, s.valueAt(i))
+		}
+		i = max(end, i+1)
 	}
 }
+
+var beginsValue = newAlphabet(capitals + smallLetters + digits + `+(-\`)
 
 // valueAt notes the value that begins at an offset, and returns its end or 0.
 func (s *scan) valueAt(i int) (end int) {

@@ -91,6 +91,12 @@ func (s *scan) has(i int, prefix string) bool {
 	return len(s.text)-i >= len(prefix) && string(s.text[i:i+len(prefix)]) == prefix
 }
 
+// mayBeginSecret is a quick test for a word between two offsets.
+func (s *scan) mayBeginSecret(start, end int) bool {
+	second := secretStarts[s.text[start]]
+	return second != nil && second[s.at(start+1)] || end-start == awsSecretLength || base64Standard[s.at(end)]
+}
+
 // secretAt notes the secret that begins at an offset, and returns its end or 0.
 func (s *scan) secretAt(i int) (end int) {
 	rest := s.text[i:]
