@@ -97,7 +97,7 @@ func (r *response) Write(p []byte) (int, error) {
 		r.awaitsBody.Store(r.err != nil && r.awaitsBody.Load())
 	}
 	if r.err != nil {
-		return 0, r.err
+		return 0, r.err.ForLog() // as the proxy logs it
 	}
 	return len(p), nil
 }
