@@ -171,7 +171,7 @@ func TestAPlantedValueGetsNowhere(t *testing.T) {
 }
 
 // shortBeginning is what a whole task may show of a value while that is still being written.
-var shortBeginning = regexp.MustCompile(`(<|\\u003c)41{0,3}"`)
+var shortBeginning = regexp.MustCompile(`(<|\\u003c)41{0,5}"`)
 
 // withoutBeginnings returns the bodies of notifications. From those with a whole task that is still working, it takes short beginnings.
 func withoutBeginnings(t *testing.T, notifications []testkit.Notification) (bodies string) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/audit"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
@@ -57,6 +58,13 @@ func (x *exchange) recordRefusal(message *view.Message, refusal *protocol.Error)
 		message = nil
 	}
 	x.gateway.requestGuards.Censor(message, &x.memory, func(censored *view.Message) { trail.Refused(censored, x.record.Rule, refusal) })
+}
+
+// recordWithheld records a notification, or a task of a list, that a guard has refused.
+func (x *exchange) recordWithheld(refusal *protocol.Error) {
+	if x.gateway.Audit != nil {
+		x.auditTrail().Failed(rules.Guard, refusal)
+	}
 }
 
 // recordEnd records what is left to say of a call that has ended.

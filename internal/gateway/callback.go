@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
-	"github.com/caddya2a/caddy-a2a/guardservice"
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/audit"
@@ -101,7 +100,7 @@ func gone(cause error) *protocol.Error {
 // only has the guards let go of what has waited. The callback may have been answered by then.
 func (x *exchange) screenNotification(notification *view.Message, held *push.Held, take push.Take) *protocol.Error {
 	request, way := x.request, steps
-	request.Body, x.held, x.heldFindings = nil, held, nil
+	request.Body, x.held, x.onStored = nil, held, nil
 	if notification == nil {
 		way = []step{guardResponses}
 	}
@@ -110,7 +109,9 @@ func (x *exchange) screenNotification(notification *view.Message, held *push.Hel
 
 // noteNotifications is given those that have been stored. One attempt to store them may follow another, so no step notes them.
 func (x *exchange) noteNotifications(stored []*view.Message) {
-	x.reportFindings(guardservice.Response, x.heldFindings)
+	for _, tell := range x.onStored {
+		tell()
+	}
 	for i := 0; i < len(stored) && x.gateway.Audit != nil; i++ {
 		x.auditTrail().Record(audit.Notification, stored[i])
 	}

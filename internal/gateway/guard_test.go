@@ -30,7 +30,7 @@ const cardNumber = "4111111111111111"
 // redacting waits for a stream's next event for longer than any test takes.
 func redacting(c *Config) {
 	c.Guards = guard.Guards{{Name: "pii", Directions: []guardservice.Direction{guardservice.Request, guardservice.Response}, Detector: detect.Builtin(detect.Kinds...), Redacts: true}}
-	c.GuardTiming, c.OnFindings = guard.Timing{Pause: time.Hour, Batch: time.Hour}, func(guardservice.Direction, guard.Finding, int) {}
+	c.GuardTiming, c.OnFindings = guard.Timing{Pause: time.Hour, Patience: time.Hour, Batch: time.Hour}, func(guardservice.Direction, guard.Finding, int) {}
 }
 
 func refusing(c *Config) {
@@ -157,7 +157,7 @@ func TestATaskThatIsPolledShowsNoLikelyBeginning(t *testing.T) {
 	g.agent = replies(200, "application/json", result(`{"id":"T","status":{"state":"TASK_STATE_WORKING","message":`+last+`},`+
 		`"history":[{"messageId":"1","role":"ROLE_AGENT","parts":[{"text":"is 4"}]},`+last+`],`+
 		`"artifacts":[{"artifactId":"a","parts":[{"text":"and 4111"},{"text":"1111111"}]},{"artifactId":"b","parts":[{"text":"on 2026-12-31"}]}]}`))
-	g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, "is [card_number]", `"and "`, "on 2026-12-31").lacks("1111")
+	g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, "is [card_number]", `"and …"`, "on 2026-12-31").lacks("1111")
 }
 
 func TestNotificationsWaitInTheStore(t *testing.T) {
@@ -275,6 +275,20 @@ func TestTheRecordSaysEachThingOnce(t *testing.T) {
 	g.agent = thenDies(streams(statusEvent("WORKING", "")))
 	g.call("POST /rpc", rpc("SendStreamingMessage", send("broken")))
 	expect("request passed broken; response passed; response failed")
+}
+
+func TestARefusedNotificationIsOnRecord(t *testing.T) {
+	g := newRig(t, native, isolated, relayed, refusing, recorded)
+	next, k := g.keepRecord(), newKeeper(g)
+	callback := k.start("T")
+	next(2)
+	g.post(callback, strings.Replace(statusUpdate("T", "COMPLETED", "id"), `"text":"id"`, `"text":"`+cardNumber+`"`, 1)).expect(200)
+	if got := k.webhook.Await(t, "/T", 1)[0].Body; strings.Contains(got, cardNumber) || !strings.Contains(got, "COMPLETED") {
+		t.Errorf("the webhook got %s", got)
+	}
+	if got, want := next(2), "notification refused; notification passed"; got != want {
+		t.Errorf("the record has %q, want %q", got, want)
+	}
 }
 
 func TestARefusedSendIsOnRecordWithoutWhatGuardsFind(t *testing.T) {

@@ -31,10 +31,13 @@ func guardResponses(x *exchange, next upstream.Upstream) upstream.Upstream {
 	if call.Operation != protocol.Notification {
 		return &guard.Responses{Next: next, Checks: checks, Client: call}
 	}
-	checks.Report = func(found guard.Findings) { x.heldFindings = found }
+	checks.Report = func(found guard.Findings) {
+		x.onStored = append(x.onStored, func() { x.reportFindings(guardservice.Response, found) })
+	}
+	checks.OnWithheld = func(refusal *protocol.Error) { x.onStored = append(x.onStored, func() { x.recordWithheld(refusal) }) }
 	s := &guard.Notifications{Next: next, Checks: checks}
 	if x.held != nil {
-		s.State, s.Due = &x.held.State, &x.held.Due
+		s.State, s.Due, s.IsOver = &x.held.State, &x.held.Due, x.held.IsOver
 	}
 	return s
 }
@@ -43,9 +46,10 @@ func (x *exchange) checks(direction guardservice.Direction, guards guard.Guards)
 	g, record := x.gateway, x.record
 	return guard.Checks{
 		Guards: guards, Timing: g.GuardTiming, ReportsOnly: !g.enforces(rules.Guard),
-		Call:   guardservice.Call{Direction: direction, Agent: g.Name, Caller: record.Caller.Name, RequestID: record.RequestID, ContextID: record.Call.ContextID},
-		Refuse: func(refusal *protocol.Error) *protocol.Error { return record.Refuse(rules.Guard, refusal) },
-		Report: func(found guard.Findings) { x.reportFindings(direction, found) },
+		Call:       guardservice.Call{Direction: direction, Agent: g.Name, Caller: record.Caller.Name, RequestID: record.RequestID, ContextID: record.Call.ContextID},
+		Refuse:     func(refusal *protocol.Error) *protocol.Error { return record.Refuse(rules.Guard, refusal) },
+		Report:     func(found guard.Findings) { x.reportFindings(direction, found) },
+		OnWithheld: x.recordWithheld,
 		OnFailure: func(name string, err error) {
 			g.OnGuardFailure(name)
 			g.logFault("the service of the guard "+name+" has failed", err)

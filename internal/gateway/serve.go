@@ -16,7 +16,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/audit"
 	"github.com/caddya2a/caddy-a2a/internal/step/files"
-	"github.com/caddya2a/caddy-a2a/internal/step/guard"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -42,9 +41,9 @@ type exchange struct {
 	client  writer
 	// trail is nil until the call has an entry in the audit record.
 	trail *audit.Trail
-	// held is what guards keep between a hook's notifications, and heldFindings what they have found in one that is not stored yet.
-	held         *push.Held
-	heldFindings guard.Findings
+	// held is what guards keep between a hook's notifications, and onStored what to tell of one once it is stored.
+	held     *push.Held
+	onStored []func()
 }
 
 var errNoCard = protocol.Unavailablef(nil, "the agent's card has not been loaded yet")

@@ -22,6 +22,8 @@ type Held struct {
 	State []byte
 	// Due is when to screen again if no callback has come, or zero.
 	Due time.Time
+	// IsOver tells the guards that the hook's task has ended before this notification.
+	IsOver bool
 }
 
 // screened is what has come of a notification.
@@ -45,7 +47,7 @@ func (r *Relay) screen(ctx context.Context, c Callback, notification *view.Messa
 		if err != nil {
 			return s, err
 		}
-		s.held, s.record = &Held{State: records[0].Content}, records[0]
+		s.held, s.record = &Held{State: records[0].Content, IsOver: c.Hook.IsOver}, records[0]
 	}
 	size := 0
 	refusal := c.Screen(notification, s.held, func(passed *view.Message) *protocol.Error {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/base64"
-	"encoding/hex"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -18,7 +17,7 @@ import (
 
 // textSubtypes are the media types outside of text/* that are text, also as a suffix such as "+json".
 var textSubtypes = []string{
-	"json", "jsonl", "ndjson", "json-seq", "xml", "yaml", "toml", "csv", "javascript", "typescript", "sql", "graphql", "sh", "pem-file",
+	"json", "jsonl", "ndjson", "xml", "yaml", "toml", "csv", "javascript", "typescript", "sql", "graphql", "sh", "pem-file",
 	"www-form-urlencoded", "rfc822",
 }
 
@@ -103,17 +102,22 @@ func (w *walk) textFile(content []byte, mediaType string, at int) (replacement [
 
 // document walks a file of JSON as data, so that it stays JSON, and any other as one text.
 func (w *walk) document(text []byte, mediaType string, at int) (replacement []byte) {
-	const byteOrderMark = "\ufeff"
 	if bytes.IndexByte(text, 0) >= 0 { // such as UTF-16 that does not say so
 		return w.unreadable()
 	}
-	body := bytes.TrimPrefix(text, []byte(byteOrderMark))
-	inner := Response(JSON, Other, body)
-	if !strings.Contains(strings.ToLower(mediaType), "json") || inner.Err() != nil || !inner.Root().IsObject() && !inner.Root().IsList() {
+	mediaType = strings.ToLower(mediaType)
+	if strings.Contains(mediaType, "urlencoded") && w.take(0, 4*len(text)) {
+		return urlOf(w.say(Text{Content: urlText(text, 0)}))
+	}
+	body := bytes.TrimPrefix(text, []byte("\ufeff"))
+	if !strings.Contains(mediaType, "json") || !holdsObjects(body) {
 		return w.say(Text{Content: text, At: at})
 	}
+	inner := Response(JSON, Other, body)
 	data := &walk{jsonReader: inner.jsonReader(0, len(body)), message: inner, visit: w.visit, memory: w.memory, err: w.err}
-	data.free(nil, inData)
+	for data.peek() != 0 && data.err == nil {
+		data.free(nil, inData)
+	}
 	w.err = data.err
 	if !inner.Edited() || !w.take(2*inner.EditedSize(), 3*inner.EditedSize()) {
 		return nil
@@ -121,55 +125,31 @@ func (w *walk) document(text []byte, mediaType string, at int) (replacement []by
 	return inner.AppendEdited(bytes.Clone(text[:len(text)-len(body)]))
 }
 
-// url walks a URL without its escapes, or the file that it holds (RFC 2397). It returns its replacement or nil.
+// holdsObjects reports whether a text is one or more whole objects or arrays of JSON. Any other may be a chunk.
+func holdsObjects(text []byte) bool {
+	r := Response(JSON, Other, text).jsonReader(0, len(text))
+	for !r.broken && (r.peek() == '{' || r.peek() == '[') {
+		r.skip()
+	}
+	return !r.broken && r.at == len(text) && r.values > 0 && utf8.Valid(text)
+}
+
+// url walks a URL without its escapes, or the file that it holds. It returns its replacement or nil.
 func (w *walk) url(address []byte) (replacement []byte) {
-	if !w.take(0, 2*len(address)) {
+	if !w.take(0, 3*len(address)) {
 		return nil
 	}
-	head, content, hasComma := bytes.Cut(address, []byte(","))
-	scheme, mediaType, _ := strings.Cut(string(head[:min(len(head), MaxID)]), ":")
-	if !hasComma || !strings.EqualFold(scheme, "data") {
-		return percentEncoded(w.say(Text{Content: percentDecoded(address, true)}))
-	}
-	content, isBase64 := percentDecoded(content, false), strings.HasSuffix(strings.ToLower(mediaType), ";base64")
-	if isBase64 {
-		mediaType = mediaType[:len(mediaType)-len(";base64")]
-	}
-	if mediaType == "" || mediaType[0] == ';' {
-		mediaType = "text/plain" + mediaType
-	}
-	if isBase64 {
-		replacement = w.base64File(content, mediaType, 0)
-	} else {
-		replacement = percentEncoded(w.file(content, mediaType, 0))
+	u, isData := splitDataURL(address)
+	switch path, _, _ := bytes.Cut(address, []byte("?")); {
+	case !isData:
+		return urlOf(w.say(Text{Content: urlText(address, len(path))}))
+	case u.isBase64:
+		replacement = w.base64File(u.content, u.mediaType, 0)
+	default:
+		replacement = urlOf(w.file(u.content, u.mediaType, 0))
 	}
 	if replacement == nil {
 		return nil
 	}
-	return slices.Concat(head, []byte(","), replacement)
-}
-
-// percentDecoded leaves a bare "%" as it is. With plusIsSpace, a "+" between two words of the query becomes a space.
-func percentDecoded(escaped []byte, plusIsSpace bool) []byte {
-	text, inQuery := make([]byte, 0, len(escaped)), false
-	for i := 0; i < len(escaped); i++ {
-		c := [1]byte{escaped[i]}
-		inQuery = inQuery || c[0] == '?'
-		if c[0] == '%' && i+2 < len(escaped) {
-			decoded, _ := hex.Decode(c[:], escaped[i+1:i+3]) // c stays as it is if these are no digits
-			i += 2 * decoded
-		} else if c[0] == '+' && plusIsSpace && inQuery && escaped[i-1] != '=' {
-			c[0] = ' '
-		}
-		text = append(text, c[0])
-	}
-	return text
-}
-
-// percentEncoded returns nil for nil.
-func percentEncoded(text []byte) []byte {
-	if text == nil {
-		return nil
-	}
-	return append([]byte{}, wire.Escape(string(text), "")...)
+	return slices.Concat(u.head, replacement)
 }

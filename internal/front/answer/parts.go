@@ -3,12 +3,8 @@ package answer
 import (
 	"bytes"
 	"cmp"
-	"encoding/hex"
-	"regexp"
 	"slices"
-	"strings"
 
-	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 )
 
@@ -139,25 +135,9 @@ func (p *parts) goesOnWith(chunk Part) bool {
 	return last.Kind == view.TextPart && cmp.Or(chunk.Filename, last.Filename) == last.Filename && cmp.Or(chunk.MediaType, last.MediaType) == last.MediaType
 }
 
-// percentEscape leaves out a bare %, which browsers take as it stands.
-var percentEscape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
-
-// unpackDataURL turns a part whose URL holds its content (RFC 2397) into a file.
+// unpackDataURL turns a part whose URL holds its content into a file.
 func (p *Part) unpackDataURL() {
-	head, escaped, found := bytes.Cut(p.Content, []byte(","))
-	scheme, mediaType, _ := strings.Cut(string(head[:min(len(head), view.MaxID)]), ":")
-	if !found || !strings.EqualFold(scheme, "data") {
-		return
-	}
-	content, isValid := percentEscape.ReplaceAllFunc(escaped, func(escape []byte) []byte {
-		decoded, _ := hex.AppendDecode(nil, escape[1:]) // the pattern has checked the digits
-		return decoded
-	}), true
-	if end := len(mediaType) - len(";base64"); end >= 0 && strings.EqualFold(mediaType[end:], ";base64") {
-		mediaType = mediaType[:end]
-		content, isValid = wire.DecodeBase64(content)
-	}
-	if isValid {
-		p.Kind, p.Content, p.MediaType = view.RawPart, content, cmp.Or(p.MediaType, mediaType, "text/plain")
+	if mediaType, content, isFile := view.ReadDataURL(p.Content); isFile {
+		p.Kind, p.Content, p.MediaType = view.RawPart, content, cmp.Or(p.MediaType, mediaType)
 	}
 }

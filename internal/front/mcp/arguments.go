@@ -64,6 +64,9 @@ func (a arguments) nested(field string, object view.Value, names []string) argum
 	for name, member := range object.Members() {
 		switch _, isRepeated := inner.values[name]; {
 		case !slices.Contains(names, name):
+			if strings.ContainsAny(name, "0123456789@") { // The error is logged, and no guard has seen the name.
+				name = "a name"
+			}
 			inner.fail(clipped(name, maxName), "is not known; use only "+strings.Join(names, ", "))
 			return inner
 		case isRepeated:

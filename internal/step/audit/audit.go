@@ -106,9 +106,12 @@ func (t *Trail) Download(path string) {
 	t.Log.add(d.encode())
 }
 
-// Failed records the error that a client gets in place of a response. The rule is empty unless one has refused that.
+// Failed records why a client has not got a response or a notification. The rule is empty unless one has refused that.
 func (t *Trail) Failed(rule string, failure *protocol.Error) {
 	d := t.begin(Response, Failed)
+	if t.Call.Operation == protocol.Notification {
+		d.Direction = Notification
+	}
 	if rule != "" {
 		d.Outcome = Refused
 	}

@@ -158,13 +158,17 @@ func (d *draft) eachPart(holder view.Value, visit func(p view.Part, content []by
 		p, err := element.Part().InJSON(&converted)
 		var content []byte
 		switch {
-		case err != nil || held.Resize(2*len(p.Content.Raw())) != nil || !p.Content.Given():
+		case err != nil || held.Resize(3*len(p.Content.Raw())) != nil || !p.Content.Given():
 		case p.Kind == view.RawPart:
 			content = p.Content.FileBytes()
 		case p.Kind == view.DataPart: // Agents do not keep the order of keys, nor how a number is written.
 			content, _ = jsontext.AppendFormat(nil, p.Content.Raw(), lenient, jsontext.ReorderRawObjects(true), jsontext.CanonicalizeRawFloats(true))
 		default:
 			content = p.Content.AppendText([]byte{})
+		}
+		if p.Kind == view.URLPart && isDataURL(content) {
+			mediaType, file, _ := view.ReadDataURL(content) // One that is not valid has no content.
+			p.Kind, p.MediaType, content = view.RawPart, p.MediaType.Or(view.Literal([]byte(mediaType))), file
 		}
 		visit(p, content)
 	}
@@ -176,10 +180,12 @@ func (d *draft) addPart(added part, p view.Part, content []byte) bool {
 	if content == nil && !p.Content.Blank() {
 		added.Size, added.IsCut = len(p.Content.Raw()), true
 	}
-	if p.Kind == view.URLPart && !isDataURL(content) {
+	if p.Kind == view.URLPart {
 		added.Size = 0
 	}
-	d.Size += added.Size
+	if d.length < maxLine || d.Direction == Request { // What the agent has said is recorded when it next leaves.
+		d.Size += added.Size
+	}
 	if d.length >= maxLine {
 		d.OmittedParts++
 		return false
@@ -195,7 +201,7 @@ func (d *draft) addPart(added part, p view.Part, content []byte) bool {
 		if data := jsontext.Value(added.Text); p.Kind == view.DataPart && !added.IsCut && data.IsValid(lenient) {
 			added.Text, added.Data = "", data
 		}
-	case p.Kind == view.URLPart && !isDataURL(content): // Its query may be a signature.
+	case p.Kind == view.URLPart: // Its query may be a signature.
 		added.Kind, added.URL = fileKind, d.hide(fetch.Redact(wire.Clip(content, view.MaxURL)))
 	case added.IsCut:
 		added.Kind = fileKind
@@ -232,7 +238,7 @@ func (d *draft) hide(text string) string {
 	if text == "" {
 		return ""
 	}
-	matches, err := secrets.Find([]byte(text), nil)
+	matches, err := secrets.Find([]byte(text), nil, nil)
 	if err != nil {
 		return hiddenSecret
 	}

@@ -58,7 +58,7 @@ type entry struct {
 	Direction Direction `json:"direction"`
 	Outcome   Outcome   `json:"outcome"`
 	State     string    `json:"state,omitempty"`
-	// Size is the sum of those of the parts, omitted ones included.
+	// Size is the sum of those of the parts. For a request it includes those that are omitted.
 	Size            int      `json:"size"`
 	Parts           []part   `json:"parts"`
 	OmittedParts    int      `json:"omitted_parts,omitzero"`

@@ -57,13 +57,13 @@ func (all Guards) haveService() bool {
 
 // Timing says how long a stream's events wait.
 type Timing struct {
-	// Pause is the silence after which an event leaves without its tail, and Batch how long texts are
-	// collected for a service.
-	Pause, Batch time.Duration
+	// Pause is the silence after which an event leaves without its tail, and Patience that after which the tail of an
+	// artifact follows, unless it is likely to begin a value. Batch is how long texts are collected for a service.
+	Pause, Patience, Batch time.Duration
 }
 
 // UsualTiming is above the gaps between a model's tokens, and below what a reader takes for a stall.
-var UsualTiming = Timing{Pause: 500 * time.Millisecond, Batch: 250 * time.Millisecond}
+var UsualTiming = Timing{Pause: 500 * time.Millisecond, Patience: 10 * time.Second, Batch: 250 * time.Millisecond}
 
 // Checks are what the steps need for one direction of one call.
 type Checks struct {
@@ -75,6 +75,8 @@ type Checks struct {
 	// Refuse is given each refusal, also under ReportsOnly, and Report what has been found.
 	Refuse func(*protocol.Error) *protocol.Error
 	Report func(Findings)
+	// OnWithheld is told of each notification, and each task of a list, that a stand-in has taken the place of.
+	OnWithheld func(*protocol.Error)
 	// OnFailure is told of each call to a service that fails, perhaps from another goroutine.
 	OnFailure func(guard string, err error)
 }

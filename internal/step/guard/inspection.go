@@ -58,6 +58,8 @@ type state struct {
 	Count int
 	// LatestRun is the key of the run that has had text last.
 	LatestRun string
+	// State is the task's, as the events that have left have told it.
+	State view.State
 	// Unasked is how many bytes have come that no service has seen, and UnaskedSince when the first did.
 	Unasked      int
 	UnaskedSince time.Time
@@ -66,6 +68,8 @@ type state struct {
 // event is a reply that waits.
 type event struct {
 	Number int
+	// State is the one that it gives its task, or 0.
+	State view.State
 	// Data is a copy of the message, once that has had to wait.
 	Data []byte
 	// Edits holds the spans of each text, by its position among those of the message. Twins holds the texts
@@ -133,7 +137,7 @@ func (in *inspection) takeAlone(reply upstream.Reply) *protocol.Error {
 	return in.end(false)
 }
 
-// end lets all events leave. Unless the stream is whole, a tail that is likely to begin a value stays behind.
+// end lets all events leave. Unless the stream is whole, a tail that is likely to begin a value does not.
 func (in *inspection) end(isWhole bool) *protocol.Error {
 	for _, r := range in.Runs {
 		if isWhole {
@@ -170,6 +174,9 @@ func (in *inspection) holdingBack() *run {
 // due returns when advance has something to do, or the zero time if that takes another message.
 func (in *inspection) due() (at time.Time) {
 	if len(in.Waiting) == 0 {
+		if r := in.keepingWholeTail(); r != nil {
+			return r.Updated.Add(in.Timing.Patience)
+		}
 		return at
 	}
 	if in.Unasked > 0 {
@@ -181,8 +188,19 @@ func (in *inspection) due() (at time.Time) {
 	return at
 }
 
+// keepingWholeTail returns a run that does, or nil.
+func (in *inspection) keepingWholeTail() *run {
+	if i := slices.IndexFunc(in.Runs, func(r *run) bool { return r.KeepsWholeTail }); i >= 0 {
+		return in.Runs[i]
+	}
+	return nil
+}
+
 // advance lets all events leave whose texts are settled, and keeps a copy of the rest.
 func (in *inspection) advance(now time.Time) *protocol.Error {
+	if r := in.keepingWholeTail(); r != nil && !now.Before(r.Updated.Add(in.Timing.Patience)) {
+		in.keepLikelyTail(r)
+	}
 	for len(in.Waiting) > 0 {
 		isFull := in.isFull()
 		if in.isUrgent || isFull || in.Unasked >= batchSize || in.Unasked > 0 && !now.Before(in.UnaskedSince.Add(in.Timing.Batch)) {
@@ -218,6 +236,7 @@ func (in *inspection) letFirstLeave() *protocol.Error {
 		}
 	}
 	in.count(e)
+	in.State = cmp.Or(e.State, in.State)
 	if err := in.forget(); err != nil || e.HasPassed || e.IsRest && e.reply.Message == nil && e.Refusal == nil {
 		return in.failure(err)
 	}

@@ -21,6 +21,8 @@ type Notifications struct {
 	// be called again without a notification, or to the zero time. Both are nil if each notification stands alone.
 	State *[]byte
 	Due   *time.Time
+	// IsOver says that the task's end has overtaken this notification, so that no other will follow.
+	IsOver bool
 }
 
 // hookState is what is stored between two callbacks.
@@ -42,7 +44,11 @@ func (s *Notifications) Do(request *upstream.Request, to upstream.Receiver) *pro
 	if err := s.Next.Do(request, n); err != nil {
 		return err
 	}
-	if err := n.in.advance(time.Now()); err != nil {
+	finish := func() *protocol.Error { return n.in.advance(time.Now()) }
+	if s.IsOver {
+		finish = func() *protocol.Error { return n.in.end(true) }
+	}
+	if err := finish(); err != nil {
 		return err
 	}
 	s.Report(n.in.findings)
@@ -109,7 +115,9 @@ func (n *notified) pass(reply upstream.Reply, why *refusal) *protocol.Error {
 	out := n.request.Memory.Buffer(buffer.Response, n.request.MaxMessage)
 	defer out.Release()
 	w := view.NewWriter(form, &out)
-	writeStandIn(w, event, subject{cmp.Or(n.about.taskID, n.request.Call.TaskID), n.about.contextID}, why)
+	about := subject{cmp.Or(n.about.taskID, n.request.Call.TaskID), n.about.contextID}
+	n.in.OnWithheld(why.ofResponse(n.request.Call, about))
+	writeStandIn(w, event, about, why)
 	if err := w.Close(); err != nil {
 		return upstream.ResponseError(err)
 	}

@@ -56,7 +56,9 @@ func (r *receiver) writeListed(w *view.Writer, task view.Event) *protocol.Error 
 			failure = why
 			return errRefused
 		default:
-			w.Object("tasks", func() { writeSummary(w, subject{task.TaskID(), task.ContextID()}, task.Status(), why) })
+			about := subject{task.TaskID(), task.ContextID()}
+			r.step.OnWithheld(why.ofResponse(r.step.Client, about))
+			w.Object("tasks", func() { writeSummary(w, about, task.Status(), why) })
 		}
 		return nil
 	})

@@ -143,6 +143,9 @@ func (in *inspection) add(reply upstream.Reply) error {
 	} else if reply.Failure == nil {
 		in.prepareRuns(message.Event(), l)
 	}
+	if in.call != nil && reply.Failure == nil {
+		e.State = message.Event().State()
+	}
 	in.enqueue(e)
 	size, err := in.readTexts(e, l)
 	if err != nil {
@@ -168,7 +171,7 @@ func (in *inspection) prepareRuns(event view.Event, l layout) {
 		isReplaced := event.Kind == view.TaskEvent && (i >= 0 || !r.IsArtifact) || i >= 0 && r.IsArtifact && !event.Get("append").Bool(false)
 		switch {
 		case r.IsClosed:
-		case isReplaced && r.Key != artifactKey(view.Value{}): // Artifacts without ids are not one and the same.
+		case isReplaced && r.Key != artifactKey(view.Value{}) && (r.IsArtifact || !endsAll): // Artifacts without ids are not one and the same.
 			in.abandon(r)
 		case isReplaced || endsAll && i < 0:
 			in.close(r)
@@ -199,7 +202,7 @@ func (in *inspection) readTexts(e *event, l layout) (size int, _ error) {
 			c.content, c.position = bytes.Clone(text.Content), position
 			e.Chunks = append(e.Chunks, position)
 		default:
-			e.addEdits(position, in.search(text.Content, text.Key))
+			e.addEdits(position, in.search(text.Content, text.Key, nil))
 		}
 		return nil, nil
 	})
@@ -265,20 +268,20 @@ func endsText(event view.Event) bool {
 
 // settleAll searches the runs that have got text. A whole task does not wait for what follows it.
 func (in *inspection) settleAll(touched []*run, isTask bool) {
-	for _, r := range touched {
-		if isTask {
-			in.pause(r, false)
-		} else if !r.IsClosed {
-			in.settle(r, false)
-		}
-	}
-	if in.call == nil {
+	if in.call == nil { // The end of the inspection comes next.
 		return
 	}
 	open := slices.DeleteFunc(slices.Clone(in.Runs), func(r *run) bool { return r.IsClosed })
 	slices.SortStableFunc(open, func(a, b *run) int { return b.Updated.Compare(a.Updated) })
 	for _, r := range open[min(len(open), maxRuns):] {
 		in.close(r)
+	}
+	for _, r := range touched {
+		if isTask {
+			in.pause(r, false)
+		} else if !r.IsClosed {
+			in.settle(r, false)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"time"
+	"unicode"
 
 	"github.com/caddya2a/caddy-a2a/internal/step/guard/detect"
 )
@@ -24,6 +25,10 @@ type run struct {
 	Text       []byte
 	// Pieces are those that have not left, in their order.
 	Pieces []piece
+	// Seams are where one chunk meets the next, and a value may begin or end although a word goes on.
+	Seams []int
+	// EndsWithWords says that the latest chunk has letters.
+	EndsWithWords bool
 	// Found is merged.
 	Found []span
 	// The detectors have had the text up to Searched, and have settled it up to Open. They let it leave up to Ready.
@@ -54,26 +59,40 @@ type piece struct {
 // anyKind tells the tails for services, as it is not known what those look for.
 var anyKind = detect.Builtin(detect.Kinds...)
 
-func (in *inspection) tailOf(text []byte) detect.Tail {
+// tailOf returns that of a run.
+func (in *inspection) tailOf(r *run) detect.Tail {
+	from, text, seams := r.unsettled()
 	tail := detect.NoTail(text)
 	for _, g := range in.Guards {
 		if g.Detector != nil {
-			tail = tail.Or(g.Detector.Tail(text))
+			tail = tail.Or(g.Detector.Tail(text, seams))
 		}
 	}
 	if in.Guards.haveService() {
-		tail = tail.Or(anyKind.Tail(text))
+		tail = tail.Or(anyKind.Tail(text, seams))
 	}
-	return tail
+	return detect.Tail{Possible: from + tail.Possible, Likely: from + tail.Likely}
 }
 
-// search has the detectors look at a text. If it holds too many values, what waits is refused.
-func (in *inspection) search(text, key []byte) (spans []span) {
+// unsettled returns the text that the detectors still have to look at, with its offset and its own seams.
+func (r *run) unsettled() (from int, text []byte, seams []int) {
+	from = max(0, r.Open-lookBehind)
+	for _, seam := range r.Seams {
+		if seam > from {
+			seams = append(seams, seam-from)
+		}
+	}
+	return from, r.Text[from:], seams
+}
+
+// search has the detectors look at a text, which has a key or seams or neither. If it holds too many values, what
+// waits is refused.
+func (in *inspection) search(text, key []byte, seams []int) (spans []span) {
 	for _, g := range in.Guards {
 		if g.Detector == nil {
 			continue
 		}
-		matches, err := g.Detector.Find(text, key)
+		matches, err := g.Detector.Find(text, key, seams)
 		if err != nil {
 			in.refuseWaiting(refusal{Guard: g.Name, Kind: kindTooMany})
 		}
@@ -101,6 +120,14 @@ func (in *inspection) refuseWaiting(why refusal) {
 
 // extend adds a chunk of the latest event to a run, which takes its content over.
 func (in *inspection) extend(r *run, p piece, content []byte) {
+	hasWords := bytes.ContainsFunc(content, unicode.IsLetter)
+	if last := len(r.Text) - 1; last >= 0 && r.Text[last] != ' ' && content[0] != ' ' {
+		// A number may end with a message that has words, as that is more than a model's token.
+		if !detect.SplitsNumber(r.Text, content) || !r.IsArtifact && (hasWords || r.EndsWithWords) {
+			r.Seams = append(r.Seams, len(r.Text))
+		}
+	}
+	r.EndsWithWords = hasWords
 	p.Start, p.End, p.Length = len(r.Text), len(r.Text)+len(content), len(content)
 	r.Pieces, r.IsPaused, r.Updated, in.LatestRun = append(r.Pieces, p), false, time.Now(), r.Key
 	if r.Text == nil {
@@ -113,7 +140,7 @@ func (in *inspection) extend(r *run, p piece, content []byte) {
 // settle searches what a run has got since it was last settled. With isFinal, a value at its very end counts too.
 // So does one that is whole in one chunk, whatever the chunks around it say.
 func (in *inspection) settle(r *run, isFinal bool) {
-	from := max(0, r.Open-lookBehind)
+	from, text, seams := r.unsettled()
 	var alone []span
 	for _, p := range slices.Backward(r.Pieces) {
 		if p.End <= r.Searched {
@@ -122,15 +149,15 @@ func (in *inspection) settle(r *run, isFinal bool) {
 		if p.End-p.Start == len(r.Text) && isFinal { // which is the search below
 			continue
 		}
-		for _, s := range in.search(r.Text[p.Start:p.End], nil) {
+		for _, s := range in.search(r.Text[p.Start:p.End], nil, nil) {
 			alone = append(alone, s.shifted(p.Start))
 		}
 	}
 	r.Found, r.Searched = merged(append(r.Found, alone...)), len(r.Text)
 
-	joined, open := in.search(r.Text[from:], nil), len(r.Text)
+	joined, open := in.search(text, nil, seams), len(r.Text)
 	if !r.IsClosed {
-		open = from + in.tailOf(r.Text[from:]).Possible
+		open = in.tailOf(r).Possible
 	}
 	for _, s := range slices.Backward(joined) {
 		if from+s.End > open {
@@ -169,15 +196,16 @@ func (in *inspection) close(r *run) {
 	}
 }
 
-// abandon closes a run whose text may have gone on. A tail that is likely to begin a value never leaves.
+// abandon closes a run whose text may have gone on. An ellipsis takes the place of a tail that is likely to begin a value.
 func (in *inspection) abandon(r *run) {
 	if r.IsClosed {
 		return
 	}
-	in.keepLikelyTail(r)
-	in.pause(r, false)
-	r.Pieces = slices.DeleteFunc(r.Pieces, func(p piece) bool { return p.Event == 0 })
-	r.IsClosed = true
+	in.resume(r)
+	if start := in.likelyTail(r); start < len(r.Text) {
+		r.Found = merged(append(r.Found, span{Start: start, End: len(r.Text), Replacement: "…", IsLocal: true}))
+	}
+	in.close(r)
 }
 
 // pause lets a run's chunks leave without its tail. The latest artifact keeps all of that back, as its client
@@ -203,8 +231,7 @@ func (in *inspection) pause(r *run, isLatest bool) {
 // likelyTail takes a run's text as it is, and returns the offset from which that is likely to begin a further value.
 func (in *inspection) likelyTail(r *run) int {
 	in.settle(r, true)
-	from := max(0, r.Open-lookBehind)
-	start := max(r.Ready, from+in.tailOf(r.Text[from:]).Likely)
+	start := max(r.Ready, in.tailOf(r).Likely)
 	// What has been found need not wait, as whatever continues it is taken out too.
 	if found := overlapping(r.Found, start, len(r.Text)); len(found) > 0 {
 		start = found[len(found)-1].End
@@ -289,7 +316,10 @@ func (r *run) trim() {
 	if by < lookBehind {
 		return
 	}
-	r.Text = bytes.Clone(r.Text[by:])
+	r.Text, r.Seams = bytes.Clone(r.Text[by:]), slices.DeleteFunc(r.Seams, func(seam int) bool { return seam <= by })
+	for i := range r.Seams {
+		r.Seams[i] -= by
+	}
 	r.Released, r.Open, r.Ready, r.Searched, r.Seen = r.Released-by, r.Open-by, r.Ready-by, r.Searched-by, r.Seen-by
 	for i := range r.Pieces {
 		r.Pieces[i].Start, r.Pieces[i].End = r.Pieces[i].Start-by, r.Pieces[i].End-by

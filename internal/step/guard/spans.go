@@ -28,7 +28,12 @@ func (s span) shifted(by int) span {
 // merged sorts spans, and makes one of each group that overlaps. That has the first one's replacement. It
 // is the finding that refuses, if there is one.
 func merged(spans []span) []span {
-	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortStableFunc(spans, func(a, b span) int {
+		if a.Start == b.Start && !a.IsLocal && !b.IsLocal { // A service's replacement for the longer one has all of its text.
+			return cmp.Compare(b.End, a.End)
+		}
+		return cmp.Compare(a.Start, b.Start)
+	})
 	joined := spans[:0]
 	for _, s := range spans {
 		if len(joined) == 0 || joined[len(joined)-1].End <= s.Start {

@@ -94,7 +94,7 @@ func (s script) Do(request *upstream.Request, to upstream.Receiver) *protocol.Er
 
 func checksOf(guards ...*Guard) Checks {
 	return Checks{
-		Guards: guards, Timing: UsualTiming, Report: func(Findings) {}, OnFailure: func(string, error) {},
+		Guards: guards, Timing: UsualTiming, Report: func(Findings) {}, OnFailure: func(string, error) {}, OnWithheld: func(*protocol.Error) {},
 		Refuse: func(err *protocol.Error) *protocol.Error { return err },
 	}
 }
@@ -191,10 +191,10 @@ func TestAValueIsFoundAtEveryCut(t *testing.T) {
 		for value, marker := range values {
 			text, want := "is "+value+". Bye", "is "+marker+". Bye"
 			for cut := 1; cut < len(text); cut += 1 + cut/40*9 {
-				// An artifact keeps its tail however long the agent pauses.
+				// An artifact keeps all of its tail while the agent pauses.
 				c, err := run(t, checksOf(detecting()), script{events: []said{
 					{0, statusWith(text[:cut])}, {0, statusWith(text[cut:])}, {0, chunkOf("a", text[:cut], false)}, {0, chunkOf("b", text[:cut], false)},
-					{0, chunkOf("a", text[cut:], true)}, {0, chunkOf("b", text[cut:], true)}, {0, chunkOf("c", text[:cut], false)}, {time.Hour, chunkOf("c", text[cut:], true)}, {0, completed},
+					{0, chunkOf("a", text[cut:], true)}, {0, chunkOf("b", text[cut:], true)}, {0, chunkOf("c", text[:cut], false)}, {5 * time.Second, chunkOf("c", text[cut:], true)}, {0, completed},
 				}})
 				if got := c.texts(); err != nil || len(got) != 4 || got[""] != want || got["a"] != want || got["b"] != want || got["c"] != want {
 					t.Fatalf("%s, cut at %d: got %q, %v", name, cut, got, err)
@@ -218,7 +218,7 @@ func TestAnyChunksGiveTheTextAsAWholeWould(t *testing.T) {
 		for range 1 + random.IntN(20) {
 			text.WriteString(words[random.IntN(len(words))] + []string{"; ", "! Zoë Ünal! ", " and "}[random.IntN(3)])
 		}
-		pauses := []time.Duration{0, 0, 0, 10 * time.Millisecond, 300 * time.Millisecond, time.Minute}
+		pauses := []time.Duration{0, 0, 0, 10 * time.Millisecond, 300 * time.Millisecond, 5 * time.Second}
 		if round%2 == 1 { // A service gets one word after a pause, which is not enough for a name of two.
 			own.Guards, other.Guards, pauses = append(own.Guards, vendor), append(other.Guards, vendor), pauses[:5]
 		}
@@ -260,6 +260,33 @@ func TestAStreamFlows(t *testing.T) {
 	}
 }
 
+func TestOtherMessagesHideNoValueAndLoseNoWord(t *testing.T) {
+	for name, run := range ways {
+		for texts, want := range map[string]string{
+			"Thinking|4111 1111| 1111 1111|Done": "Thinking[card_number]Done", "Step 1|078-05|-1120|2 left": "Step 1[us_ssn]2 left",
+			"Installed react@latest.|Building": "Installed react@latest.Building", "mail bo@example.com|failed": "mail [email]failed",
+		} {
+			var s script
+			for text := range strings.SplitSeq(texts, "|") {
+				s.events = append(s.events, said{0, statusWith(text)})
+			}
+			s.events = append(s.events, said{0, completed})
+			if c, err := run(t, checksOf(detecting()), s); err != nil || c.texts()[""] != want {
+				t.Errorf("%s: %q became %v, %v", name, texts, c.got, err)
+			}
+		}
+	}
+}
+
+func TestTheLastWordOfAnArtifactFollowsInTheEnd(t *testing.T) {
+	for name, run := range ways {
+		c, _ := run(t, checksOf(detecting()), script{events: []said{{0, chunkOf("a", "It is yes", false)}, {time.Hour, completed}}})
+		if want := (said{UsualTiming.Patience, chunkOf("a", "yes", true)}); len(c.got) != 3 || c.got[1] != want {
+			t.Errorf("%s: got %v", name, c.got)
+		}
+	}
+}
+
 func TestAServiceSeesTextInBatchesBeforeItLeaves(t *testing.T) {
 	vendor, service := asking()
 	var s script
@@ -294,7 +321,7 @@ func TestARefusalEndsAStreamThatIsSilent(t *testing.T) {
 func TestAStreamThatBreaksOffKeepsALikelyTail(t *testing.T) {
 	broken := protocol.Unreachable(context.Canceled)
 	c, err := streamed(t, checksOf(detecting()), script{[]said{{0, statusWith("Almost there")}, {0, chunkOf("a", "It is 4111 1111 1111 11", false)}}, broken})
-	if got := c.texts(); err != broken || got["a"] != "It is " || got[""] != "Almost there" {
+	if got := c.texts(); err != broken || got["a"] != "It is …" || got[""] != "Almost there" {
 		t.Errorf("got %q and %v", got, err)
 	}
 }

@@ -23,7 +23,7 @@ func (in *inspection) notePatterns(message *view.Message, cut map[int]*run) erro
 		for part := range h.Get("parts").Elements() {
 			if r := cut[index]; r != nil && err == nil {
 				out := in.memory.Buffer(in.side, math.MaxInt)
-				_, err = in.call.WriteResult(&out, func(w *view.Writer) { writeChunk(w, h, part.Part(), []byte("?")) })
+				_, err = in.call.WriteResult(&out, func(w *view.Writer) { in.writeChunk(w, h, part.Part(), []byte("?")) })
 				r.Pattern = bytes.Clone(out.Bytes())
 				out.Release()
 			}
@@ -47,14 +47,14 @@ func (in *inspection) writeRest(e *event, r *run, tail []byte, found []span) err
 	}
 	for part := range pattern.Parts() {
 		var message *view.Message
-		message, err = in.call.WriteResult(&e.rest, func(w *view.Writer) { writeChunk(w, l[0], part, text) })
+		message, err = in.call.WriteResult(&e.rest, func(w *view.Writer) { in.writeChunk(w, l[0], part, text) })
 		e.reply = upstream.Reply{Message: message, IsMade: true}
 	}
 	return err
 }
 
 // writeChunk writes an update that goes on with a part of a message or an artifact.
-func writeChunk(w *view.Writer, h holder, part view.Part, content []byte) {
+func (in *inspection) writeChunk(w *view.Writer, h holder, part view.Part, content []byte) {
 	part.Content = view.Literal(content)
 	writeIDs := func() {
 		w.Text("taskId", h.event.TaskID())
@@ -77,7 +77,7 @@ func writeChunk(w *view.Writer, h holder, part view.Part, content []byte) {
 		writeIDs()
 		w.Bool("final", false)
 		w.Object("status", func() {
-			w.Enum("state", int32(cmp.Or(h.event.State(), view.Working)))
+			w.Enum("state", int32(cmp.Or(in.State, view.Working)))
 			w.Object("message", func() {
 				w.Text("messageId", uuid.NewString())
 				writeIDs()

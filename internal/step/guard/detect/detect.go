@@ -8,7 +8,6 @@
 package detect
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -84,26 +83,30 @@ const MaxMatches = 100_000
 // ErrTooMany is the error for a text with more.
 var ErrTooMany = errors.New("it holds more than 100,000 values that a guard looks for")
 
-// Find returns the values in a text in their order. They may overlap. The key is the name under which the
-// text stands in data, or nil. Like a word before it, that can say what a bare number is.
-func (d *Detector) Find(text, key []byte) ([]Match, error) {
-	s := scan{Detector: d, text: text, key: key}
-	if d.secrets || d.numberStart != nil {
+// Find returns the values in a text in their order. They may overlap. The key is the name under which the text stands
+// in data, or nil. Like a word before it, that can say what a bare number is. The seams are the offsets at
+// which the text has been joined from pieces, in their order.
+func (d *Detector) Find(text, key []byte, seams []int) ([]Match, error) {
+	s := scan{Detector: d, text: text, key: key, seams: seams}
+	if s.secrets || s.numberStart != nil {
 		s.words()
 	}
-	if d.emails {
+	if s.emails {
 		s.addresses()
 	}
-	for _, p := range d.patterns {
-		for _, at := range p.whole.FindAllIndex(text, MaxMatches+1-min(len(s.found), MaxMatches)) {
+	for _, p := range s.patterns {
+		for _, at := range p.whole.FindAllIndex(s.text, MaxMatches+1-min(len(s.found), MaxMatches)) {
 			s.add(at[0], at[1], p.kind)
 		}
+	}
+	if len(seams) > 0 {
+		s.mindSeams()
 	}
 	if s.isFull() {
 		return nil, ErrTooMany
 	}
 	slices.SortStableFunc(s.found, func(a, b Match) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End)) })
-	return s.found, nil
+	return slices.Compact(s.found), nil
 }
 
 // scan is the search of one text.
@@ -111,6 +114,9 @@ type scan struct {
 	*Detector
 	text, key []byte
 	found     []Match
+	// seams are where the text has been joined. While a value is sought at one, the text before floor does not count.
+	seams []int
+	floor int
 	// noJWTBefore is the end of the last text that began as a JWT does and was none. Looking at
 	// that again would take quadratic time.
 	noJWTBefore int
@@ -129,7 +135,7 @@ func (s *scan) isFull() bool { return len(s.found) > MaxMatches }
 
 // at returns a byte of the text, or 0 outside of it.
 func (s *scan) at(i int) byte {
-	if i < 0 || i >= len(s.text) {
+	if i < s.floor || i >= len(s.text) {
 		return 0
 	}
 	return s.text[i]
@@ -162,17 +168,23 @@ var beginsValue = newAlphabet(capitals + smallLetters + digits + `+(-\`)
 
 // valueAt notes the value that begins at an offset, and returns its end or 0.
 func (s *scan) valueAt(i int) (end int) {
-	c := s.text[i]
 	if s.secrets {
 		end = s.secretAt(i)
 	}
-	if end == 0 && s.ibans && digit[s.at(i+2)] && letter[c] {
-		end = s.add(i, s.ibanAt(i), IBAN)
-	}
-	if end == 0 && s.numberStart != nil && (digit[c] || c == '+' || c == '(') {
-		end = s.numberAt(i)
+	if end == 0 {
+		end = s.numberOrIBANAt(i)
 	}
 	return end
+}
+
+func (s *scan) numberOrIBANAt(i int) (end int) {
+	switch c := s.text[i]; {
+	case s.ibans && letter[c] && digit[s.at(i+2)]:
+		return s.add(i, s.ibanAt(i), IBAN)
+	case s.numberStart != nil && (digit[c] || c == '+' || c == '('):
+		return s.numberAt(i)
+	}
+	return 0
 }
 
 // escapeLength returns the length of the escape with which a text begins, or 0. A text may quote
@@ -188,47 +200,10 @@ func escapeLength(text []byte) int {
 	return 0
 }
 
-// beginsWord reports whether no letter or digit stands right before an offset, but for that of an escape.
+// beginsWord reports whether no letter or digit stands right before an offset, but for that of an
+// escape or of another piece.
 func (s *scan) beginsWord(i int) bool {
-	return !alphanumeric[s.at(i-1)] || i >= 2 && escapeLength(s.text[i-2:]) == 2 || i >= 6 && escapeLength(s.text[i-6:]) == 6
-}
-
-// labelReach is how many bytes before a value its label may begin.
-const labelReach = 32
-
-// isLabelled reports whether one of some words stands shortly before an offset, with no other number
-// between them. For the start of the text, the key counts instead.
-func (s *scan) isLabelled(i int, labels []string) bool {
-	from := i
-	for from > max(0, i-labelReach) && !digit[s.text[from-1]] {
-		from--
-	}
-	before := s.text[from:i]
-	if i == 0 {
-		before = s.key[max(0, len(s.key)-labelReach):]
-	}
-	const shortestLabel = 3
-	if len(before) < shortestLabel {
-		return false
-	}
-	var room [labelReach]byte
-	lower := room[:len(before)]
-	for i, c := range before {
-		lower[i] = c
-		if upper[c] {
-			lower[i] += 'a' - 'A'
-		}
-	}
-	return slices.ContainsFunc(labels, func(label string) bool {
-		at := bytes.LastIndex(lower, []byte(label))
-		if at < 0 {
-			return false
-		}
-		// A capital begins a word too, as in "homePhone".
-		end := at + len(label)
-		begins := at == 0 || !letter[before[at-1]] || upper[before[at]] && !upper[before[at-1]]
-		return begins && (end == len(before) || !letter[before[end]] || upper[before[end]] && !upper[before[end-1]])
-	})
+	return !alphanumeric[s.at(i-1)] || i >= 2 && escapeLength(s.text[i-2:]) == 2 || i >= 6 && escapeLength(s.text[i-6:]) == 6 || s.isSeam(i)
 }
 
 // alphabet says of each byte whether it is in a set.

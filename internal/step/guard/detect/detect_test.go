@@ -12,7 +12,7 @@ import (
 var all = Builtin(Kinds...)
 
 func redact(d *Detector, text, key string) string {
-	matches, _ := d.Find([]byte(text), []byte(key))
+	matches, _ := d.Find([]byte(text), []byte(key), nil)
 	var out strings.Builder
 	done := 0
 	for _, m := range matches {
@@ -28,15 +28,25 @@ func redact(d *Detector, text, key string) string {
 // all but the tail and a little before that.
 func inChunks(g generator, text string) (found []Match) {
 	const lookBehind = 64
+	var cuts []int
 	for released, end := 0, 0; end < len(text); {
+		if end > 0 && !SplitsNumber([]byte(text[:end]), []byte(text[end:])) {
+			cuts = append(cuts, end)
+		}
 		end = min(len(text), end+1+g.IntN(8))
 		from := max(0, released-lookBehind)
 		window := []byte(text[from:end])
+		var seams []int
+		for _, cut := range cuts {
+			if cut > from {
+				seams = append(seams, cut-from)
+			}
+		}
 		limit := end
 		if end < len(text) {
-			limit = from + all.Tail(window).Possible
+			limit = from + all.Tail(window, seams).Possible
 		}
-		matches, _ := all.Find(window, nil)
+		matches, _ := all.Find(window, nil, seams)
 		for _, m := range slices.Backward(matches) {
 			if from+m.End > limit {
 				limit = min(limit, from+m.Start)
@@ -56,8 +66,8 @@ func measureQuality(t testing.TB, samples int) (recall float64, falseFindings in
 	eachSetting := func(value string, check func(text, written string, found []Match)) {
 		prose := g.inProse(value)
 		quoted, written := g.inJSON(value)
-		inProse, _ := all.Find([]byte(prose), nil)
-		inJSON, _ := all.Find([]byte(quoted), nil)
+		inProse, _ := all.Find([]byte(prose), nil, nil)
+		inJSON, _ := all.Find([]byte(quoted), nil, nil)
 		check(prose, value, inProse)
 		check(quoted, written, inJSON)
 		check(prose, value, inChunks(g, prose))
@@ -126,7 +136,7 @@ func TestFind(t *testing.T) {
 	}
 	for _, text := range []string{
 		"4111111111111112", "0.4111111111111111", "a4111111111111111", "41111111111111111", "4006381333931", "DE89370400440532013001", "000-12-3456", "123456789",
-		"hotel 4155550132", "phone bill of 2026-12-31", "logo@2x.png", "git@example.com:org/repo", "@channel", "sk-learn-is-a-library-for-python-3", awsSecret,
+		"hotel 4155550132", "mobile order 12345678", "Tel Aviv 6100000", `{"phone_verified_at":1767225600}`, "phone bill of 2026-12-31", "logo@2x.png", "git@example.com:org/repo", "@channel", "sk-learn-is-a-library-for-python-3", awsSecret,
 		"-----BEGIN CERTIFICATE-----\nMIIEMIIEMIIEMIIEMIIEMIIE\n-----END CERTIFICATE-----", "it begins with -----BEGIN PRIVATE KEY----- and so on", "eyJhbGciOiJub25lIn0.", "192.168.100.200",
 	} {
 		if got := redact(all, text, ""); got != text {
@@ -138,6 +148,32 @@ func TestFind(t *testing.T) {
 	}
 }
 
+func TestFindAtSeams(t *testing.T) {
+	own, err := New(Kinds, []Pattern{{"badge", `\bEMP-\d{6}\b`}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	token := "ghp_" + strings.Repeat("aB3", 12)
+	for pieces, want := range map[string]string{
+		"Thinking|4111 1111| 1111 1111|Done": "4111 1111 1111 1111", "Step 1|41111111|11111111|2 left": "4111111111111111", "a|DE89370400|440532013000|b": "DE89370400440532013000",
+		"Thinking|" + token[:9] + "|" + token[9:]: token, "x|EMP-12|3456|y": "EMP-123456", "a|+1 415| 555 0132|b": "+1 415 555 0132",
+		"bo@example.com|failed": "bo@example.com", "bo@example.co|m": "bo@example.com", "react@latest.|Building": "", "deploy@web1.|running": "", "T|EMP-12|34567": "",
+	} {
+		var text, got string
+		var seams []int
+		for piece := range strings.SplitSeq(pieces, "|") {
+			seams, text = append(seams, len(text)), text+piece
+		}
+		matches, _ := own.Find([]byte(text), nil, seams[1:])
+		for _, m := range matches {
+			got += text[m.Start:m.End]
+		}
+		if got != want {
+			t.Errorf("%q has %q", pieces, got)
+		}
+	}
+}
+
 func TestTail(t *testing.T) {
 	own, err := New(Kinds, []Pattern{{"badge", `\bEMP-\d{6}\b`}, {"project", `(?i)blue bird`}})
 	if err != nil {
@@ -146,9 +182,10 @@ func TestTail(t *testing.T) {
 	for text, want := range map[string][2]string{
 		"Done. ": {}, "Working...": {}, "Working on it": {"it", ""}, "on 2026-12-31": {"2026-12-31", ""}, "Step 3": {"3", ""}, "card 4111 11": {"4111 11", "4111 11"},
 		"to bo@exa": {"bo@exa", "bo@exa"}, "key ghp_abc": {"ghp_abc", "ghp_abc"}, "is EMP-12": {"EMP-12", "EMP-12"}, "the BLUE b": {"BLUE b", "BLUE b"},
-		"a -----BEGIN PRIVATE KEY-----\nMII ": {"-----BEGIN PRIVATE KEY-----\nMII ", "-----BEGIN PRIVATE KEY-----\nMII "}, "tel: 98765": {"98765", "98765"},
+		"a -----BEGIN PRIVATE KEY-----\nMII ": {"-----BEGIN PRIVATE KEY-----\nMII ", "-----BEGIN PRIVATE KEY-----\nMII "}, "tel: 9876543": {"9876543", "9876543"}, "Rows: 45000": {"45000", ""},
+		"-----BEGIN PRIVATE KEY----- is how keys begin, ": {},
 	} {
-		if tail := own.Tail([]byte(text)); [2]string{text[tail.Possible:], text[tail.Likely:]} != want {
+		if tail := own.Tail([]byte(text), nil); [2]string{text[tail.Possible:], text[tail.Likely:]} != want {
 			t.Errorf("%q has the tails %q and %q", text, text[tail.Possible:], text[tail.Likely:])
 		}
 	}
@@ -163,7 +200,7 @@ func TestBadSettingsAreRefusedWithoutQuotingThem(t *testing.T) {
 	if _, err := New([]string{"ssn"}, nil); err == nil || !strings.Contains(err.Error(), SSN) {
 		t.Errorf("an unknown kind gave %v", err)
 	}
-	if _, err := all.Find([]byte(strings.Repeat("a@b.cd ", MaxMatches+1)), nil); !errors.Is(err, ErrTooMany) {
+	if _, err := all.Find([]byte(strings.Repeat("a@b.cd ", MaxMatches+1)), nil, nil); !errors.Is(err, ErrTooMany) {
 		t.Errorf("too many values gave %v", err)
 	}
 }
@@ -177,12 +214,16 @@ func FuzzFind(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, text string, cut uint) {
-		matches, _ := all.Find([]byte(text), nil)
+		matches, _ := all.Find([]byte(text), nil, nil)
 		end := int(cut % uint(len(text)+1))
 		beginning := strings.ToValidUTF8(text[:end], "")
-		tail := all.Tail([]byte(beginning))
+		tail := all.Tail([]byte(beginning), nil)
 		if tail.Possible < 0 || tail.Possible > tail.Likely || tail.Likely > len(beginning) {
 			t.Fatalf("%q has the tail %v", beginning, tail)
+		}
+		across, _ := all.Find([]byte(text), nil, slices.Compact([]int{min(end/2+1, end), end}))
+		if slices.ContainsFunc(across, func(m Match) bool { return m.Start < 0 || m.Start >= m.End || m.End > len(text) }) {
+			t.Fatalf("%q has %v across its seams", text, across)
 		}
 		for _, m := range matches {
 			if m.Start < 0 || m.Start >= m.End || m.End > len(text) || len(beginning) == end && end < MaxSecretTail && m.Start < tail.Possible && m.End > end {
@@ -209,7 +250,7 @@ func BenchmarkFind(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/%dMiB", name, size>>20), func(b *testing.B) {
 				b.SetBytes(int64(size))
 				for b.Loop() {
-					_, _ = all.Find(text, nil)
+					_, _ = all.Find(text, nil, nil)
 				}
 			})
 		}

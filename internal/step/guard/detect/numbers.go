@@ -2,6 +2,7 @@ package detect
 
 import (
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,8 +34,8 @@ func numberStart(kinds []string) *regexp.Regexp {
 		return nil
 	}
 	// What follows a number can make it part of a decimal or of an id.
-	beginnings, _ := anyBeginningOf(`(?:` + strings.Join(shapes, "|") + `)(?:-|\.0?)?`) // the tests show that these parse
-	return regexp.MustCompile(`^(?:` + beginnings + `)\z`)
+	parsed, _ := syntax.Parse(`(?:`+strings.Join(shapes, "|")+`)(?:-|\.0?)?`, syntax.Perl) // the tests show that these parse
+	return regexp.MustCompile(`^(?:` + orEnd(parsed).String() + `)\z`)
 }
 
 // gapAt returns the length of the separator at an offset, or 0. Its plain form is a space, a hyphen, a point or a slash.
@@ -203,7 +204,7 @@ func isBarcode(own []byte) bool {
 	return sum%10 == 0
 }
 
-var ssnLabels = []string{"ssn", "social security", "social_security", "socialsecurity"}
+var ssnLabels = []string{"ssn", "socialsecurity"}
 
 func (s *scan) isSSN(i int, own []byte, groups []group) bool {
 	if len(own) != 9 {

@@ -69,7 +69,7 @@ const (
 	awsSecretLength = 40
 )
 
-var awsSecretLabels = []string{"secret_access_key", "secretaccesskey", "secret access key", "aws_secret_key"}
+var awsSecretLabels = []string{"secretaccesskey", "awssecretkey"}
 
 // secretStarts says of any two bytes whether a secret with a prefix begins with them.
 var secretStarts = func() (starts [256]*alphabet) {
@@ -183,27 +183,48 @@ func (s *scan) jwtAt(i int) (end int) {
 // maxKeyLabel is above the length of a line such as "-----BEGIN PGP PRIVATE KEY BLOCK-----".
 const maxKeyLabel = 48
 
+const dashes = "-----"
+
+// Lines of base64 are longer than words, except for the last.
+const longLine = 20
+
+// keyBodyEnd returns where the text from an offset on stops looking like the inside of a key. That has
+// words only in its header lines, which have a colon.
+func (s *scan) keyBodyEnd(start int) (end int) {
+	const mostWords = 2
+	words, wordStart, inHeader := 0, start, false
+	for end = start; end < len(s.text) && keyBody[s.text[end]] && !s.has(end, dashes) && words <= mostWords; end++ {
+		c := s.text[end]
+		inHeader = c == ':' || inHeader && c != '\n' && c != '\\'
+		if c == ' ' && !inHeader && end > wordStart && end-wordStart < longLine && s.at(wordStart-1) != '\\' {
+			words++
+		}
+		if !base64Standard[c] {
+			wordStart = end + 1
+		}
+	}
+	if words > mostWords { // The space is left over, so that the key does not seem to go on.
+		end--
+	}
+	return end
+}
+
 // privateKeyAt returns the end of a key in PEM, or 0. A key without its last line ends with its base64.
 // mayGoOn says that the text ends inside the key.
 func (s *scan) privateKeyAt(i int) (end int, mayGoOn bool) {
-	const dashes, keyEnd = "-----", "-----END "
+	const keyEnd = "-----END "
 	line := s.text[i+len(keyStart) : min(len(s.text), i+maxKeyLabel)]
 	label, _, isWhole := bytes.Cut(line, []byte(dashes))
 	if !isWhole || !bytes.Contains(label, []byte("PRIVATE KEY")) {
 		return 0, !isWhole && i+maxKeyLabel > len(s.text)
 	}
 	start := i + len(keyStart) + len(label) + len(dashes)
-	end = start
-	for end < len(s.text) && keyBody[s.text[end]] && !s.has(end, dashes) {
-		end++
-	}
+	end = s.keyBodyEnd(start)
 	lastLine := keyEnd + string(label) + dashes
 	if s.has(end, lastLine) {
 		return end + len(lastLine), false
 	}
 	mayGoOn = len(s.text)-end < len(lastLine) && strings.HasPrefix(lastLine, string(s.text[end:]))
-	// Lines of base64 are longer than words, except for the last.
-	const longLine = 20
 	body, end, afterLongLine := s.text[start:end], 0, false
 	for at := 0; at < len(body); {
 		length := base64Standard.span(body[at:])

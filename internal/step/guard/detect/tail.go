@@ -17,7 +17,7 @@ const maxPatternTail = 256
 type Tail struct {
 	// Possible is where any such end begins.
 	Possible int
-	// Likely leaves out those that most texts have: one word, or up to four bytes.
+	// Likely leaves out those that most texts have: one word, or just a few bytes.
 	Likely int
 }
 
@@ -32,36 +32,39 @@ func (t Tail) Or(other Tail) Tail {
 // ShortTail is the length up to which no tail is likely.
 const ShortTail = 4
 
-// Tail returns that of a text. It takes a bounded time, however long the text is.
-func (d *Detector) Tail(text []byte) Tail {
+// shortNumber is that length for a number. Prose is full of those, and the first six digits of a card only name its bank.
+const shortNumber = 6
+
+// Tail returns that of a text with some seams. It takes a bounded time, however long the text is.
+func (d *Detector) Tail(text []byte, seams []int) Tail {
 	// A chunk of a file may end inside a character.
 	for back := 1; back < utf8.UTFMax && back <= len(text); back++ {
 		if last := text[len(text)-back:]; !utf8.FullRune(last) {
-			return d.tail(text[:len(text)-back])
+			return d.tail(text[:len(text)-back], seams)
 		}
 	}
-	return d.tail(text)
+	return d.tail(text, seams)
 }
 
-func (d *Detector) tail(text []byte) Tail {
-	s, tail := scan{Detector: d, text: text}, NoTail(text)
-	note := func(start int) {
+func (d *Detector) tail(text []byte, seams []int) Tail {
+	s, tail := scan{Detector: d, text: text, seams: seams}, NoTail(text)
+	note := func(start, short int) {
 		tail.Possible = min(tail.Possible, start)
-		if len(text)-start > ShortTail && bytes.ContainsFunc(text[start:], func(r rune) bool { return !unicode.IsLetter(r) }) {
+		if len(text)-start > short && bytes.ContainsFunc(text[start:], func(r rune) bool { return !unicode.IsLetter(r) }) {
 			tail.Likely = min(tail.Likely, start)
 		}
 	}
 	if d.secrets {
-		note(s.secretTail())
+		note(s.secretTail(), ShortTail)
 	}
 	if d.numberStart != nil {
-		note(s.numberTail())
+		note(s.numberTail(), shortNumber)
 	}
 	if d.emails {
 		start, hasAt := s.addressTail()
 		tail.Possible = min(tail.Possible, start)
 		if hasAt {
-			note(start)
+			note(start, ShortTail)
 		}
 	}
 	from := max(0, len(text)-maxPatternTail)
@@ -69,7 +72,7 @@ func (d *Detector) tail(text []byte) Tail {
 		from++
 	}
 	for _, p := range d.patterns {
-		note(from + p.beginning.FindIndex(text[from:])[0]) // It matches at the very end, if nowhere else.
+		note(from+p.beginning.FindIndex(text[from:])[0], ShortTail) // It matches at the very end, if nowhere else.
 	}
 	return tail
 }

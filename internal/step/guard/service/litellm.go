@@ -59,7 +59,7 @@ func (l *LiteLLM) Inspect(ctx context.Context, call guardservice.Call, texts []s
 }
 
 // The texts are taken to agree again where anchor bytes are the same. That is looked for so far into each.
-const anchor, longestValue, longestReplacement = 8, 4 << 10, 64
+const anchor, longestValue, longestReplacement = 4, 4 << 10, 64
 
 // appendChanges appends findings whose replacements make one text of another. They are kept small, so that each chunk
 // of a stream keeps its own text. A general diff would take quadratic time for a text that is rewritten.
