@@ -160,6 +160,12 @@ func TestATaskThatIsPolledShowsNoLikelyBeginning(t *testing.T) {
 	g.call("POST /rpc", rpc("GetTask", `{"id":"T"}`)).expect(200, "is [card_number]", `"and …"`, "on 2026-12-31").lacks("1111")
 }
 
+func TestAToolCallThatStopsWaitingHasTheLastWord(t *testing.T) {
+	g := newRig(t, withMCP, impatient, redacting)
+	g.agent = thenHangs(streams(taskEvent("WORKING", ""), artifactEvent("a", `{"text":"It is yes"}`, false)), func() {})
+	g.tool("send_message", `{"message":"hi"}`).toolResult("It is yes")
+}
+
 func TestNotificationsWaitInTheStore(t *testing.T) {
 	eachStore(t, func(t *testing.T, g *rig) {
 		k := newKeeper(g)

@@ -240,9 +240,10 @@ func (r *receiver) end(err *protocol.Error) *protocol.Error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.isStopped = true
-	isAwaited := r.request.HTTP.Context().Err() == nil
-	if r.failure == nil && isAwaited {
-		r.fail(r.endStream(err == nil && upstream.GRPCError(r.header) == nil))
+	// MCP stops a stream when it has waited long enough, and still takes what is left. No service can be asked then.
+	isStopped := r.request.HTTP.Context().Err() != nil
+	if r.failure == nil && (!isStopped || !r.step.Guards.haveService()) {
+		r.fail(r.endStream(!isStopped && err == nil && upstream.GRPCError(r.header) == nil))
 	}
 	if r.failure == nil {
 		r.fail(cmp.Or(r.guardGRPCStatus(), r.guardError(err)))

@@ -33,7 +33,7 @@ var formats = func() (byStart [256][]format) {
 		least    int
 	}{
 		{"a2a_", alphanumeric, 52},                                       // this gateway
-		{"AKIA ASIA ABIA ACCA", capitalOrDigit, 16},                      // AWS
+		{"AKIA ASIA ABIA", capitalOrDigit, 16},                           // AWS
 		{"AIza", base64URL, 35},                                          // Google
 		{"GOCSPX-", base64URL, 24},                                       // Google
 		{"ya29.", dotted, 30},                                            // Google
