@@ -222,22 +222,24 @@ var keySeed = maphash.MakeSeed()
 
 // unique returns a key that the object does not have: the wanted one, or that with a number.
 func (o *objectKeys) unique(w *walk, wanted []byte, eachKey func(from, end int, visit func([]byte))) []byte {
-	note := func(key []byte) {
-		if w.take(sizeOfNode/4, 0) {
-			o.taken[maphash.Bytes(keySeed, key)] = true
-		}
-	}
 	if o.taken == nil {
-		o.taken = map[uint64]bool{}
-		eachKey(o.from, o.end, note)
+		taken := map[uint64]bool{}
+		eachKey(o.from, o.end, func(key []byte) { w.noteKey(taken, key) })
+		o.taken = taken
 	}
 	key := wanted
 	for o.taken[maphash.Bytes(keySeed, key)] {
 		o.renamed++
 		key = strconv.AppendInt(append(slices.Clip(wanted), ' '), int64(o.renamed+1), 10)
 	}
-	note(key)
+	w.noteKey(o.taken, key)
 	return key
+}
+
+func (w *walk) noteKey(taken map[uint64]bool, key []byte) {
+	if w.take(sizeOfNode/4, 0) {
+		taken[maphash.Bytes(keySeed, key)] = true
+	}
 }
 
 func (w *walk) eachJSONKey(from, _ int, visit func([]byte)) {
