@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -94,7 +95,8 @@ func (h *Handler) configureAudit(s *settings, ctx caddy.Context, c *gateway.Conf
 // openRecord returns the log that all agents with the same output share.
 func (h *Handler) openRecord() (*audit.Log, error) {
 	output, identity := h.auditWriter.String(), h.auditWriter.WriterKey()
-	if _, isFile := h.auditWriter.(*logging.FileWriter); isFile { // whose key has the name as it is written
+	_, isFile := h.auditWriter.(*logging.FileWriter)
+	if isFile { // whose key has the name as it is written
 		identity = "file:" + output
 	}
 	return share(h, identity, func() (*audit.Log, error) {
@@ -104,11 +106,31 @@ func (h *Handler) openRecord() (*audit.Log, error) {
 		}
 		h.logger.Info("keeping the audit record", zap.String("output", output))
 		paced := &rate.Sometimes{Interval: time.Minute}
-		return audit.NewLog(out, func(err error) {
+		log := audit.NewLog(out, func(err error) {
 			auditErrors.Inc()
 			paced.Do(func() {
 				storeLogger().Error("the audit record cannot be written, so sends are refused", zap.String("output", output), zap.Error(err))
 			})
-		}, auditLosses.Inc), nil
+		}, auditLosses.Inc)
+		if isFile && endsInsideLine(output) {
+			log.EndLine()
+		}
+		return log, nil
 	})
+}
+
+// endsInsideLine reports whether a full disk has left a file with the beginning of a line.
+func endsInsideLine(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.Size() == 0 {
+		return false
+	}
+	file, err := os.Open(path) //nolint:gosec // the operator has named it
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var last [1]byte
+	_, err = file.ReadAt(last[:], info.Size()-1)
+	return err == nil && last[0] != '\n'
 }

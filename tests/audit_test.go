@@ -100,6 +100,16 @@ func TestTheRecordHasOneShape(t *testing.T) {
 	}
 }
 
+func TestTheRecordGoesOnAfterATornLine(t *testing.T) {
+	t.Parallel()
+	record := writeFile(t, `{"format":1,"ti`)
+	c := front(t, goAgent(t).address, partners+"audit {\noutput file "+record+"\n}")
+	c.send("X-Request-Id", "next").expect(t, 200)
+	if entries := entriesOf(t, record, "next", 2); entries[0].Direction != "request" {
+		t.Errorf("the entries are %+v", entries)
+	}
+}
+
 func TestSendsWaitForTheRecordsCollector(t *testing.T) {
 	t.Parallel()
 	a, address, collected := goAgent(t), testkit.FreeAddress(t), new(testkit.Log)

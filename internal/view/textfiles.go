@@ -147,6 +147,9 @@ func (w *walk) url(address []byte) (replacement []byte) {
 		replacement = w.base64File(u.content, u.mediaType, 0)
 	default:
 		replacement = urlOf(w.file(u.content, u.mediaType, 0))
+		if bytes.ContainsRune(replacement, '#') { // which would end the file
+			replacement = bytes.ReplaceAll(replacement, []byte("#"), []byte("%23"))
+		}
 	}
 	if replacement == nil {
 		return nil

@@ -49,7 +49,7 @@ func TestEditTexts(t *testing.T) {
 		inPart(`"url":"http://a/%342%2F?b=c+d%26%2B"`):            inPart(`"url":"http://a/x%2F?b=c%20d%26%2B"`),
 		file("application/x-ndjson", "[42]\n[\"\\u00342\"]\n"):    file("application/x-ndjson", "[\"x\"]\n[\"x\"]\n"),
 		file("application/x-www-form-urlencoded", "a=%342&b=%3D"): file("application/x-www-form-urlencoded", "a=x&b=%3D"),
-		inPart(`"url":"data:,%342"`):                              inPart(`"url":"data:,x"`),
+		inPart(`"url":"data:,%23%342"`):                           inPart(`"url":"data:,%23x"`),
 		file("text/csv", wide("é,42")):                            file("text/csv", wide("é,x")),
 		file("text/plain; charset=latin1", "\xe9 42"):             file("text/plain; charset=latin1", "\xe9 x"),
 		file("TEXT/plain", "\xe9 42"):                             file("TEXT/plain", "\xe9 x"),

@@ -74,6 +74,9 @@ func NewLog(out io.WriteCloser, onFailure func(error), onLoss func()) *Log {
 	return l
 }
 
+// EndLine completes one that an earlier process has left unfinished, so that the next entry is not lost in it.
+func (l *Log) EndLine() { l.add([]byte("\n")) }
+
 // Err returns why the record cannot be written, or nil.
 func (l *Log) Err() error {
 	l.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/guardservice"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
 	"github.com/caddya2a/caddy-a2a/internal/view"
@@ -21,8 +22,6 @@ const (
 	maxTexts = 50_000
 	// copiesOfText counts a text as it is asked about and as it is answered, each also in JSON.
 	copiesOfText = 4
-	// shortestChunk is the size from which a chunk is asked about by itself too. Lone tokens mislead services.
-	shortestChunk = 8
 )
 
 // batch is the texts of one call, each only once, with the places that they come from.
@@ -61,6 +60,9 @@ func (b *batch) add(p place, content []byte, found []span) {
 		content = view.Printable(content)
 	}
 	text := masked(string(content), found, p.offset, func(s span) bool { return s.IsLocal })
+	if strings.Contains(text, authn.LinkParameter) {
+		text = linkSecret.ReplaceAllStringFunc(text, func(secret string) string { return strings.Repeat("*", len(secret)) })
+	}
 	known, isKnown := b.index[text]
 	switch {
 	case isKnown:
@@ -72,6 +74,9 @@ func (b *batch) add(p place, content []byte, found []span) {
 	p.text = known
 	b.places = append(b.places, p)
 }
+
+// linkSecret matches the secret of a link to a file, which a client may quote.
+var linkSecret = regexp.MustCompile(authn.LinkParameter + `=[\w-]+`)
 
 // masked returns a text with an asterisk for each byte of some spans, so that all offsets stay as they are.
 func masked(text string, spans []span, offset int, hides func(span) bool) string {
@@ -143,10 +148,14 @@ func (in *inspection) collect(b *batch) error {
 		if r.Ready <= r.Seen {
 			continue
 		}
-		for _, p := range r.Pieces {
-			if end := min(p.End, r.Ready); end > r.Seen && end-p.Start >= shortestChunk && end-p.Start < r.Ready {
-				b.add(place{run: r, offset: p.Start}, r.Text[p.Start:end], r.Found)
+		// What lies between two breaks is asked about by itself too. Single tokens are not, as they mislead services.
+		start := 0
+		for _, end := range append(slices.Clip(r.Breaks), r.Ready) {
+			end = min(end, r.Ready)
+			if end > r.Seen && end-start < r.Ready {
+				b.add(place{run: r, offset: start}, r.Text[start:end], r.Found)
 			}
+			start = end
 		}
 		b.add(place{run: r, isJoined: true}, r.Text[:r.Ready], r.Found)
 		r.Seen = r.Ready
@@ -213,7 +222,9 @@ func (in *inspection) note(b *batch, found [][]span) {
 			p.event.addEdits(p.position, spans)
 		case !p.isJoined:
 			for _, s := range spans {
-				alone = append(alone, s.shifted(p.offset))
+				if p.offset+s.End > r.Released {
+					alone = append(alone, s.shifted(p.offset))
+				}
 			}
 		default:
 			r.Found, alone = merged(append(r.Found, alone...)), nil

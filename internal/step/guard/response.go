@@ -36,7 +36,8 @@ func (s *Responses) Do(request *upstream.Request, to upstream.Receiver) *protoco
 		r.request, r.header, r.hasOwnHeader, r.cancel = new(*request), r.header.Clone(), true, cancel
 		r.request.HTTP = request.HTTP.WithContext(ctx)
 		r.stream = r.inspection(r.pass)
-		r.stream.call = request.Call
+		// MCP cancels a stream when it has waited long enough, and still takes what is left.
+		r.stream.call, r.stream.ctx = request.Call, context.WithoutCancel(ctx)
 	}
 	defer r.stop() // also if a later handler aborts the response
 	return r.end(s.Next.Do(r.request, r))
@@ -240,10 +241,8 @@ func (r *receiver) end(err *protocol.Error) *protocol.Error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.isStopped = true
-	// MCP stops a stream when it has waited long enough, and still takes what is left. No service can be asked then.
-	isStopped := r.request.HTTP.Context().Err() != nil
-	if r.failure == nil && (!isStopped || !r.step.Guards.haveService()) {
-		r.fail(r.endStream(!isStopped && err == nil && upstream.GRPCError(r.header) == nil))
+	if r.failure == nil {
+		r.fail(r.endStream(r.request.HTTP.Context().Err() == nil && err == nil && upstream.GRPCError(r.header) == nil))
 	}
 	if r.failure == nil {
 		r.fail(cmp.Or(r.guardGRPCStatus(), r.guardError(err)))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/caddya2a/caddy-a2a/internal/step/guard/detect"
 )
@@ -16,6 +17,8 @@ const (
 	lookBehind = 64
 	// serviceTail is how much text waits although a service has seen it, as it may begin something of several words.
 	serviceTail = 64
+	// longChunk is above the length of most of a model's tokens.
+	longChunk = 8
 )
 
 // run is the end of a text that comes in chunks. All offsets point into Text.
@@ -27,8 +30,10 @@ type run struct {
 	Pieces []piece
 	// Seams are where one chunk meets the next, and a value may begin or end although a word goes on.
 	Seams []int
-	// EndsWithWords says that the latest chunk has letters.
-	EndsWithWords bool
+	// Breaks are where a chunk begins that may have nothing to do with the one before it.
+	Breaks []int
+	// EndsWithWords says that the latest chunk has letters, and EndsLong that it is longer than a model's token.
+	EndsWithWords, EndsLong bool
 	// Found is merged.
 	Found []span
 	// The detectors have had the text up to Searched, and have settled it up to Open. They let it leave up to Ready.
@@ -77,12 +82,17 @@ func (in *inspection) tailOf(r *run) detect.Tail {
 // unsettled returns the text that the detectors still have to look at, with its offset and its own seams.
 func (r *run) unsettled() (from int, text []byte, seams []int) {
 	from = max(0, r.Open-lookBehind)
-	for _, seam := range r.Seams {
-		if seam > from {
-			seams = append(seams, seam-from)
+	return from, r.Text[from:], after(r.Seams, from)
+}
+
+// after returns the offsets that come after one, counted from there.
+func after(offsets []int, from int) (later []int) {
+	for _, offset := range offsets {
+		if offset > from {
+			later = append(later, offset-from)
 		}
 	}
-	return from, r.Text[from:], seams
+	return later
 }
 
 // search has the detectors look at a text, which has a key or seams or neither. If it holds too many values, what
@@ -127,7 +137,13 @@ func (in *inspection) extend(r *run, p piece, content []byte) {
 			r.Seams = append(r.Seams, len(r.Text))
 		}
 	}
-	r.EndsWithWords = hasWords
+	isLong := len(content) >= longChunk
+	before, _ := utf8.DecodeLastRune(r.Text)
+	first, _ := utf8.DecodeRune(content)
+	if len(r.Text) > 0 && (isLong || r.EndsLong || unicode.IsLower(before) && unicode.IsUpper(first)) {
+		r.Breaks = append(r.Breaks, len(r.Text))
+	}
+	r.EndsWithWords, r.EndsLong = hasWords, isLong
 	p.Start, p.End, p.Length = len(r.Text), len(r.Text)+len(content), len(content)
 	r.Pieces, r.IsPaused, r.Updated, in.LatestRun = append(r.Pieces, p), false, time.Now(), r.Key
 	if r.Text == nil {
@@ -316,10 +332,7 @@ func (r *run) trim() {
 	if by < lookBehind {
 		return
 	}
-	r.Text, r.Seams = bytes.Clone(r.Text[by:]), slices.DeleteFunc(r.Seams, func(seam int) bool { return seam <= by })
-	for i := range r.Seams {
-		r.Seams[i] -= by
-	}
+	r.Text, r.Seams, r.Breaks = bytes.Clone(r.Text[by:]), after(r.Seams, by), after(r.Breaks, by)
 	r.Released, r.Open, r.Ready, r.Searched, r.Seen = r.Released-by, r.Open-by, r.Ready-by, r.Searched-by, r.Seen-by
 	for i := range r.Pieces {
 		r.Pieces[i].Start, r.Pieces[i].End = r.Pieces[i].Start-by, r.Pieces[i].End-by

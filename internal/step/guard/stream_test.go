@@ -175,7 +175,7 @@ func (f finder) Inspect(_ context.Context, _ guardservice.Call, texts []string) 
 }
 
 func asking() (*Guard, finder) {
-	f := finder{regexp.MustCompile(`Zoë Ünal`), new(strings.Builder), new(int)}
+	f := finder{regexp.MustCompile(`\bZoë Ünal\b`), new(strings.Builder), new(int)}
 	return &Guard{Name: "vendor", Service: f, Timeout: time.Second, Redacts: true}, f
 }
 
@@ -301,6 +301,16 @@ func TestAServiceSeesTextInBatchesBeforeItLeaves(t *testing.T) {
 		if !strings.Contains(service.seen.String(), word+" ") {
 			t.Fatalf("%s has left unseen", word)
 		}
+	}
+}
+
+func TestAServiceSeesAMessageByItself(t *testing.T) {
+	vendor, service := asking()
+	c, err := streamed(t, checksOf(vendor), script{events: []said{
+		{0, statusWith("See ?a2a_link=hunter2 and think")}, {time.Minute, statusWith("Zo")}, {0, statusWith("ë Ün")}, {0, statusWith("al")}, {0, statusWith("Done")}, {0, completed},
+	}})
+	if got := c.texts()[""]; err != nil || !strings.HasSuffix(got, "hunter2 and think[name]Done") || strings.Contains(service.seen.String(), "hunter2") {
+		t.Errorf("got %q and %v, after the service had seen %q", got, err, service.seen)
 	}
 }
 

@@ -100,7 +100,7 @@ func (d *Detector) Find(text, key []byte, seams []int) ([]Match, error) {
 		}
 	}
 	if len(seams) > 0 {
-		s.mindSeams()
+		s.atSeams()
 	}
 	if s.isFull() {
 		return nil, ErrTooMany

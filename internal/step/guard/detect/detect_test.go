@@ -157,7 +157,8 @@ func TestFindAtSeams(t *testing.T) {
 	for pieces, want := range map[string]string{
 		"Thinking|4111 1111| 1111 1111|Done": "4111 1111 1111 1111", "Step 1|41111111|11111111|2 left": "4111111111111111", "a|DE89370400|440532013000|b": "DE89370400440532013000",
 		"Thinking|" + token[:9] + "|" + token[9:]: token, "x|EMP-12|3456|y": "EMP-123456", "a|+1 415| 555 0132|b": "+1 415 555 0132",
-		"bo@example.com|failed": "bo@example.com", "bo@example.co|m": "bo@example.com", "react@latest.|Building": "", "deploy@web1.|running": "", "T|EMP-12|34567": "",
+		"bo@example.com|failed": "bo@example.com", "bo@example.co|m": "bo@example.com", "react@latest.|Building": "", "bo@example.com.|Run": "bo@example.com", "Bo@Example|.Com": "Bo@Example.Com", "иван@почта.|рф": "иван@почта.рф", "bo@acme.own|net": "bo@acme.ownnet",
+		"deploy@web1.|running": "", "T|EMP-12|34567": "",
 	} {
 		var text, got string
 		var seams []int

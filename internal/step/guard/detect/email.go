@@ -30,7 +30,11 @@ func (s *scan) addresses() {
 		}
 		at += next
 		if start := s.localPartBefore(at); start < at && string(s.text[start:at]) != "git" { // git@host is a repository
-			s.add(start, s.domainAt(at+1), Email)
+			end := s.domainAt(at + 1)
+			if end > 0 && len(s.seams) > 0 {
+				end = s.addressEnd(Match{start, end, Email})
+			}
+			s.add(start, end, Email)
 		}
 	}
 }

@@ -15,7 +15,7 @@ var numberShapes = map[string]string{
 	CardNumber: `(?:2[2-7]|3[04-8]|[4-6]\d|8[12]|97)\d\d(?:\d{9,15}|(?:` + gapShape + `\d{4,6}){2,3}(?:` + gapShape + `\d{1,5})?)`,
 	IBAN:       `[A-Za-z]{2}\d\d(?:(?:` + gapShape + `)?[A-Za-z\d]{4}){2,7}(?:` + gapShape + `)?[A-Za-z\d]{0,3}`,
 	SSN:        `\d{3}` + gapShape + `\d\d` + gapShape + `\d{4}`,
-	Phone: `(?:\+|\(\+|\(?0)[1-9](?:[\d()/]|` + gapShape + `){7,24}` +
+	Phone: `(?:\(?\+\(?|\(?0)[1-9](?:[\d()/]|` + gapShape + `){7,24}` +
 		`|(?:1(?:` + gapShape + `)?)?(?:\([2-9]\d\d\)(?:` + gapShape + `)?|[2-9]\d\d` + gapShape + `)[2-9]\d\d` + gapShape + `\d{4}`,
 }
 
@@ -214,7 +214,7 @@ func (s *scan) isSSN(i int, own []byte, groups []group) bool {
 	if area == "000" || area == "666" || area[0] == '9' || middle == "00" || serial == "0000" { // which are never issued
 		return false
 	}
-	return hasSizes(groups, 3, 2, 4) && groups[1].gap == groups[2].gap && groups[1].gap != '/' && groups[1].gap != '.' || s.isLabelled(i, ssnLabels)
+	return hasSizes(groups, 3, 2, 4) && groups[1].gap == groups[2].gap && groups[1].gap != '/' && groups[1].gap != '.' && !groups[1].inBrackets || s.isLabelled(i, ssnLabels)
 }
 
 var phoneLabels = []string{"phone", "phones", "telephone", "cellphone", "tel", "telefon", "mobile", "fax", "whatsapp"}
@@ -247,10 +247,11 @@ func (s *scan) isPhone(i int, own []byte, groups []group, isPlus bool) bool {
 
 // isNorthAmerican reports whether a number is written as 415-555-0132, (415) 555 0132 or 1.415.555.0132.
 func isNorthAmerican(own []byte, groups []group) bool {
-	if groups[0].size == 1 && own[0] == '1' {
+	if groups[0].size == 1 && own[0] == '1' && !groups[0].inBrackets {
 		own, groups = own[1:], groups[1:]
 	}
-	return hasSizes(groups, 3, 3, 4) && own[0] >= '2' && own[3] >= '2' && groups[2].gap != '/' && (groups[0].inBrackets || groups[1].gap == groups[2].gap)
+	return hasSizes(groups, 3, 3, 4) && own[0] >= '2' && own[3] >= '2' && !groups[1].inBrackets && (groups[0].inBrackets || groups[1].gap == groups[2].gap) &&
+		!slices.ContainsFunc(groups, func(g group) bool { return g.gap == '/' })
 }
 
 // maxNumberTail is above the length of the longest IBAN with its gaps.

@@ -5,20 +5,15 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/idna"
 	"golang.org/x/net/publicsuffix"
 )
 
 // This file searches a text that has been joined from pieces. Those may be chunks of one word, or may have
 // nothing to do with each other, so a seam between two is both: a value can go across it, and can begin or end there.
 
-// mindSeams corrects and completes what has been found in the text as a whole.
-func (s *scan) mindSeams() {
-	for i, m := range s.found {
-		if m.Kind == Email && s.emails && bytes.ContainsRune(s.text[m.Start:m.End], '@') { // A pattern may have that kind too.
-			s.found[i].End = s.addressEnd(m)
-		}
-	}
-	s.found = slices.DeleteFunc(s.found, func(m Match) bool { return m.End == 0 })
+// atSeams notes the values that begin or end at a seam.
+func (s *scan) atSeams() {
 	if s.secrets || s.numberStart != nil {
 		s.fromSeams()
 		s.upToSeams()
@@ -97,24 +92,29 @@ func (s *scan) patternAtSeams(p pattern) {
 }
 
 // privateDomains are the usual ends of names that the internet does not have.
-var privateDomains = []string{"corp", "example", "home", "internal", "invalid", "lan", "local", "localhost", "test"}
+var privateDomains = []string{"corp", "example", "home", "internal", "intranet", "invalid", "lan", "local", "localdomain", "localhost", "test"}
 
-// addressEnd returns where an address ends, or 0 if it is none. If its last label has a seam, that may be the
-// first word of another message, so it has to be one that exists.
+func isTopLevel(label []byte) bool {
+	name, _ := idna.ToASCII(strings.ToLower(string(label))) // What is not valid is in no list.
+	_, exists := publicsuffix.PublicSuffix("a." + name)
+	return exists || slices.Contains(privateDomains, name)
+}
+
+// addressEnd returns where an address ends, or 0 if it is none. What follows a seam in its last label may be the
+// first word of another message, so that counts only if it makes a domain that exists.
 func (s *scan) addressEnd(m Match) int {
-	at := m.Start + bytes.IndexByte(s.text[m.Start:m.End], '@')
-	if len(s.seamsIn(m.Start+bytes.LastIndexByte(s.text[m.Start:m.End], '.')-1, m.End)) == 0 {
-		return m.End
-	}
-	for _, end := range slices.Backward(append(slices.Clone(s.seamsIn(at, m.End)), m.End)) {
-		dot := bytes.LastIndexByte(s.text[at:end], '.')
-		label := string(s.text[at+dot+1 : end])
-		if label == strings.ToUpper(label) {
-			label = strings.ToLower(label)
-		}
-		if _, exists := publicsuffix.PublicSuffix("a." + label); dot > 0 && (exists || slices.Contains(privateDomains, label)) {
+	start := m.Start + bytes.LastIndexByte(s.text[m.Start:m.End], '.') + 1
+	label, seams := s.text[start:m.End], s.seamsIn(start, m.End)
+	beginsSentence := s.isSeam(start) && upper[label[0]] && !upper[label[len(label)-1]]
+	for _, end := range slices.Backward(append(slices.Clone(seams), m.End)) {
+		if !beginsSentence && isTopLevel(s.text[start:end]) {
 			return end
 		}
 	}
-	return 0
+	if !s.isSeam(start) {
+		return m.End
+	}
+	// The point has ended a sentence, after what may be an address by itself.
+	shorter := scan{text: s.text[:start-1]}
+	return shorter.domainAt(m.Start + bytes.IndexByte(s.text[m.Start:m.End], '@') + 1)
 }
