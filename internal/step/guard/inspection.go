@@ -65,35 +65,6 @@ type state struct {
 	UnaskedSince time.Time
 }
 
-// event is a reply that waits.
-type event struct {
-	Number int
-	// State is the one that it gives its task, or 0.
-	State view.State
-	// Data is a copy of the message, once that has had to wait.
-	Data []byte
-	// Edits holds the spans of each text, by its position among those of the message. Twins holds the texts
-	// that are copies of others, and are edited as those are.
-	Edits map[int][]span
-	Twins map[int]int
-	// Chunks are the positions of the texts that belong to runs, in their order.
-	Chunks []int
-	// NeedsAsking says that the services have yet to see its texts, and IsRest that it only stands for a tail.
-	NeedsAsking, IsRest bool
-	// HasPassed says that its reply has gone on unchanged, under report_only.
-	HasPassed bool
-	Refusal   *refusal
-
-	// reply has no message if it is a comment, or a rest that has yet to be written.
-	reply upstream.Reply
-	// rest holds the message of a rest.
-	rest buffer.Buffer
-	// isBorrowed says that reply is valid only for now.
-	isBorrowed bool
-	// spans counts those in Edits.
-	spans int
-}
-
 func (c *Checks) inspection(ctx context.Context, memory *buffer.Account, side buffer.Side, leave func(upstream.Reply, *refusal) *protocol.Error) *inspection {
 	return &inspection{Checks: c, ctx: ctx, memory: memory, side: side, held: memory.Reservation(side), leave: leave}
 }
@@ -236,7 +207,7 @@ func (in *inspection) letFirstLeave() *protocol.Error {
 		}
 	}
 	in.count(e)
-	in.State = cmp.Or(e.State, in.State)
+	in.State, in.firstRefusal = cmp.Or(e.State, in.State), cmp.Or(in.firstRefusal, e.Refusal)
 	if err := in.forget(); err != nil || e.HasPassed || e.IsRest && e.reply.Message == nil && e.Refusal == nil {
 		return in.failure(err)
 	}
@@ -255,11 +226,10 @@ func (in *inspection) count(e *event) {
 	if e.Refusal != nil && e.Refusal.Kind != "" && !e.Refusal.IsCounted {
 		in.findings.add(Finding{e.Refusal.Guard, e.Refusal.Kind, true}, 1)
 	}
-	var positions []int
-	if len(e.Edits) > 0 {
-		positions = slices.Sorted(maps.Keys(e.Edits))
+	if len(e.Edits) == 0 { // as for most
+		return
 	}
-	for _, position := range positions {
+	for _, position := range slices.Sorted(maps.Keys(e.Edits)) {
 		for _, s := range e.Edits[position] {
 			if s.Finding.Kind != "" {
 				in.findings.add(s.Finding, 1)
@@ -269,57 +239,6 @@ func (in *inspection) count(e *event) {
 			}
 		}
 	}
-	in.firstRefusal = cmp.Or(in.firstRefusal, e.Refusal)
-}
-
-func (e *event) addEdits(position int, spans []span) {
-	if len(spans) == 0 {
-		return
-	}
-	if e.Edits == nil {
-		e.Edits = map[int][]span{}
-	}
-	e.Edits[position], e.spans = merged(append(e.Edits[position], spans...)), e.spans+len(spans)
-}
-
-// edit makes the edits of an event in a view of its message.
-func (e *event) edit(message *view.Message, held *buffer.Reservation) error {
-	position := -1
-	return message.EditTexts(held, func(text view.Text) ([]byte, error) {
-		position++
-		original, isTwin := e.Twins[position]
-		if !isTwin {
-			original = position
-		}
-		if spans := e.Edits[original]; spans != nil {
-			return redacted(text.Content, spans), nil
-		}
-		return nil, nil
-	})
-}
-
-// withEdits gives a function the event's reply with its edits. One that is refused has none.
-func (in *inspection) withEdits(e *event, use func(upstream.Reply) *protocol.Error) *protocol.Error {
-	if len(e.Edits) == 0 || e.Refusal != nil || e.IsRest {
-		return use(e.reply)
-	}
-	message, held := e.reply.Message.With(e.reply.Message.Bytes()), in.memory.Reservation(in.side)
-	defer message.Release()
-	defer held.Release()
-	out := in.memory.Buffer(in.side, math.MaxInt) // The steps that take it have their own limits.
-	defer out.Release()
-	err := e.edit(message, &held)
-	if err == nil {
-		err = out.Append(message.EditedSize(), message.AppendEdited)
-	}
-	if err != nil {
-		return in.failure(err)
-	}
-	reply := e.reply
-	reply.Message, reply.IsMade = message.With(out.Bytes()), true
-	message.Release()
-	held.Release()
-	return use(reply)
 }
 
 // forget drops what is no longer needed, and charges what is left.
