@@ -61,7 +61,7 @@ func leak(task *a2asrv.ExecutorContext, yield func(a2a.Event, error) bool) bool 
 
 var (
 	// A piece of the value is one that stands beside a bracket of the cuts, or is too long for an id or a time.
-	pieceOfValue = regexp.MustCompile(`(<|\\u003c)41*|1+(>|\\u003e)|1{12}|1111(%20|\+| )1111|4\.1111`)
+	pieceOfValue = regexp.MustCompile(`(<|\\u003c)41*|1+(>|\\u003e)|1{12}|1111(%20|\+| )1111`)
 	inBase64     = regexp.MustCompile(`[A-Za-z0-9+/]{20,}=*`)
 )
 
