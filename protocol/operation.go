@@ -204,3 +204,6 @@ func (o Operation) Sends() bool { return o.has(sendsMessage) }
 
 // YieldsIDs reports whether the operation's response is a task, a message or an update.
 func (o Operation) YieldsIDs() bool { return o.has(yieldsIDs) }
+
+// YieldsContent reports whether the operation's response can hold what the agent has said. A card and push configs do not.
+func (o Operation) YieldsContent() bool { return o.YieldsIDs() || o == ListTasks }

@@ -20,16 +20,12 @@ func recordRequests(x *exchange, next upstream.Upstream) upstream.Upstream {
 	return x.auditTrail().Requests(next)
 }
 
+// recordResponses leaves out notifications, which are recorded once they are stored.
 func recordResponses(x *exchange, next upstream.Upstream) upstream.Upstream {
-	if op := x.record.Call.Operation; x.gateway.Audit == nil || !hasRecordedResponse(op) {
+	if op := x.record.Call.Operation; x.gateway.Audit == nil || !op.YieldsContent() || op == protocol.Notification {
 		return next
 	}
 	return x.auditTrail().Responses(next)
-}
-
-// hasRecordedResponse leaves out notifications, which are recorded once they are stored.
-func hasRecordedResponse(op protocol.Operation) bool {
-	return op == protocol.ListTasks || op.YieldsIDs() && op != protocol.Notification
 }
 
 func (x *exchange) auditTrail() *audit.Trail {

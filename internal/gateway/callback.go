@@ -10,7 +10,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
-	"github.com/caddya2a/caddy-a2a/internal/step/audit"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
@@ -113,7 +112,7 @@ func (x *exchange) noteNotifications(stored []*view.Message) {
 		tell()
 	}
 	for i := 0; i < len(stored) && x.gateway.Audit != nil; i++ {
-		x.auditTrail().Record(audit.Notification, stored[i])
+		x.auditTrail().Record(stored[i])
 	}
 }
 

@@ -107,7 +107,7 @@ func linkFiles(x *exchange, next upstream.Upstream) upstream.Upstream {
 	switch g, call := x.gateway, x.record.Call; {
 	case g.links != nil && call.Operation != protocol.Notification:
 		return x.linker().Step(next)
-	case g.links == nil && x.snapshot != nil && !g.hintedAtFiles.Load() && (call.Operation.YieldsIDs() || call.Operation == protocol.ListTasks):
+	case g.links == nil && x.snapshot != nil && !g.hintedAtFiles.Load() && call.Operation.YieldsContent():
 		return &files.Hint{Next: next, IsAgents: x.snapshot.IsAgents, Logger: g.Logger, Given: &g.hintedAtFiles}
 	}
 	return next

@@ -40,6 +40,14 @@ func (t *Trail) begin(direction Direction, outcome Outcome) *draft {
 	return &draft{Trail: t, entry: entry{Format: format, Time: now(), Call: t.Call, Direction: direction, Outcome: outcome}}
 }
 
+// outward returns the direction of what the agent says in this call.
+func (t *Trail) outward() Direction {
+	if t.Call.Operation == protocol.Notification {
+		return Notification
+	}
+	return Response
+}
+
 // Request returns the outcome with which the call's send is on record, or "".
 func (t *Trail) Request() Outcome { return t.request }
 
@@ -108,10 +116,7 @@ func (t *Trail) Download(path string) {
 
 // Failed records why a client has not got a response or a notification. The rule is empty unless one has refused that.
 func (t *Trail) Failed(rule string, failure *protocol.Error) {
-	d := t.begin(Response, Failed)
-	if t.Call.Operation == protocol.Notification {
-		d.Direction = Notification
-	}
+	d := t.begin(t.outward(), Failed)
 	if rule != "" {
 		d.Outcome = Refused
 	}
@@ -120,12 +125,12 @@ func (t *Trail) Failed(rule string, failure *protocol.Error) {
 }
 
 // Record records a response or a notification. A page has an entry for each task with anything new, and at least one.
-func (t *Trail) Record(direction Direction, message *view.Message) {
+func (t *Trail) Record(message *view.Message) {
 	own := message.With(message.Bytes()) // A fault that recording meets is no reason to refuse the message.
 	defer own.Release()
 	isPage, isRecorded := t.Call.Operation == protocol.ListTasks, false
 	for event := range own.Events() {
-		d := t.begin(direction, Passed)
+		d := t.begin(t.outward(), Passed)
 		d.addEvent(event)
 		if !isPage { // so that an error in the stream names its task
 			t.Call.TaskID, t.Call.ContextID = d.TaskID, d.ContextID
@@ -138,7 +143,7 @@ func (t *Trail) Record(direction Direction, message *view.Message) {
 		}
 	}
 	if !isRecorded {
-		t.Log.add(t.begin(direction, Passed).encode())
+		t.Log.add(t.begin(t.outward(), Passed).encode())
 	}
 }
 
@@ -169,7 +174,7 @@ type receiver struct {
 func (r *receiver) Receive(reply upstream.Reply) *protocol.Error {
 	// Over HTTP+JSON, a result that also has a member "error" counts as a failure.
 	if reply.Message != nil && (reply.Failure == nil || reply.Message.Err() == nil && reply.Message.Event().Kind == view.TaskEvent) {
-		r.trail.Record(Response, reply.Message)
+		r.trail.Record(reply.Message)
 	}
 	if reply.Failure != nil {
 		r.hasFailed = true

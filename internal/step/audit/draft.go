@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"hash/crc64"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -98,7 +98,7 @@ func (d *draft) addMessage(message view.Value, onlyIfNew bool) {
 	}
 	var whole extent
 	d.eachPart(message, func(_ view.Part, content []byte) { whole = whole.with(content) })
-	sum := hex.EncodeToString(binary.BigEndian.AppendUint64(nil, whole.sum))
+	sum := strconv.FormatUint(whole.sum, 16)
 	key := d.key("message", like.MessageID, sum)
 	if like.Role == userRole { // which has no task yet when it is sent
 		key = store.Hash("audit request", d.Agent, d.CallerID, like.MessageID, sum)
@@ -122,7 +122,7 @@ func (d *draft) addArtifact(artifact view.Value, isWhole, appends bool) {
 	like := part{Role: agentRole, ArtifactID: artifact.Get("artifactId").TextUpTo(view.MaxID)}
 	key := d.key("artifact", like.ArtifactID)
 	if like.ArtifactID == "" && isWhole { // A task may have several of those.
-		key = d.key("artifact", "", hex.EncodeToString(binary.BigEndian.AppendUint64(nil, crc64.Checksum(artifact.Raw(), checksums))))
+		key = d.key("artifact", "", strconv.FormatUint(crc64.Checksum(artifact.Raw(), checksums), 16))
 	}
 	before, _ := d.Log.recorded.Get(key)
 	var recorded extent

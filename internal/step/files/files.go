@@ -55,7 +55,7 @@ type step struct {
 
 func (s step) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
 	editor := upstream.Editor{Next: s.next, Request: func(message *view.Message) *protocol.Error { return s.unlink(message, request.Memory) }}
-	if op := request.Call.Operation; op.YieldsIDs() || op == protocol.ListTasks {
+	if request.Call.Operation.YieldsContent() {
 		editor.Response = func(message *view.Message) *protocol.Error { return upstream.ResponseError(s.Link(message)) }
 	}
 	return editor.Do(request, to)

@@ -99,27 +99,36 @@ func (in *inspection) askServices() error {
 	if !in.Guards.haveService() {
 		return nil
 	}
+	defer in.markAsked()
+	if in.refuseIfDoomed() {
+		return nil
+	}
 	b := &batch{index: map[string]int{}, held: in.memory.Reservation(in.side)}
 	defer b.held.Release()
-	isMoot := in.refuseIfDoomed()
-	if isMoot {
-		b.err = errors.ErrUnsupported // which keeps the batch empty
-	}
 	if err := in.collect(b); err != nil {
 		return err
 	}
 	for _, g := range in.Guards {
 		switch {
-		case g.Service == nil || isMoot || len(b.texts) == 0 && b.err == nil:
+		case g.Service == nil:
 		case errors.Is(b.err, errTooManyTexts):
 			in.refuseWaiting(refusal{Guard: g.Name, Kind: kindTooMany})
 		case b.err != nil:
 			return b.err
-		default:
-			isMoot = !in.ask(g, b)
+		case len(b.texts) == 0 || !in.ask(g, b):
+			return in.lacksMemory
 		}
 	}
 	return in.lacksMemory
+}
+
+func (in *inspection) markAsked() {
+	for _, r := range in.Runs {
+		r.Seen = max(r.Seen, r.Ready)
+	}
+	for _, e := range in.Waiting {
+		e.NeedsAsking = false
+	}
 }
 
 // refuseIfDoomed spares the services a lone event that a detector refuses, and reports whether there is one.
@@ -142,7 +151,7 @@ func (in *inspection) refuseIfDoomed() bool {
 	return e.Refusal != nil
 }
 
-// collect fills a batch, and marks what it has taken as seen.
+// collect fills a batch with what the services have not seen.
 func (in *inspection) collect(b *batch) error {
 	for _, r := range in.Runs {
 		if r.Ready <= r.Seen {
@@ -158,7 +167,6 @@ func (in *inspection) collect(b *batch) error {
 			start = end
 		}
 		b.add(place{run: r, isJoined: true}, r.Text[:r.Ready], r.Found)
-		r.Seen = r.Ready
 	}
 	held := in.memory.Reservation(in.side)
 	defer held.Release()
@@ -166,7 +174,6 @@ func (in *inspection) collect(b *batch) error {
 		if !e.NeedsAsking {
 			continue
 		}
-		e.NeedsAsking = false
 		position := -1
 		err := e.reply.Message.EditTexts(&held, func(text view.Text) ([]byte, error) {
 			position++

@@ -140,10 +140,8 @@ func (in *inspection) add(reply upstream.Reply) error {
 	}
 	if in.call == nil {
 		l = l.withoutLoners(in.side == buffer.Request)
-	} else if reply.Failure == nil {
+	} else { // An error is never an event of a stream, but is inspected alone.
 		in.prepareRuns(message.Event(), l)
-	}
-	if in.call != nil && reply.Failure == nil {
 		e.State = message.Event().State()
 	}
 	in.enqueue(e)

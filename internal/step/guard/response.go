@@ -164,12 +164,11 @@ func (r *receiver) Receive(reply upstream.Reply) *protocol.Error {
 
 func (r *receiver) inspect(reply upstream.Reply) *protocol.Error {
 	message, op := reply.Message, r.request.Call.Operation
-	// A card and push configs are no content.
-	hasContent := message != nil && !message.IsEmpty() && (op.YieldsIDs() || op == protocol.ListTasks)
+	hasContent := message != nil && !message.IsEmpty() && op.YieldsContent()
 	switch {
 	case reply.Failure != nil && !message.IsEmpty():
 		return cmp.Or(r.endStream(false), r.guardFailure(reply))
-	case !hasContent && message == nil && r.stream != nil:
+	case message == nil && r.stream != nil:
 		return r.stream.take(reply)
 	case !hasContent && r.step.ReportsOnly:
 		return nil

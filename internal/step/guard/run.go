@@ -3,6 +3,7 @@ package guard
 import (
 	"bytes"
 	"slices"
+	"sync"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -61,8 +62,8 @@ type piece struct {
 	Start, End, Length int
 }
 
-// anyKind tells the tails for services, as it is not known what those look for.
-var anyKind = detect.Builtin(detect.Kinds...)
+// anyKind tells the tails for services, as it is not known what those look for. Only a config with one compiles it.
+var anyKind = sync.OnceValue(func() *detect.Detector { return detect.Builtin(detect.Kinds...) })
 
 // tailOf returns that of a run.
 func (in *inspection) tailOf(r *run) detect.Tail {
@@ -74,7 +75,7 @@ func (in *inspection) tailOf(r *run) detect.Tail {
 		}
 	}
 	if in.Guards.haveService() {
-		tail = tail.Or(anyKind.Tail(text, seams))
+		tail = tail.Or(anyKind().Tail(text, seams))
 	}
 	return detect.Tail{Possible: from + tail.Possible, Likely: from + tail.Likely}
 }
@@ -320,7 +321,7 @@ func (in *inspection) releasePieces(r *run, e *event, cut map[int]*run) error {
 		}
 		e.addEdits(p.Position, edits)
 	}
-	if lastCut >= 0 && in.call != nil {
+	if lastCut >= 0 {
 		r.Pattern, cut[lastCut] = nil, r
 	}
 	return nil
