@@ -57,6 +57,11 @@ func (a *app) add(h *Handler) error {
 			return fmt.Errorf("two agents are both known as %q, and would share keys and tasks; give each its own `public_url` or `name`", mine.Name)
 		}
 	}
+	for _, other := range append([]*Handler{h}, a.handlers...) {
+		if err := h.checkSharedLimits(other); err != nil {
+			return err
+		}
+	}
 	a.adding.Lock()
 	defer a.adding.Unlock()
 	a.handlers = append(a.handlers, h)

@@ -85,6 +85,7 @@ func (c *Config) options() options {
 
 		"agent_auth":     {module: c.parseAgentAuth},
 		"identity_token": {block: c.identityOptions},
+		"hide_callers":   {block: c.hideCallersOptions},
 
 		"extension_method":    words("<names...>", &c.ExtensionMethods),
 		"max_body":            value("<size>", &c.MaxBody, parseSize),
@@ -121,6 +122,8 @@ func (c *Config) cardOptions(args []string) (options, func() error) {
 	return options{
 		"refresh":    duration(&c.Card.Refresh),
 		"trust":      word("<file|URL>", &c.Card.Trust),
+		"pin":        word("<digest>", &c.Card.Pin),
+		"max_stale":  duration(&c.Card.MaxStale),
 		"header":     headers(c.Card.Headers),
 		"agent_auth": pointer("<on|off>", &c.Card.AgentAuth, parseSwitch),
 	}, done
@@ -237,7 +240,8 @@ func (c *Config) rateLimitOptions(args []string) (options, func() error) {
 	count, badCount := parseCount(args[0])
 	window, badWindow := parseDuration(args[1])
 	c.RateLimits = append(c.RateLimits, RateLimit{Count: count, Window: window, Operations: args[2:]})
-	return c.RateLimits[len(c.RateLimits)-1].options(), func() error { return errors.Join(badCount, badWindow) }
+	added := &c.RateLimits[len(c.RateLimits)-1]
+	return limitOptions(&added.Plan, &added.Shared), func() error { return errors.Join(badCount, badWindow) }
 }
 
 // openLimit is max_calls or max_streams.
@@ -245,9 +249,9 @@ func openLimit(plain *int, plans *[]OpenLimit) option {
 	return option{usage: "<count>", repeats: true, block: func(args []string) (options, func() error) {
 		count, err := parseCount(args[0])
 		limit := OpenLimit{Count: count}
-		return limit.options(), func() error {
+		return limitOptions(&limit.Plan, &limit.Shared), func() error {
 			switch {
-			case limit.Scopes != nil || limit.Callers != nil:
+			case limit.Scopes != nil || limit.Callers != nil || limit.Shared != "":
 				*plans = append(*plans, limit)
 			case *plain != 0:
 				return errors.New("it is given twice; a limit for some callers has a block with `scope` or `caller`")
@@ -259,9 +263,10 @@ func openLimit(plain *int, plans *[]OpenLimit) option {
 	}}
 }
 
-func (p *Plan) options() options {
+func limitOptions(p *Plan, shared *string) options {
 	return options{
-		"scope": words("<scopes...>", &p.Scopes),
+		"shared": word("<name>", shared),
+		"scope":  words("<scopes...>", &p.Scopes),
 		"caller": {usage: "<scheme> <names...>", repeats: true, set: func(args []string) error {
 			if p.Callers == nil {
 				p.Callers = map[string][]string{}

@@ -27,7 +27,7 @@ type Config struct {
 	// Overrides the card's capabilities, and so what is enforced.
 	Capabilities snapshot.Capabilities `json:"capabilities,omitzero"`
 	// A card file, or "agent" to ask the agent as each caller. Default: "agent"
-	// if the card comes from a URL, otherwise none.
+	// if the card comes from a URL and has no pin, otherwise none.
 	ExtendedCard string `json:"extended_card,omitempty"`
 	// How long clients may cache the card and the JWKS. Default: 5m.
 	MaxAge *caddy.Duration `json:"max_age,omitempty"`
@@ -69,6 +69,8 @@ type Config struct {
 	AgentAuthRaw json.RawMessage `json:"agent_auth,omitempty" caddy:"namespace=a2a.agent_auth inline_key=kind"`
 	// Tells the agent who calls in a signed token, in the header X-A2A-Identity.
 	IdentityToken *IdentityToken `json:"identity_token,omitempty"`
+	// Keeps the callers' identity, addresses and own request ids from the agent.
+	HideCallers *HideCallers `json:"hide_callers,omitempty"`
 
 	// Methods outside the specification that may pass: JSON-RPC names, or whole
 	// gRPC or HTTP+JSON paths.
@@ -136,6 +138,10 @@ type Card struct {
 	Headers map[string][]string `json:"headers,omitempty"`
 	// The file or URL of a JWKS, one of whose keys must have signed the card.
 	Trust string `json:"trust,omitempty"`
+	// The digest, as `caddy a2a check` prints it, of the only content that is accepted.
+	Pin string `json:"pin,omitempty"`
+	// Refuses calls once no acceptable card has been read for this long. Default: never.
+	MaxStale caddy.Duration `json:"max_stale,omitempty"`
 	// Whether the fetch has the credential of agent_auth. Default: only from a URL
 	// that is on the host and port of an upstream.
 	AgentAuth *bool `json:"agent_auth,omitempty"`
@@ -266,12 +272,17 @@ type RateLimit struct {
 	// For its callers, the limit replaces those without a plan on the same operations.
 	// Of several that match, the first counts.
 	Plan
+	// All agents with a rate limit of this name have one count for each caller.
+	Shared string `json:"shared,omitempty"`
 }
 
 // OpenLimit allows each caller of a plan a number of open calls or streams.
 type OpenLimit struct {
 	Count int `json:"count,omitempty"`
 	Plan
+	// All agents with such a limit of this name have one count for each caller. A limit with
+	// a name needs no plan, and then takes the place of the plain one.
+	Shared string `json:"shared,omitempty"`
 }
 
 // Plan says which callers a limit is for.

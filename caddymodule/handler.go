@@ -42,6 +42,8 @@ type Handler struct {
 	file      *atomic.Pointer[store.File] // the embedded store, once it is open
 	ancestors []caddy.Module              // the modules around this one
 	poolRefs  *poolRefs
+	// countsIn tells one Redis from another, and is zero for counts in memory.
+	countsIn store.Key
 	// auditWriter is nil without audit.
 	auditWriter caddy.WriterOpener
 	// agentAuthHeader is the name in `agent_auth header`, or "".
@@ -79,6 +81,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	config.Logger, config.OnFault, config.OnFinished = h.logger, h.metrics.fault, h.metrics.finishedTask
 	config.OnFindings, config.OnGuardFailure = h.metrics.guardFindings, h.metrics.guardFailure
 	h.metrics.expectGuards(h.Guards)
+	h.watchCards(&config)
 	if config.Push != nil {
 		config.Push.Count = h.metrics.notifications
 	}

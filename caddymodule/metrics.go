@@ -29,6 +29,7 @@ var (
 	}, []string{"agent", "operation", "binding", "outcome"})
 	authFailures      = counter("auth_failures_total", "Requests refused for their credentials or scopes.", "reason")
 	cardErrors        = counter("card_refresh_errors_total", "Card refreshes that failed or were refused.")
+	cardChanges       = counter("card_changes_total", "Changes of the agent's card.", "outcome")
 	keySetErrors      = counter("key_set_errors_total", "Failed calls to identity providers, key sets without a usable key, and key files that could not be read.")
 	signingKeyErrors  = counter("signing_key_errors_total", "Failures to load, rotate or use a signing key.")
 	storeErrors       = counter("store_errors_total", "Requests that failed because the store did, or would have but for report_only.")
@@ -59,7 +60,7 @@ var (
 
 func registerMetrics(registry *prometheus.Registry, a *app) error {
 	var errs []error
-	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, notifications, relayErrors, guardFindings, guardFailures, auditErrors, auditLosses, prometheus.CollectorFunc(a.collect)} {
+	for _, c := range []prometheus.Collector{requests, durations, authFailures, cardErrors, cardChanges, keySetErrors, signingKeyErrors, storeErrors, agentAuthErrors, agentAuthRefusals, agentErrors, wouldRefusals, repeats, finishedTasks, notifications, relayErrors, guardFindings, guardFailures, auditErrors, auditLosses, prometheus.CollectorFunc(a.collect)} {
 		errs = append(errs, registry.Register(c))
 	}
 	return errors.Join(errs...)
@@ -135,6 +136,9 @@ func newAgentMetrics(name string) *agentMetrics {
 	for _, outcome := range push.Outcomes {
 		outcomes[outcome] = notifications.WithLabelValues(name, string(outcome))
 	}
+	for _, outcome := range cardOutcomes {
+		cardChanges.WithLabelValues(name, outcome)
+	}
 	return &agentMetrics{
 		name: name, storeErrors: storeErrors.WithLabelValues(name), agentAuthRefusals: agentAuthRefusals.WithLabelValues(name),
 		series: map[requestLabels]requestSeries{}, kinds: map[string]bool{}, finished: finished, outcomes: outcomes,
@@ -149,6 +153,13 @@ func newAgentMetrics(name string) *agentMetrics {
 }
 
 func (m *agentMetrics) fault(kind gateway.Fault) { m.faults[kind].Inc() }
+
+// cardOutcomes names a change of the card by whether it is accepted.
+var cardOutcomes = map[bool]string{true: "accepted", false: "refused"}
+
+func (m *agentMetrics) cardChange(accepted bool) {
+	cardChanges.WithLabelValues(m.name, cardOutcomes[accepted]).Inc()
+}
 
 func (m *agentMetrics) finishedTask(state view.State) { m.finished[state].Inc() }
 

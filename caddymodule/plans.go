@@ -18,10 +18,11 @@ func (h *Handler) configureQuotas(s *settings, c *gateway.Config) {
 		}
 		c.Rates = append(c.Rates, quota.Rate{
 			Count: limit.Count, Window: s.duration("rate_limit", limit.Window, 0), Operations: s.operations("rate_limit", limit.Operations),
-			Plan: s.plan("rate_limit", limit.Plan, c.Auth),
+			Plan: s.plan("rate_limit", limit.Plan, c.Auth), Shared: s.text("rate_limit: shared", limit.Shared),
 		})
 	}
-	c.Calls = h.openLimit(s, c, "call", cmp.Or(h.MaxCalls, defaultMaxCalls), h.CallLimits)
+	c.Calls = h.openLimit(s, c, "call", h.MaxCalls, h.CallLimits)
+	c.Calls.Plain.Count = cmp.Or(c.Calls.Plain.Count, defaultMaxCalls)
 	c.Streams = h.openLimit(s, c, "stream", h.MaxStreams, h.StreamLimits)
 }
 
@@ -29,19 +30,33 @@ const defaultMaxCalls = 1000
 
 // openLimit sets up max_calls or max_streams, by the name of one such thing.
 func (h *Handler) openLimit(s *settings, c *gateway.Config, thing string, plain int, plans []OpenLimit) quota.OpenLimit {
-	open := quota.OpenLimit{What: thing + "s", Agent: c.Name, Plain: plain}
+	open := quota.OpenLimit{What: thing + "s", Agent: c.Name, Plain: quota.OpenPlan{Count: plain}}
 	if plain < 0 {
 		s.fail("max_%s: must be above 0", open.What)
 	}
 	for _, limit := range plans {
-		plan := s.plan("max_"+open.What, limit.Plan, c.Auth)
-		if limit.Count < 1 || plan.IsPlain() {
-			s.fail("%s_limits: each needs a count above 0, and scopes or callers", thing)
+		plan := quota.OpenPlan{Count: limit.Count, Plan: s.plan("max_"+open.What, limit.Plan, c.Auth)}
+		if name := s.text("max_"+open.What+": shared", limit.Shared); name != "" {
+			plan.Shared = &quota.SharedTally{Name: name, Local: h.tally("shared", name, open.What)}
 		}
-		open.Plans = append(open.Plans, quota.OpenPlan{Count: limit.Count, Plan: plan})
+		switch {
+		case limit.Count < 1 || plan.IsPlain() && plan.Shared == nil:
+			s.fail("%s_limits: each needs a count above 0, and scopes, callers or a shared name", thing)
+		case !plan.IsPlain():
+			open.Plans = append(open.Plans, plan)
+		case open.Plain.Count != 0:
+			s.fail("max_%s: it is given twice; a limit for some callers has a block with `scope` or `caller`", open.What)
+		default:
+			open.Plain = plan
+		}
 	}
-	open.Local = shareNew(h, []string{c.Name, open.What}, func() *quota.Tally { return new(quota.Tally) })
+	open.Local = h.tally(c.Name, open.What)
 	return open
+}
+
+// tally returns a count that outlasts a reload.
+func (h *Handler) tally(identity ...string) *quota.Tally {
+	return shareNew(h, identity, func() *quota.Tally { return new(quota.Tally) })
 }
 
 // warnOfQuotas names the limits that cannot have the effect that they are written for.
@@ -50,10 +65,11 @@ func (h *Handler) warnOfQuotas(c *gateway.Config) {
 	warnOfShadowed(h, "the `max_calls` block", c.Calls.Plans)
 	warnOfShadowed(h, "the `max_streams` block", c.Streams.Plans)
 	highest := func(limit quota.OpenLimit) int {
+		count := limit.Plain.Count
 		for _, plan := range limit.Plans {
-			limit.Plain = max(limit.Plain, plan.Count)
+			count = max(count, plan.Count)
 		}
-		return limit.Plain
+		return count
 	}
 	if calls, streams := highest(c.Calls), highest(c.Streams); streams > calls {
 		h.logger.Warn(fmt.Sprintf("`max_streams %d` cannot be reached, as streams also count towards `max_calls`, which is %d; raise that", streams, calls))

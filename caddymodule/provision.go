@@ -2,7 +2,6 @@ package caddymodule
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"net/url"
@@ -21,7 +20,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
 	"github.com/caddya2a/caddy-a2a/internal/step/list"
 	"github.com/caddya2a/caddy-a2a/internal/store/ledger"
 	"github.com/caddya2a/caddy-a2a/protocol"
@@ -32,8 +30,7 @@ const (
 	largestMaxBody = 256 << 20
 	maxKeyFileSize = 64 << 10
 
-	maxCardLocations = 32
-	defaultMaxTasks  = 1_000_000
+	defaultMaxTasks = 1_000_000
 )
 
 // gatewayConfig checks the options, and fills in their defaults.
@@ -78,6 +75,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	c.ReportOnly, h.callers = h.ReportOnly, h.callerMetrics(s, c.Name)
 	c.Watch, c.Successors = &openStreamsOfAll, h.successors
 	c.AgentAuth, c.IdentityTokens = h.agentAuth(s, ctx, c), h.identityTokens(s, c)
+	c.Hider = h.hider(s, &c)
 	h.openStore = h.storeOpener(s, c)
 	return c, s.err
 }
@@ -126,43 +124,6 @@ func (h *Handler) endpoints(s *settings) (endpoints []protocol.Endpoint) {
 	return endpoints
 }
 
-func (h *Handler) configureCard(s *settings, c *gateway.Config) {
-	if h.Card == nil || h.Card.Source == "" {
-		s.fail("`card <file|URL>` is required")
-		return
-	}
-	source := &cardcache.Source{Location: s.text("card", h.Card.Source), Trust: s.text("trust", h.Card.Trust), Header: s.header("card", h.Card.Headers), OwnRequirements: len(h.Require) > 0}
-	source.Alternatives = s.texts("card", h.Card.Alternatives)
-	remote := fetch.IsURL(source.Location)
-	if len(source.Alternatives) >= maxCardLocations {
-		s.fail("card: it takes %d URLs at most", maxCardLocations)
-	}
-	for _, location := range source.Locations() {
-		if u, err := url.Parse(location); fetch.IsURL(location) && (err != nil || u.Hostname() == "") {
-			s.fail("card: the URL is malformed")
-		} else if !fetch.IsURL(location) && len(source.Alternatives) > 0 {
-			s.fail("card: expected one file, or URLs that each start with http:// or https://")
-		}
-	}
-	if fetch.IsURL(source.Trust) {
-		s.check("trust", fetch.RequireHTTPS(source.Trust))
-	} else if source.Trust != "" {
-		_, err := cardcache.ReadKeys(context.Background(), source.Trust)
-		s.check("trust", err)
-	}
-	c.Card = shareNew(h, []any{c.Name, source}, func() *cardcache.Source { return source })
-	c.Refresh = s.duration("refresh", h.Card.Refresh, time.Minute)
-
-	switch location := s.text("extended_card", h.ExtendedCard); {
-	case location == "agent" || location == "" && remote:
-		c.ExtendedFromAgent = true
-	case fetch.IsURL(location) || location == "off":
-		s.fail("extended_card: expected a file, or `agent` to ask the agent as each caller; `extended_card off` belongs in the `capabilities` block")
-	case location != "":
-		c.ExtendedFile = &cardcache.Source{Location: location}
-	}
-}
-
 func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 	if h.MaxBody < 0 || h.MaxBody > largestMaxBody {
 		s.fail("max_body: must be between 1 byte and 256MiB")
@@ -189,7 +150,7 @@ func (h *Handler) configureTasks(s *settings, c *gateway.Config) {
 		c.Deduplicate = s.duration("deduplicate", h.Deduplicate.Window, 24*time.Hour)
 	}
 	c.WaitForIDs, c.ListPatience = s.duration("wait_for_ids", isolation.WaitForIDs, 10*time.Minute), list.UsualPatience
-	c.Unsaved = shareNew(h, []string{c.Name, "unsaved"}, func() *quota.Tally { return new(quota.Tally) })
+	c.Unsaved = h.tally(c.Name, "unsaved")
 	c.MaxTasks, c.Fullest = cmp.Or(isolation.MaxTasks, defaultMaxTasks), shareNew(h, c.Name, func() *ledger.Fullest { return new(ledger.Fullest) })
 	if c.MaxTasks < 0 {
 		s.fail("max_tasks: must be above 0")

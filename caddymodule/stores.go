@@ -34,6 +34,13 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 		options, location = *h.Store, s.text("store", h.Store.Location)
 	}
 	roots, pem := s.authorities("store: ca", options.CA)
+	sharedCounters := func(counterOf func(name string) store.Counter) map[string]store.Counter {
+		counters := map[string]store.Counter{}
+		for _, name := range sharedNames(&c) {
+			counters[name] = counterOf(name)
+		}
+		return counters
+	}
 
 	if strings.Contains(location, "://") {
 		config := store.RedisConfig{
@@ -43,21 +50,23 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 			SentinelPassword: s.secret("store: sentinel_password", options.SentinelPassword),
 		}
 		s.check("store", config.Check())
+		h.countsIn = store.Hash(location, config.Master)
 		return func(ctx context.Context, withOwners bool) (gateway.Stores, error) {
-			shared, err := share(h, []any{config, pem}, func() (*store.Redis, error) { return store.OpenRedis(config, storeLogger) })
+			opened, err := share(h, []any{config, pem}, func() (*store.Redis, error) { return store.OpenRedis(config, storeLogger) })
 			if err != nil {
 				return gateway.Stores{}, err
 			}
-			view := shared.ForAgent(c.Name)
+			view := opened.ForAgent(c.Name)
+			shared := sharedCounters(func(name string) store.Counter { return opened.ForAgent("shared " + name) })
 			if !withOwners {
-				return gateway.Stores{Counter: view}, nil
+				return gateway.Stores{Counter: view, Shared: shared}, nil
 			}
 			// A Redis that is down does not stop the start. Calls are refused until it has been checked.
 			if err := view.CheckFitness(ctx); errors.Is(err, store.ErrUnfit) {
 				return gateway.Stores{}, fmt.Errorf("store: %w", err)
 			}
-			shared.StartSweeping()
-			return gateway.Stores{Owners: view, Counter: view}, nil
+			opened.StartSweeping()
+			return gateway.Stores{Owners: view, Counter: view, Shared: shared}, nil
 		}
 	}
 
@@ -71,8 +80,9 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 	s.check("store", err)
 	return func(_ context.Context, withOwners bool) (gateway.Stores, error) {
 		counter := shareNew(h, c.Name, store.NewMemory)
+		shared := sharedCounters(func(name string) store.Counter { return shareNew(h, []string{"shared", name}, store.NewMemory) })
 		if !withOwners {
-			return gateway.Stores{Counter: counter}, nil
+			return gateway.Stores{Counter: counter, Shared: shared}, nil
 		}
 		opened, err := share(h, file, func() (*store.File, error) { return store.OpenFile(file, storeLogger) })
 		switch {
@@ -84,7 +94,7 @@ func (h *Handler) storeOpener(s *settings, c gateway.Config) storeOpener {
 		default:
 			err = fmt.Errorf("the default store for task ownership cannot be opened: %w. Either name a store with `store <file>` or `store <Redis URL>`, or write `isolate_tasks off` to let every caller reach every task", err)
 		}
-		return gateway.Stores{Owners: opened, Counter: counter}, err
+		return gateway.Stores{Owners: opened, Counter: counter, Shared: shared}, err
 	}
 }
 

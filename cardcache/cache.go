@@ -34,6 +34,9 @@ type Cache[S any] struct {
 	Build func(documents [][]byte, previous *S) (*S, error)
 	// OnError is told of each background refresh that fails.
 	OnError func(error)
+	// OnRead, unless it is nil, is given each document that a refresh reads, as the source has it. The
+	// refusal says why it is not in force, or is nil.
+	OnRead func(_ context.Context, _ *Source, document []byte, refusal error)
 	// Authorize, unless it is nil, wraps the transport that fetches cards, so that it
 	// can add a credential. The keys that a source trusts are fetched without it.
 	Authorize func(http.RoundTripper) http.RoundTripper
@@ -150,7 +153,14 @@ func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
 	}
 	documents := make([][]byte, len(c.Sources))
 	for i, source := range c.Sources {
-		documents[i], err = source.read(ctx, client)
+		raw, unread := source.readRaw(ctx, client)
+		if unread != nil {
+			return unread
+		}
+		if c.OnRead != nil {
+			defer func() { c.OnRead(ctx, source, raw, err) }()
+		}
+		documents[i], err = source.accept(ctx, raw)
 		if err != nil {
 			return err
 		}

@@ -45,6 +45,8 @@ type Source struct {
 	// Trust is the file or URL of a JWKS. If set, one of its keys must have
 	// signed the card, and only what that signature covers is used.
 	Trust string
+	// Pin, unless it is empty, is the [agentcard.Content.Digest] of the only card that is accepted.
+	Pin string
 	// OwnRequirements says that the card's security requirements are replaced,
 	// so a trusted signature need not cover them.
 	OwnRequirements bool
@@ -88,11 +90,17 @@ func (s *Source) remote() bool { return fetch.IsURL(s.Location) || fetch.IsURL(s
 var hostPort = regexp.MustCompile(`^[^/]+:\d+(/|$)`)
 
 // Read returns the card's document as it is now.
-func (s *Source) Read(ctx context.Context) ([]byte, error) { return s.read(ctx, fetch.Default) }
+func (s *Source) Read(ctx context.Context) ([]byte, error) {
+	raw, err := s.readRaw(ctx, fetch.Default)
+	if err != nil {
+		return nil, err
+	}
+	return s.accept(ctx, raw)
+}
 
-// read is Read with a given client. The client fetches only the card, and not the trusted
+// readRaw returns the document unchecked. The client fetches only the card, and not the trusted
 // keys, since it may add a credential that is meant for the agent.
-func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, err error) {
+func (s *Source) readRaw(ctx context.Context, client *fetch.Client) (raw []byte, err error) {
 	if fetch.IsURL(s.Location) {
 		card, err := s.fetchAny(ctx, client)
 		if err != nil {
@@ -108,10 +116,28 @@ func (s *Source) read(ctx context.Context, client *fetch.Client) (raw []byte, er
 	if errors.Is(err, fs.ErrNotExist) && hostPort.MatchString(s.Location) {
 		return nil, errors.New("the card's location is no file; a URL starts with http:// or https://")
 	}
-	if err != nil || s.Trust == "" {
-		return raw, err
-	}
+	return raw, err
+}
 
+func (s *Source) checkPin(raw []byte) error {
+	if s.Pin == "" {
+		return nil
+	}
+	content, err := agentcard.ContentOf(raw)
+	if err == nil && content.Digest() != s.Pin {
+		err = fmt.Errorf("pin: the card is not the pinned one; if you have read it and agree, pin its digest %s", content.Digest())
+	}
+	return err
+}
+
+// accept holds a document to Pin and Trust, and returns what may be used of it.
+func (s *Source) accept(ctx context.Context, raw []byte) ([]byte, error) {
+	if err := s.checkPin(raw); err != nil {
+		return nil, err
+	}
+	if s.Trust == "" {
+		return raw, nil
+	}
 	if last := s.verified.Load(); last != nil && bytes.Equal(raw, last.raw) && fetch.IsURL(s.Trust) {
 		return last.card, nil
 	}

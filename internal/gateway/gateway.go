@@ -47,6 +47,10 @@ type Config struct {
 	// Name tells the agent's stored state from that of other agents.
 	Name    string
 	Refresh time.Duration
+	// MaxStale is how long calls go on without an acceptable card, or 0 for ever.
+	MaxStale time.Duration
+	// OnCardRead is [cardcache.Cache.OnRead].
+	OnCardRead func(context.Context, *cardcache.Source, []byte, error)
 	// ExtendedFromAgent has the agent asked for the extended card. It excludes
 	// ExtendedFile.
 	ExtendedFromAgent bool
@@ -62,6 +66,8 @@ type Config struct {
 	CardIsAgents func(*url.URL) bool
 	// IdentityTokens is nil if the agent gets none.
 	IdentityTokens *identity.Signer
+	// Hider is nil unless the agent is not to know its callers.
+	Hider *identity.Hider
 
 	MaxBody           int
 	Budget            *buffer.Budget
@@ -89,7 +95,7 @@ type Config struct {
 	ReportOnly *rules.ReportOnly
 
 	Rates []quota.Rate
-	// Calls and Streams are shared through the Counter of [Stores], if that can.
+	// Calls and Streams are counted on all gateways by the Counter of [Stores], if that can.
 	Calls, Streams quota.OpenLimit
 	Webhooks       *webhook.Guard // nil for no guard
 	Keepalive      time.Duration  // 0 for none
@@ -178,7 +184,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	if config.ExtendedFile != nil {
 		g.cards.Sources = append(g.cards.Sources, config.ExtendedFile)
 	}
-	g.cards.Interval, g.cards.Build = config.Refresh, g.Build
+	g.cards.Interval, g.cards.Build, g.cards.OnRead = config.Refresh, g.Build, config.OnCardRead
 	g.cards.OnError = func(err error) { g.fault(CardFault, "card not refreshed", err) }
 	if keeper := config.AgentAuth; keeper != nil {
 		keeper.OnError = func(err error) { g.fault(AgentAuthFault, "no credential for the agent obtained", err) }
@@ -201,6 +207,8 @@ type Stores struct {
 	Owners  store.Owners
 	Cipher  *sealed.Cipher
 	Counter store.Counter
+	// Shared has the counter for each name that limits share with other agents.
+	Shared map[string]store.Counter
 	// Record may be nil unless the config has Audit.
 	Record *audit.Log
 	// OpenForRelay returns the first two once the relay needs them.
@@ -225,16 +233,23 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 			return recountPause
 		})
 	}
+	counter := stores.Counter
+	if len(stores.Shared) > 0 {
+		counter = store.Split{Own: counter, Shared: stores.Shared}
+	}
 	g.rules = rules.Config{
-		ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
-		Rates: quota.NewRates(g.Name, g.Rates, stores.Counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
+		CardIsStale: g.cardIsStale, ExtendedFromAgent: g.ExtendedFromAgent, EnforceInputModes: g.EnforceInputModes, Webhooks: g.Webhooks,
+		Rates: quota.NewRates(g.Name, g.Rates, counter), NeedsToken: g.AgentAuth != nil && g.AgentAuth.ActsAsCaller(),
 		Calls: g.Calls, Streams: g.Streams, RefusesUnreadable: g.Guards.RefusingUnreadable(), RefusesDownloads: g.responseGuards.RefusingUnreadable(),
 	}
 	if g.Audit != nil {
 		g.Audit.Log = stores.Record
 	}
 	slots, _ := stores.Counter.(store.Slots)
-	g.rules.Calls.Shared, g.rules.Streams.Shared = slots, slots
+	g.rules.Calls.Slots, g.rules.Streams.Slots = slots, slots
+	for _, tally := range slices.Concat(g.Calls.SharedTallies(), g.Streams.SharedTallies()) {
+		tally.Slots, _ = stores.Shared[tally.Name].(store.Slots)
+	}
 	if err := g.Keys.Sync(ctx, time.Now()); err != nil {
 		return err
 	}
@@ -267,6 +282,11 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 		})
 	}
 	return nil
+}
+
+// cardIsStale reports whether the card in force has outlived MaxStale.
+func (g *Gateway) cardIsStale() bool {
+	return g.MaxStale > 0 && time.Since(g.cards.Status().RefreshedAt) > g.MaxStale
 }
 
 func (g *Gateway) newBook(owners store.Owners, cipher *sealed.Cipher) *ledger.Book {

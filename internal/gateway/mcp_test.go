@@ -413,7 +413,7 @@ func TestAnAnonymousCallerIsToldToLogIn(t *testing.T) {
 }
 
 func TestToolCallsShareStreamsAndMemory(t *testing.T) {
-	g := newRig(t, withMCP, func(c *Config) { c.Streams.Plain = 2 })
+	g := newRig(t, withMCP, func(c *Config) { c.Streams.Plain.Count = 2 })
 	file := `{"raw":"` + base64.StdEncoding.EncodeToString([]byte(strings.Repeat("\xff", mib*6/10))) + `"}`
 	g.agent = streams(taskEvent("WORKING", ""), artifactEvent("a", file, false), statusEvent("COMPLETED", ""))
 	withoutProgress := rpc("tools/call", `{"name":"send_message","arguments":{"message":"hello"}}`)

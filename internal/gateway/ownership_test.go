@@ -54,7 +54,7 @@ func slowAgent(release <-chan struct{}) upstream.Next {
 }
 
 func TestAbandonedSendsCountAsOpenCalls(t *testing.T) {
-	g := newRig(t, native, isolated, func(c *Config) { c.Calls.Plain = 300 })
+	g := newRig(t, native, isolated, func(c *Config) { c.Calls.Plain.Count = 300 })
 	release := make(chan struct{})
 	g.agent = slowAgent(release)
 	var waiting []<-chan outcome

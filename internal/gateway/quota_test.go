@@ -15,7 +15,7 @@ import (
 )
 
 func TestACallCountsFromItsHeaderToItsEnd(t *testing.T) {
-	g := newRig(t, native, withMCP, func(c *Config) { c.Calls.Plain = 2 })
+	g := newRig(t, native, withMCP, func(c *Config) { c.Calls.Plain.Count = 2 })
 	if !g.upload(10, aliceKey) || !g.background(func(s stall) { g.serve(s, request(sendLine, strings.NewReader(send("hello")))) }) {
 		t.Fatal("a call within the limit has ended")
 	}

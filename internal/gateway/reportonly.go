@@ -30,9 +30,9 @@ func (x *exchange) passedAuth() bool { return !x.record.Reported(rules.Auth) }
 
 // forwardsCredentials holds while auth is only reported, as the agent may still check them
 // itself. It never holds for MCP, whose specification forbids a server to pass its client's
-// token on.
+// token on, nor for an agent that is not to know its callers.
 func (x *exchange) forwardsCredentials() bool {
-	return (x.gateway.ForwardCredentials || !x.gateway.enforces(rules.Auth)) && !x.record.MCP
+	return (x.gateway.ForwardCredentials || !x.gateway.enforces(rules.Auth)) && !x.record.MCP && x.gateway.Hider == nil
 }
 
 // leavesWebhookToAgent holds for a config that would have been refused. The gateway neither calls nor
@@ -83,6 +83,9 @@ func (x *exchange) admitUnmatched(r *http.Request, client netip.Addr, refusal *p
 	}
 	if x.snapshot != nil {
 		x.record.Caller, _ = x.snapshot.Auth.Authenticate(r, client) // no credential would get this request past the rules
+		if !x.forwardsCredentials() {
+			x.snapshot.Auth.Strip(r)
+		}
 	}
 	return nil
 }

@@ -56,6 +56,9 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		record.Completed = true
 		return
 	}
+	if g.Hider != nil {
+		delete(r.Header, requestIDHeader) // so that the client, the log and the agent all have the gateway's own
+	}
 	record.RequestID = identifyRequest(r)
 	if op := g.ownOperation(r); op != "" {
 		g.serveOwn(w, r, s, op, client, record, next)
@@ -117,6 +120,9 @@ func (g *Gateway) serveOwn(w http.ResponseWriter, r *http.Request, s *snapshot.S
 // newExchange returns an exchange, which must be closed. The snapshot may be nil.
 func (g *Gateway) newExchange(clientCtx context.Context, w http.ResponseWriter, s *snapshot.Snapshot, call *protocol.Call, record *Record, next upstream.Next) *exchange {
 	call.RequestID, record.ReportOnly = record.RequestID, g.ReportOnly
+	if g.Hider != nil {
+		next = g.Hider.Before(next)
+	}
 	x := &exchange{
 		gateway: g, record: record, snapshot: s, clientCtx: clientCtx,
 		checked: rules.Request{Config: &g.rules, Call: call, Caller: &record.Caller, Snapshot: s},

@@ -2,6 +2,8 @@ package rules
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -14,6 +16,15 @@ func notReplayable(_ context.Context, r *Request) *protocol.Error {
 		return protocol.Errorf(protocol.TooEarly, "%s arrived as TLS early data or with an Early-Data header, so it could be a replay; send it again after the handshake", r.Call.Operation)
 	}
 	return nil
+}
+
+// freshCard refuses every call while the card in force may no longer describe the agent.
+func freshCard(_ context.Context, r *Request) *protocol.Error {
+	if !r.Config.CardIsStale() {
+		return nil
+	}
+	return protocol.Errorf(protocol.Unavailable, "calls to this agent are stopped, as its card has changed or cannot be read").
+		Because(errors.New("no acceptable card has been read within `max_stale`; `caddy a2a status` says why")).Retry(time.Minute, "try again later")
 }
 
 // declared holds a call to the card's capabilities and required extensions (§3.3.4).

@@ -17,6 +17,9 @@ import (
 
 // Config holds what the rules need of an agent's settings.
 type Config struct {
+	// CardIsStale reports whether no acceptable card has been read for too long.
+	CardIsStale func() bool
+
 	ExtendedFromAgent bool
 	EnforceInputModes bool
 	Webhooks          *webhook.Guard // nil for no guard
@@ -59,6 +62,7 @@ var list = []struct {
 	{Guard, OnArrival, readableDownload},
 	{Limits, BeforeBody, rateHasRoom},
 	{Replay, AfterBody, notReplayable},
+	{Capabilities, AfterBody, freshCard},
 	{Capabilities, AfterBody, declared},
 	{Capabilities, AfterBody, extendedCardExists},
 	{Auth, AfterBody, hasScopes},

@@ -24,7 +24,7 @@ func TestStallCountsACallOnce(t *testing.T) {
 	impatient, err := OpenRedis(RedisConfig{URL: "redis://" + server.Address + "?read_timeout=600ms&max_retries=3"}, zap.NewNop)
 	must(t, err)
 	defer impatient.Close()
-	patient, windows := openRedis(t, server), []Window{{alice, 1 << 30, time.Hour}}
+	patient, windows := openRedis(t, server), []Window{{alice, 1 << 30, time.Hour, ""}}
 
 	stalled := make(chan error, 1)
 	calls := 0

@@ -93,6 +93,8 @@ type Window struct {
 	Key    Key
 	Limit  int
 	Length time.Duration
+	// Shared is the name under which several agents count in the window, or "".
+	Shared string
 }
 
 // Counter counts calls.

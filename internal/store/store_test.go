@@ -280,7 +280,7 @@ func TestCounters(t *testing.T) {
 				must(t, err)
 				return wait
 			}
-			narrow, wide, brief := Window{alice, 1, time.Hour}, Window{bob, 2, time.Hour}, Window{Hash("brief"), 1, 50 * time.Millisecond}
+			narrow, wide, brief := Window{alice, 1, time.Hour, ""}, Window{bob, 2, time.Hour, ""}, Window{Hash("brief"), 1, 50 * time.Millisecond, ""}
 			peek := func(windows ...Window) time.Duration {
 				wait, err := counter.Wait(t.Context(), windows)
 				must(t, err)
@@ -303,10 +303,10 @@ func TestCounters(t *testing.T) {
 
 func TestAMillionCallersStayBounded(t *testing.T) {
 	m := NewMemory()
-	busy := []Window{{alice, 1, time.Hour}}
+	busy := []Window{{alice, 1, time.Hour, ""}}
 	admitted := 0
 	for i := range 1_000_000 {
-		_, _ = m.Count(t.Context(), []Window{{Key{byte(i), byte(i >> 8), byte(i >> 16)}, 1, time.Hour}})
+		_, _ = m.Count(t.Context(), []Window{{Key{byte(i), byte(i >> 8), byte(i >> 16)}, 1, time.Hour, ""}})
 		if i%1000 == 0 {
 			if wait, _ := m.Count(t.Context(), busy); wait == 0 {
 				admitted++

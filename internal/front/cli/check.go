@@ -21,7 +21,7 @@ func checkCommand() *cobra.Command {
 	var printCard bool
 	cmd := &cobra.Command{
 		Use:   "check <file|URL>...",
-		Short: "Lists a card's errors, repairs and warnings",
+		Short: "Lists a card's errors, repairs and warnings, and prints its digest",
 		Long:  "Reads cards as the gateway does, and fails if one is invalid. For a file it makes no network call.",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: run(func(cmd *cobra.Command, args []string, o output) error {
@@ -55,8 +55,10 @@ func checkCommand() *cobra.Command {
 }
 
 type report struct {
-	Source   string              `json:"source"`
-	Valid    bool                `json:"valid"`
+	Source string `json:"source"`
+	Valid  bool   `json:"valid"`
+	// Digest is what `pin` takes.
+	Digest   string              `json:"digest,omitempty"`
 	Findings []agentcard.Finding `json:"findings"`
 
 	card *agentcard.Card
@@ -64,8 +66,10 @@ type report struct {
 
 func check(ctx context.Context, source *cardcache.Source) report {
 	r := report{Source: source.String()}
-	var err error
-	r.card, err = readCard(ctx, source)
+	document, err := source.Read(ctx)
+	if err == nil {
+		r.card, err = agentcard.Read(document)
+	}
 	if invalid, ok := errors.AsType[*agentcard.InvalidError](err); ok {
 		r.Findings = invalid.Findings
 	} else if err != nil {
@@ -73,6 +77,9 @@ func check(ctx context.Context, source *cardcache.Source) report {
 	} else {
 		endpoints, dropped := r.card.Endpoints(new(url.URL), source.Locations()...)
 		r.Valid, r.Findings = true, slices.Concat(r.card.Findings, dropped, snapshot.AtCardsAddress(endpoints, source), linesNeeded(r.card))
+	}
+	if content, err := agentcard.ContentOf(document); err == nil && r.Valid {
+		r.Digest = content.Digest()
 	}
 	order := []agentcard.Level{agentcard.Error, agentcard.Warning, agentcard.Repair}
 	r.Findings = append([]agentcard.Finding{}, r.Findings...) // never null
@@ -138,6 +145,9 @@ func printReports(o output, reports []report) {
 		line(o.out, "%s: %s", r.Source, verdict)
 		for _, f := range r.Findings {
 			line(o.out, "  %-7s  %s", f.Level, f)
+		}
+		if r.Digest != "" {
+			line(o.out, "  %-7s  %s", "digest", r.Digest)
 		}
 	}
 }

@@ -1,10 +1,8 @@
 package quota
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -32,12 +30,24 @@ func (t *Tally) Open(caller string, limit int) (opened bool) {
 	if t.open[caller] >= limit {
 		return false
 	}
+	t.count(caller)
+	return true
+}
+
+// add is Open without a limit. It returns how many the caller had before.
+func (t *Tally) add(caller string) (earlier int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.count(caller)
+	return t.open[caller] - 1
+}
+
+func (t *Tally) count(caller string) {
 	if t.open == nil {
 		t.open = map[string]int{}
 	}
 	t.open[caller]++
 	t.total++
-	return true
 }
 
 // Close counts one less.
@@ -62,6 +72,16 @@ func (t *Tally) Total() int {
 type OpenPlan struct {
 	Count int
 	Plan
+	// Shared is nil unless other agents have the same count.
+	Shared *SharedTally
+}
+
+// SharedTally is a count that all agents with a limit of its name add to.
+type SharedTally struct {
+	Name  string
+	Local *Tally
+	// Slots, unless it is nil, counts on all gateways.
+	Slots store.Slots
 }
 
 // Shadows reports whether a later limit can never apply, because p comes first.
@@ -71,14 +91,24 @@ func (p OpenPlan) Shadows(later OpenPlan) bool { return p.shadows(later.Plan) }
 type OpenLimit struct {
 	// What is "calls" or "streams". With Agent, it names the count in the store.
 	What, Agent string
-	// Plain is the limit for callers that no plan matches, or 0 for none.
-	Plain int
+	// Plain is the limit for callers that no plan matches. Its count is 0 for none.
+	Plain OpenPlan
 	Plans []OpenPlan
 	// Local counts in this process.
 	Local *Tally
-	// Shared, unless it is nil, counts on all gateways. It is used only where there
+	// Slots, unless it is nil, counts on all gateways. It is used only where there
 	// are plans, because a plain limit alone is defined as one for each gateway.
-	Shared store.Slots
+	Slots store.Slots
+}
+
+// SharedTallies returns those of the plain limit and of the plans.
+func (l *OpenLimit) SharedTallies() (all []*SharedTally) {
+	for _, limit := range slices.Concat([]OpenPlan{l.Plain}, l.Plans) {
+		if limit.Shared != nil {
+			all = append(all, limit.Shared)
+		}
+	}
+	return all
 }
 
 // slotLifetime is how long what a gateway had open goes on counting after it has died.
@@ -87,41 +117,57 @@ const slotLifetime = 30 * time.Second
 // Open counts one more under a key until release is called, and says whether that is over the limit.
 // It counts even then, as the limit may only be reported.
 func (l *OpenLimit) Open(ctx context.Context, key string, caller *authn.Caller) (release func(), _ *protocol.Error) {
-	limit := l.Plain
+	applying := l.Plain
 	if i := slices.IndexFunc(l.Plans, func(p OpenPlan) bool { return p.matches(caller) }); i >= 0 {
-		limit = l.Plans[i].Count
+		applying = l.Plans[i]
 	}
+	limit, shared := applying.Count, applying.Shared
 	release = func() { l.Local.Close(key) }
+	earlier, everywhere := l.Local.add(key), l.Slots
+	if shared != nil {
+		earlier, everywhere = shared.Local.add(key), shared.Slots
+		release = func() {
+			shared.Local.Close(key)
+			l.Local.Close(key)
+		}
+	}
 	switch {
-	case !l.Local.Open(key, cmp.Or(limit, math.MaxInt)):
-		l.Local.Open(key, math.MaxInt)
-		return release, l.tooMany(limit)
-	case l.Shared == nil || len(l.Plans) == 0 || limit == 0:
+	case limit > 0 && earlier >= limit:
+		return release, l.tooMany(applying)
+	case everywhere == nil || limit == 0 || len(l.Plans) == 0 && shared == nil:
 		return release, nil
 	}
 
 	// A client that leaves must not cut off the answer that says whether it has a slot.
 	ctx = context.WithoutCancel(ctx)
 	slots, holder := store.Hash(l.What, l.Agent, key), rand.Text()
-	switch held, err := l.Shared.Hold(ctx, slots, holder, limit, slotLifetime); {
+	if shared != nil {
+		slots = store.Hash("shared "+l.What, shared.Name, key)
+	}
+	switch held, err := everywhere.Hold(ctx, slots, holder, limit, slotLifetime); {
 	case err != nil:
 		return release, protocol.Unavailablef(err, "the limit on %s cannot be checked right now", l.What)
 	case !held:
-		return release, l.tooMany(limit)
+		return release, l.tooMany(applying)
 	}
 	// A renewal has no limit, as the call is open whether or not its slot has lapsed. It is
 	// never cut off, or it could reach the store after the release.
 	stopRenewing := periodic.Start(ctx, slotLifetime/3, func(context.Context) time.Duration {
-		_, _ = l.Shared.Hold(ctx, slots, holder, 0, slotLifetime) // after a failure, the next renewal will do
+		_, _ = everywhere.Hold(ctx, slots, holder, 0, slotLifetime) // after a failure, the next renewal will do
 		return slotLifetime / 3
 	})
+	releaseLocally := release
 	return func() {
 		stopRenewing()
-		_ = l.Shared.Release(ctx, slots, holder) // after a failure, the slot lapses
-		l.Local.Close(key)
+		_ = everywhere.Release(ctx, slots, holder) // after a failure, the slot lapses
+		releaseLocally()
 	}, nil
 }
 
-func (l *OpenLimit) tooMany(limit int) *protocol.Error {
-	return protocol.Errorf(protocol.RateLimited, "a caller may have %d %s open; end one first", limit, l.What).Retry(time.Second, "")
+func (l *OpenLimit) tooMany(limit OpenPlan) *protocol.Error {
+	where := ""
+	if limit.Shared != nil {
+		where = " at this agent and others together"
+	}
+	return protocol.Errorf(protocol.RateLimited, "a caller may have %d %s open%s; end one first", limit.Count, l.What, where).Retry(time.Second, "")
 }

@@ -141,13 +141,13 @@ func (s *slots) held() (n int) {
 func TestSharedSlotLastsAsLongAsItsStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		shared := new(slots)
-		limits := OpenLimit{Plain: 1, Local: new(Tally), Shared: shared}
+		limits := OpenLimit{Plain: OpenPlan{Count: 1}, Local: new(Tally), Slots: shared}
 		if release, _ := limits.Open(t.Context(), "alice", anyone); shared.held() != 0 {
 			t.Error("a plain limit alone is counted in the store")
 		} else {
 			release()
 		}
-		limits.Plans = []OpenPlan{{2, Plan{Scopes: []string{"gold"}}}}
+		limits.Plans = []OpenPlan{{Count: 2, Plan: Plan{Scopes: []string{"gold"}}}}
 		release, _ := limits.Open(t.Context(), "alice", anyone)
 		time.Sleep(time.Hour)
 		if shared.held() != 1 {

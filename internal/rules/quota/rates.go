@@ -18,6 +18,13 @@ type Rate struct {
 	Window     time.Duration
 	Operations []protocol.Operation
 	Plan
+	// Shared, unless it is empty, names a count that all agents with a limit of that name add to.
+	Shared string
+}
+
+// CountsLike reports whether two limits count the same calls in the same window.
+func (r Rate) CountsLike(other Rate) bool {
+	return r.Window == other.Window && r.hasOperationsOf(other)
 }
 
 // Shadows reports whether a later limit can never apply, because r comes first.
@@ -48,10 +55,16 @@ func NewRates(agent string, rates []Rate, counter store.Counter) *Rates {
 	var plans, plain []namedRate
 	for _, rate := range rates {
 		named := namedRate{rate, fmt.Sprintf("%q %d %v %v", agent, rate.Count, rate.Window, slices.Sorted(slices.Values(rate.Operations)))}
-		if !rate.IsPlain() {
+		if rate.Shared != "" { // Each agent holds the one count against its own number.
+			named.name = fmt.Sprintf("shared %q %v", rate.Shared, rate.Window)
+		}
+		switch twin := slices.IndexFunc(plain, func(other namedRate) bool { return other.name == named.name }); {
+		case !rate.IsPlain():
 			plans = append(plans, named)
-		} else if !slices.ContainsFunc(plain, func(other namedRate) bool { return other.name == named.name }) { // or each call would count twice
+		case twin < 0:
 			plain = append(plain, named)
+		default: // or each call would count twice
+			plain[twin].Count = min(plain[twin].Count, rate.Count)
 		}
 	}
 	return &Rates{counter, slices.Concat(plans, plain)}
@@ -79,7 +92,7 @@ func (r *Rates) windows(key string, caller *authn.Caller, call *protocol.Call) (
 	countsAs := call.CountsAs(slices.ContainsFunc(applying, namedRate.setsStreamedSendsApart))
 	for _, rate := range applying {
 		if rate.coversAny(countsAs) {
-			windows = append(windows, store.Window{Key: store.Hash(rate.name, key), Limit: rate.Count, Length: rate.Window})
+			windows = append(windows, store.Window{Key: store.Hash(rate.name, key), Limit: rate.Count, Length: rate.Window, Shared: rate.Shared})
 		}
 	}
 	return windows
