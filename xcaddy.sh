@@ -59,39 +59,38 @@ demo() {
 	A2A_PORT=$(free_port "${A2A_PORT:-8080}")
 	A2A_DEMO_KEY=$(bin/caddy a2a apikey demo 2>/dev/null | sed -n 's/^key: *//p')
 	export A2A_PORT A2A_DEMO_KEY
-	A2A_AGENT=127.0.0.1:$agent_port A2A_ADMIN=off XDG_DATA_HOME=$state XDG_CONFIG_HOME=$state \
+	local admin=unix/$state/admin.sock
+	A2A_AGENT=127.0.0.1:$agent_port A2A_ADMIN=$admin XDG_DATA_HOME=$state XDG_CONFIG_HOME=$state \
 		bin/caddy run --config Caddyfile.example --adapter caddyfile >>"$state/log" 2>&1 &
 	local caddy=$!
 	pids="$caddy $pids"
 	await_port "$A2A_PORT" $caddy
 
 	local url=http://127.0.0.1:$A2A_PORT
-	local headers="-H 'A2A-Version: 1.0' -H 'Content-Type: application/json'"
+	local a2a
+	a2a="$(printf %q "$PWD/bin/caddy") a2a"
 	local key="-H 'X-API-Key: $A2A_DEMO_KEY'"
-	# The shell that runs a printed command makes up the id, so that no two runs have the same.
-	local id="'\"\$(od -An -N8 -tx8 /dev/urandom | tr -d ' ')\"'"
-	local message='{"message":{"messageId":"'$id'","role":"ROLE_USER","parts":[{"text":"hello gateway"}]}}'
 	cat <<EOF
 
 The gateway is at $url, and logs to $state/log. In another terminal:
 
 # The signed card, and a check of its signature
 curl $url/.well-known/agent-card.json
-$(printf %q "$PWD/bin/caddy") a2a verify $url
+$a2a verify $url
 
-# Without the key: 401
-curl -i $url/rest/message:send $headers -d '$message'
+# Without the key, a message is refused
+$a2a send $url 'hello gateway'
 
-# With the key, over JSON-RPC
-curl $url/rpc $key $headers -d '{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":$message}'
-
-# A stream, over HTTP+JSON
-curl -N $url/rest/message:stream $key $headers -d '$message'
+# With the key, the agent answers
+$a2a send $url 'hello gateway' $key
 
 # What the card does not declare is refused
-curl $url/rest/extendedAgentCard $key $headers
+curl $url/rest/extendedAgentCard $key -H 'A2A-Version: 1.0'
 
-# In a browser: the agent's skills, and how to call it
+# The gateway's state
+$a2a status --address $(printf %q "$admin")
+
+# In a browser: the agent's skills, and how to call it with curl
 $url/agents
 
 # For the config of an MCP client

@@ -27,23 +27,27 @@ type attempt struct {
 	// open is a check that could not be made, although another scheme accepted
 	// the same credential.
 	open error
+
+	// throttle is nil if a [Group] has already held the credentials to its own.
+	throttle *Throttle
+	// leastCost and checked are set only in a group.
+	leastCost int64
+	checked   checks
 }
 
 // Authenticate identifies the caller from headers, query and TLS state. Every
 // credential that a scheme reads must be good, even where anonymous callers are
 // let in, and together they must meet one requirement.
 func (p *Policy) Authenticate(r *http.Request, client netip.Addr) (Caller, *protocol.Error) {
-	a := attempt{policy: p, request: r, client: client}
+	a := attempt{policy: p, request: r, client: client, throttle: p.rules.Throttle}
+	return a.authenticate()
+}
+
+func (a *attempt) authenticate() (Caller, *protocol.Error) {
+	p := a.policy
 	for _, shared := range p.places {
-		values := shared.values(r)
-		for i, value := range values {
-			// Only Authorization can hold two, and then of different types.
-			if i > 0 && (i > 1 || shared.place != authorization || strings.EqualFold(firstWord(value), firstWord(values[0]))) {
-				return Caller{}, p.rejectedError(shared, fail(malformed, "the %s %s is given more than once", shared.in, shared.name))
-			}
-			if err := a.check(shared, value); err != nil {
-				return Caller{}, err
-			}
+		if refusal := a.checkPlace(shared); refusal != nil {
+			return Caller{}, refusal
 		}
 	}
 	caller, refusal := p.admit(a.caller.credentials)
@@ -107,19 +111,33 @@ func (s *binding) credential(value string) (string, bool) {
 	return strings.TrimLeft(rest, " "), strings.EqualFold(word, s.authScheme)
 }
 
+// checkPlace checks each value that the request has in a place.
+func (a *attempt) checkPlace(shared sharedPlace) *protocol.Error {
+	values := shared.values(a.request)
+	for i, value := range values {
+		// Only Authorization can hold two, and then of different types.
+		if i > 0 && (i > 1 || shared.place != authorization || strings.EqualFold(firstWord(value), firstWord(values[0]))) {
+			return a.policy.rejectedError(shared, fail(malformed, "the %s %s is given more than once", shared.in, shared.name))
+		}
+		if refusal := a.check(shared, value); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
+}
+
 // check offers one value to each scheme that reads its place.
 func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	if len(value) > maxCredentialLength {
 		return a.policy.rejectedError(shared, fail(malformed, "the credential is longer than %d bytes", maxCredentialLength))
 	}
-	var cost int64
+	cost := a.leastCost
 	for _, scheme := range shared.schemes {
 		if credential, ok := scheme.credential(value); ok {
 			cost = max(cost, scheme.cost(credential))
 		}
 	}
-	throttle := a.policy.rules.Throttle
-	pass, wait, err := throttle.admit(a.request.Context(), a.client, value, cost)
+	pass, wait, err := a.throttle.admit(a.request.Context(), a.client, value, cost)
 	if err != nil {
 		return unavailable(err)
 	} else if wait > 0 {
@@ -136,7 +154,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 		if !ok {
 			continue
 		}
-		granted, err := scheme.verify(a.request, a.client, credential)
+		granted, err := a.verify(scheme, credential)
 		if err == nil {
 			accepted := acceptedCredential{scheme: scheme, grant: granted}
 			if _, isToken := scheme.verifier.(*tokenVerifier); isToken {

@@ -48,7 +48,10 @@ func (p *Policy) OwnerIDs(identities ...Identity) ([]string, error) {
 			return nil, errors.New("each scheme needs one caller")
 		}
 		g := &grant{subject: identity.Name}
-		if _, takesTokens := scheme.verifier.(*tokenVerifier); takesTokens {
+		if v, takesTokens := scheme.verifier.(*tokenVerifier); takesTokens {
+			if issuers := v.issuers(); identity.Issuer == nil && len(issuers) == 1 && !strings.Contains(issuers[0], issuer.TenantTemplate) && v.config.TrustDomain == "" {
+				identity.Issuer = &issuers[0]
+			}
 			if identity.Issuer == nil {
 				return nil, fmt.Errorf("a caller of scheme %q needs its issuer, as the log has it", scheme.name)
 			}

@@ -81,10 +81,10 @@ type pass struct {
 	running  *semaphore.Weighted // nil if the check did not have to queue
 }
 
-// admit returns a pass, or how long the address has to wait.
+// admit returns a pass, or how long the address has to wait. A nil throttle holds back nothing.
 func (t *Throttle) admit(ctx context.Context, client netip.Addr, credential string, cost int64) (pass, time.Duration, error) {
 	p := pass{throttle: t, key: knownKey{client: address.Group(client)}, cost: cost}
-	if cost == 0 {
+	if cost == 0 || t == nil {
 		return p, 0, nil
 	}
 	p.key.credential = maphash.String(t.seed, credential)
@@ -124,6 +124,9 @@ func (p pass) succeeded() {
 // failed charges the address. For a credential that was checked although the
 // address is throttled, it returns the time to wait.
 func (p pass) failed() time.Duration {
+	if p.throttle == nil {
+		return 0
+	}
 	p.throttle.knownGood.Remove(p.key)
 	a, cost := p.throttle.allowance(p.key.client), max(p.cost, cheapCheckCost)
 	if a.points.AllowN(time.Now(), int(cost)) {

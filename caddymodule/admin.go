@@ -1,16 +1,24 @@
 package caddymodule
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"path"
+	"reflect"
+	"runtime/debug"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddya2a/caddy-a2a/authn"
+	"github.com/caddya2a/caddy-a2a/internal/front/cli"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 )
 
@@ -30,6 +38,7 @@ func (adminAPI) CaddyModule() caddy.ModuleInfo {
 func (adminAPI) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
 		{Pattern: "/a2a/agents", Handler: agentsRoute(http.MethodGet, func(*http.Request, *Handler) error { return nil })},
+		{Pattern: "/a2a/version", Handler: caddy.AdminHandlerFunc(tellVersion)},
 		{Pattern: "/a2a/refresh", Handler: agentsRoute(http.MethodPost, func(r *http.Request, h *Handler) error {
 			return h.gateway.RefreshNow(r.Context(), r.URL.Query().Get("accept") == "true")
 		})},
@@ -87,13 +96,53 @@ func agentsRoute(method string, act func(*http.Request, *Handler) error) caddy.A
 		if err := errors.Join(faults...); err != nil {
 			return caddy.APIError{HTTPStatus: http.StatusBadGateway, Err: err}
 		}
-		statuses := []gateway.Status{}
-		for _, h := range chosen.agents() {
-			statuses = append(statuses, h.gateway.Status())
-		}
-		w.Header().Set("Content-Type", "application/json")
-		return json.NewEncoder(w).Encode(statuses)
+		return writeJSON(w, statusOf(r.Context(), chosen.agents(), r.URL.Query().Get("probe") != "false"))
 	}
+}
+
+// statusOf probes all agents at once, so that those which do not answer cost one wait together.
+func statusOf(ctx context.Context, agents []*Handler, probes bool) []gateway.Status {
+	statuses := make([]gateway.Status, len(agents))
+	var all sync.WaitGroup
+	for i, h := range agents {
+		all.Go(func() {
+			h.poolRefs.use()
+			defer h.poolRefs.done()
+			var probe gateway.Prober
+			if probes {
+				probe = h.probe
+			}
+			statuses[i] = h.gateway.Status(ctx, probe)
+		})
+	}
+	all.Wait()
+	return statuses
+}
+
+func writeJSON(w http.ResponseWriter, body any) error {
+	w.Header().Set("Content-Type", "application/json")
+	return json.NewEncoder(w).Encode(body)
+}
+
+func tellVersion(w http.ResponseWriter, r *http.Request) error {
+	if _, err := chooseAgents(http.MethodGet, r); err != nil {
+		return err
+	}
+	_, caddyVersion := caddy.Version()
+	caddyVersion, _, _ = strings.Cut(caddyVersion, " ") // A checksum follows.
+	return writeJSON(w, cli.Versions{Module: moduleVersion(), Caddy: caddyVersion})
+}
+
+// moduleVersion returns the version of this module that Go has built in.
+func moduleVersion() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append(build.Deps, &build.Main) {
+			if module.Path == path.Dir(reflect.TypeFor[adminAPI]().PkgPath()) {
+				return cmp.Or(module.Replace, module).Version
+			}
+		}
+	}
+	return "unknown"
 }
 
 var _ caddy.AdminRouter = (*adminAPI)(nil)

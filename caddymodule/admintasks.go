@@ -128,8 +128,7 @@ func forgetCaller(w http.ResponseWriter, r *http.Request, h *Handler) error {
 	}
 	query := r.URL.Query()
 	h.logger.Info("caller forgotten", zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("tasks", tasks))
-	w.Header().Set("Content-Type", "application/json")
-	return json.NewEncoder(w).Encode(map[string]int{"forgotten_tasks": tasks})
+	return writeJSON(w, map[string]int{"forgotten_tasks": tasks})
 }
 
 // backUp copies the store before it sends it, since a slow download from the store

@@ -22,6 +22,7 @@ func init() {
 type app struct {
 	ctx      context.Context
 	handlers []*Handler
+	catalogs []*Catalog
 	// adding guards handlers while the config is provisioned, for the sake of the logs. Some
 	// modules write to those from goroutines that they start before the config runs.
 	adding sync.RWMutex
@@ -81,6 +82,11 @@ func (a *app) agents() (agents []*Handler) {
 // Start opens the stores and starts all gateways at once, so that agents which
 // do not answer cost one wait together.
 func (a *app) Start() error {
+	for _, c := range a.catalogs {
+		if _, err := c.fleet(); err != nil {
+			return err
+		}
+	}
 	var starts errgroup.Group
 	for _, h := range a.handlers {
 		starts.Go(func() error {

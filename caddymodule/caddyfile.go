@@ -15,27 +15,15 @@ import (
 )
 
 func init() {
-	register("a2a_catalog", new(Catalog))
-	register("a2a", new(Handler))
-}
-
-// register orders a directive before invoke, and so before every handle: merely
-// before reverse_proxy, it would be skipped when the proxy is in a sibling handle.
-func register[T any, H interface {
-	*T
-	caddyhttp.MiddlewareHandler
-	caddyfile.Unmarshaler
-}](directive string, _ H) {
-	httpcaddyfile.RegisterHandlerDirective(directive, func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
-		handler := H(new(T))
+	httpcaddyfile.RegisterDirective("a2a_catalog", parseCatalog)
+	httpcaddyfile.RegisterHandlerDirective("a2a", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+		handler := new(Handler)
 		return handler, handler.UnmarshalCaddyfile(h.Dispenser)
 	})
-	httpcaddyfile.RegisterDirectiveOrder(directive, httpcaddyfile.Before, "invoke")
-}
-
-// UnmarshalCaddyfile reads `a2a_catalog [<matcher>]`.
-func (*Catalog) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return parseDirective(d, options{})
+	// Both come before invoke, and so before every handle: merely before reverse_proxy, they
+	// would be skipped when the proxy is in a sibling handle.
+	httpcaddyfile.RegisterDirectiveOrder("a2a_catalog", httpcaddyfile.Before, "invoke")
+	httpcaddyfile.RegisterDirectiveOrder("a2a", httpcaddyfile.Before, "invoke")
 }
 
 // UnmarshalCaddyfile reads `a2a [<matcher>] { … }`. docs/reference.md has the

@@ -5,6 +5,7 @@ package caddymodule
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/certmagic"
+	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -42,6 +44,8 @@ type Handler struct {
 	file      *atomic.Pointer[store.File] // the embedded store, once it is open
 	ancestors []caddy.Module              // the modules around this one
 	poolRefs  *poolRefs
+	// entrance may be called once the config runs, and not outside an HTTP server.
+	entrance func() entrance
 	// countsIn tells one Redis from another, and is zero for counts in memory.
 	countsIn store.Key
 	// auditWriter is nil without audit.
@@ -62,7 +66,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 func (h *Handler) Provision(ctx caddy.Context) error {
 	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	h.ancestors, h.poolRefs, h.storage = ctx.Modules(), newPoolRefs(), ctx.Storage()
-	h.file = new(atomic.Pointer[store.File])
+	h.file, h.entrance = new(atomic.Pointer[store.File]), h.findEntrance()
 	if err := checkPrivateFields(); err != nil {
 		return err
 	}
@@ -82,6 +86,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	config.OnFindings, config.OnGuardFailure = h.metrics.guardFindings, h.metrics.guardFailure
 	h.metrics.expectGuards(h.Guards)
 	h.watchCards(&config)
+	config.Recent = shareNew(h, config.Name, func() *gateway.Recent { return new(gateway.Recent) })
 	if config.Push != nil {
 		config.Push.Count = h.metrics.notifications
 	}
@@ -156,9 +161,13 @@ func (h *Handler) Cleanup() error {
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	ctx := r.Context()
+	errand := errandOf(ctx)
+	if errand != nil && errand.agent != h.gateway.Name {
+		return caddyhttp.Error(http.StatusBadGateway, fmt.Errorf("a request for the agent %q is routed to the agent %q; each `public_url` must lead to its own agent", errand.agent, h.gateway.Name))
+	}
 	h.poolRefs.use()
 	defer h.poolRefs.done()
-	ctx := r.Context()
 	o := &observation{handler: h, started: time.Now()}
 	later := &laterHandlers{next: next, observation: o, clientURL: r.URL}
 	openCalls.Add(1)
@@ -167,17 +176,34 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		repl.Map(o.placeholder)
 		mapFirst(repl, later.placeholder)
 	}
-	// Caddy has applied trusted_proxies to this address.
-	text, _ := caddyhttp.GetVar(ctx, caddyhttp.ClientIPVarKey).(string)
-	o.client, _ = netip.ParseAddr(text)
+	o.client = clientAddress(ctx)
 
-	defer o.finish(ctx) // a response that cannot be completed panics
 	later.noteRoutes(ctx)
+	if errand != nil && errand.probe != nil {
+		errand.finding, errand.arrived = h.gateway.Probe(w, r, errand.probe, &o.Record, later.serve), true
+		return nil
+	}
+	if trace.SpanFromContext(ctx).IsRecording() {
+		o.Trace = new(gateway.Trace)
+	}
+	defer o.finish(ctx) // a response that cannot be completed panics
+	if errand != nil {
+		errand.arrived = true
+		h.gateway.ServeHandoff(w, r, errand.handoff, o.client, &o.Record, later.serve)
+		return nil
+	}
 	h.gateway.Serve(w, r, o.client, &o.Record, later.serve)
 	if o.Unchecked && o.Err == nil {
 		return later.err // Caddy answers, as it does without the gateway
 	}
 	return nil
+}
+
+// clientAddress returns the one to which Caddy has applied trusted_proxies.
+func clientAddress(ctx context.Context) netip.Addr {
+	text, _ := caddyhttp.GetVar(ctx, caddyhttp.ClientIPVarKey).(string)
+	address, _ := netip.ParseAddr(text)
+	return address
 }
 
 var (

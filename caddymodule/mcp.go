@@ -42,7 +42,7 @@ func (h *Handler) mcp(s *settings, publicURL *url.URL) *snapshot.MCP {
 		Path: strings.TrimSuffix(cmp.Or(h.MCP.Path, "/mcp"), "/"), Wait: s.duration("mcp: wait", h.MCP.Wait, defaultMCPWait),
 		Origins: []string{originOf(publicURL)},
 	}
-	if !isPlainPath(m.Path) || strings.HasPrefix(m.Path, "/.well-known") {
+	if !isMCPPath(m.Path) {
 		s.fail("mcp: %q must be a plain path of its own, such as /mcp", h.MCP.Path)
 	}
 	if m.Wait > longestMCPWait {
@@ -57,6 +57,10 @@ func (h *Handler) mcp(s *settings, publicURL *url.URL) *snapshot.MCP {
 		m.Origins = append(m.Origins, originOf(u))
 	}
 	return m
+}
+
+func isMCPPath(path string) bool {
+	return isPlainPath(path) && !strings.HasPrefix(path, "/.well-known")
 }
 
 // originOf returns the origin of a URL as browsers write it.

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -69,7 +70,7 @@ func registerMetrics(registry *prometheus.Registry, a *app) error {
 // collect reads the agents' state, and their callers' series, when they are scraped.
 func (a *app) collect(out chan<- prometheus.Metric) {
 	for _, h := range a.agents() {
-		status := h.gateway.Status()
+		status := h.gateway.Status(context.Background(), nil)
 		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{status.Name}, labels...)...)
 		}
@@ -87,7 +88,7 @@ func (a *app) collect(out chan<- prometheus.Metric) {
 		}
 		gauge(inFlight, float64(status.OpenCalls))
 		gauge(openStreams, float64(status.OpenStreams))
-		if status.Ready {
+		if status.Card.InForce {
 			gauge(ready, 1)
 			gauge(cardAge, status.Card.AgeSeconds)
 		} else {

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -19,7 +17,6 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/identity"
 	"github.com/caddya2a/caddy-a2a/internal/store"
-	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -165,12 +162,6 @@ func (o *observation) report() {
 	o.reported = len(o.WouldRefuse)
 }
 
-// failed reports whether the request has ended in a fault, and not in a refusal.
-func (o *observation) failed() bool {
-	faults := []protocol.Reason{protocol.AgentUnavailable, protocol.AgentAuthFailed, protocol.InvalidAgentResponse, protocol.Unavailable}
-	return o.Err != nil && slices.Contains(faults, o.Err.Reason) && !o.Err.CausedBy(upstream.ErrWithheld)
-}
-
 func (o *observation) finish(ctx context.Context) {
 	o.report()
 	o.count()
@@ -182,11 +173,8 @@ func (o *observation) finish(ctx context.Context) {
 			}
 		}
 	}
-	if span := trace.SpanFromContext(ctx); span.IsRecording() {
-		o.result().fields(func(name, value string) { span.SetAttributes(attribute.String("a2a."+name, value)) })
-		if o.RequestID != "" {
-			span.SetAttributes(attribute.String("a2a.request_id", o.RequestID))
-		}
+	if o.Trace != nil {
+		o.describeSpan(trace.SpanFromContext(ctx))
 	}
 
 	switch {
@@ -195,7 +183,7 @@ func (o *observation) finish(ctx context.Context) {
 	case o.Err == nil:
 	case o.Call == nil: // scanners, and the wait for a first card, which has its own entry
 		o.result().log(zap.DebugLevel, "request refused")
-	case o.failed():
+	case o.Failed():
 		o.result().log(zap.ErrorLevel, "request failed")
 	default:
 		o.result().log(zap.InfoLevel, "request refused")
@@ -206,8 +194,9 @@ func (o *observation) finish(ctx context.Context) {
 func (o *observation) count() {
 	h, l := o.handler, o.labels()
 	h.metrics.request(l, time.Since(o.started))
+	h.gateway.Recent.Note(&o.Record)
 	if h.callers != nil && o.Call != nil && o.Call.Operation != protocol.Notification { // which the agent makes
-		h.callers.count(&o.Caller, l.outcome, l.outcome == wouldRefuse || o.Err != nil && !o.failed())
+		h.callers.count(&o.Caller, l.outcome, l.outcome == wouldRefuse || o.Err != nil && !o.Failed())
 	}
 	if o.Repeat {
 		repeats.WithLabelValues(h.gateway.Name).Inc()

@@ -131,12 +131,15 @@ func (h *Handler) configureLimits(s *settings, c *gateway.Config) {
 	c.MaxBody = int(cmp.Or(h.MaxBody, defaultMaxBody))
 	// A caller's share of any less would not hold one body.
 	least := 4 * int64(c.MaxBody)
-	budget := cmp.Or(h.MaxBuffered, max(4*least, 256<<20))
+	budget := cmp.Or(h.MaxBuffered, usualBudget(c.MaxBody))
 	if budget < least {
 		s.fail("max_buffered: must be at least four times max_body")
 	}
 	c.Budget = shareNew(h, []any{c.Name, budget, c.MaxBody}, func() *buffer.Budget { return buffer.NewBudget(budget, int64(c.MaxBody)) })
 }
+
+// usualBudget is the default of max_buffered.
+func usualBudget(maxBody int) int64 { return max(16*int64(maxBody), 256<<20) }
 
 // configureTasks sets up isolate_tasks and deduplicate.
 func (h *Handler) configureTasks(s *settings, c *gateway.Config) {

@@ -1,7 +1,6 @@
 package caddymodule
 
 import (
-	"encoding/json"
 	"net/http"
 	"slices"
 
@@ -60,6 +59,5 @@ func endStreams(w http.ResponseWriter, r *http.Request) error {
 		return (chosen == "" || chosen == agent) && !isAnother && caller.Anonymous() == (len(identities) == 0)
 	})
 	caddy.Log().Named("admin.api.a2a").Info("streams ended", zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("streams", ended))
-	w.Header().Set("Content-Type", "application/json")
-	return json.NewEncoder(w).Encode(map[string]int{"ended_streams": ended})
+	return writeJSON(w, map[string]int{"ended_streams": ended})
 }

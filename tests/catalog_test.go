@@ -34,13 +34,18 @@ func paste(t *testing.T, command string) string {
 	return printed
 }
 
-func TestCatalogInABrowser(t *testing.T) {
-	t.Parallel()
+func needChromium(t *testing.T) string {
 	needNode(t)
 	chromium, err := exec.LookPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium"))
 	if err != nil {
 		testkit.Skip(t, "Chromium")
 	}
+	return chromium
+}
+
+func TestCatalogInABrowser(t *testing.T) {
+	t.Parallel()
+	chromium := needChromium(t)
 	a, canary := goAgent(t), goAgent(t)
 	markup := `</pre></article>"'><script>alert(1)</script><img src="http://` + canary.address + `/" onerror=alert(2)><meta http-equiv=refresh content="0;url=http://` + canary.address + `/">`
 	shell := `it's '; touch a; ' $(touch b) ` + "`touch c`" + ` \'"; touch d #` + "\n\x1b[201~\u202etouch e\r"
@@ -68,8 +73,8 @@ func TestCatalogInABrowser(t *testing.T) {
 			Elements, Attributes, Links, Commands, Configs []string
 		}
 	}](t, []byte(output(t, "js", nil, "node", "browser.mjs", chromium, c.url+"/agents", "INVOICE march", "c++ & co")))
-	if got := fmt.Sprint(seen.Searches[:2], len(seen.Searches[2])); got != "[[Audit Billing] [Billing]] 4" {
-		t.Errorf("by words, then by a tag too, and then without either, the page had %s", got)
+	if got := fmt.Sprint(seen.Searches[:3], len(seen.Searches[3])); got != "[[Audit Billing] [Billing] [Billing]] 4" {
+		t.Errorf("by words, then by a tag too, by a tag on the agent, and then without any, the page had %s", got)
 	}
 	if len(seen.Incidents) > 0 || canary.requests() > 0 || a.requests() > 0 {
 		t.Errorf("the page has acted: %q, with %d requests to the card's address", seen.Incidents, canary.requests())
@@ -78,7 +83,7 @@ func TestCatalogInABrowser(t *testing.T) {
 		t.Errorf("the backgrounds are %s and %s", light, dark)
 	}
 	for _, view := range seen.Views {
-		own := strings.Fields("p article div h2 h3 h4 bdi b small ul li a details summary q code pre dl dt dd class href rel dir open tabindex")
+		own := strings.Fields("p article div h2 h3 h4 bdi b small ul li a details summary q code pre dl dt dd class href rel dir open contenteditable spellcheck role aria-label")
 		if foreign := slices.DeleteFunc(slices.Concat(view.Elements, view.Attributes), func(name string) bool { return slices.Contains(own, name) }); len(foreign) > 0 {
 			t.Errorf("the card has added %q", foreign)
 		}
@@ -173,8 +178,33 @@ func TestTheCatalogsPageIsOnlyForBrowsers(t *testing.T) {
 	if got := c.get(`/agents?q="><script>&tag="><script>`, "Accept", asBrowser).expect(t, 200, "None of 1"); strings.Contains(got.body, "<script") {
 		t.Errorf("the search is not text: %s", got.body)
 	}
+	c.get("/agents/", "Accept", asBrowser).expect(t, 200, "Test Agent")
+	c.get("/agents?agent=a", "Accept", asBrowser).expect(t, 200, "<title>Test Agent", "<details open>")
+	c.get("/agents?agent=b", "Accept", asBrowser).expect(t, 404, "no such agent")
 	c.get("/agents?q=echoes").expect(t, 200, "Test Agent")
 	c.get("/agents?q=members").expect(t, 200, `{"agents":[]}`)
 	c.get("/agents?q="+strings.Repeat("a+", 33)).expect(t, 400, "32 words")
 	c.get("/agents?q="+strings.Repeat("a", 9000)).expect(t, 414, "8192 bytes")
+}
+
+func TestTheStandardCatalogs(t *testing.T) {
+	t.Parallel()
+	a, late := goAgent(t), idleGoAgent(t)
+	billing := fields{"name": "Billing", "description": "Answers.", "skills": []fields{{"id": "a", "name": "A", "description": "a", "tags": []string{"Invoices", "invoices"}, "examples": []string{"find it"}}}}
+	agents := listed(t, a, "billing", billing, partners) + "handle_path /late/* {\n" + only(late, "alice", "http://ADDRESS/late") + "}\nrespond 404\n}"
+	c := newCaddy(t).start("http://ADDRESS {\na2a_catalog /agents\n" + agents)
+	want := `{"specVersion":"1.0","host":{"displayName":"127.0.0.1"},"entries":[{"identifier":"urn:air:127.0.0.1:billing","displayName":"Billing",` +
+		`"type":"application/a2a-agent-card+json","url":"` + c.url + "/billing" + cardPath + `","description":"Answers.","tags":["Invoices"],"representativeQueries":["find it"]}]}`
+	for _, path := range []string{"/.well-known/ard.json", "/.well-known/ai-catalog.json"} {
+		if got := c.get(path, "Accept", asBrowser); got.body != want || got.header.Get("Cache-Control") != "public, max-age=0" {
+			t.Errorf("%s, while an agent has no card: %v %v", path, got.header, got)
+		}
+	}
+	late.listen(t)
+	eventually(t, "the whole list to be cached", func() bool { return c.get("/agents").header.Get("Cache-Control") == "public, max-age=60" })
+
+	// The other conditions of a matcher hold for every path.
+	c.reload("http://ADDRESS {\n@inside {\npath /agents\nheader X-Inside yes\n}\na2a_catalog @inside\n" + agents)
+	c.get("/.well-known/ard.json").expect(t, 404)
+	c.get("/.well-known/ard.json", "X-Inside", "yes").expect(t, 200, "urn:air:127.0.0.1:late")
 }

@@ -77,7 +77,7 @@ func TestDocumentedCaddyfilesLoad(t *testing.T) {
 	} {
 		testkit.Replace(t, filepath.Join(c.home, name), content)
 	}
-	values := []string{"ALICE_HASH=" + c.hash("password", "--bcrypt-cost", "4"), "OIDC_ISSUER=https://idp.test", "REDIS_URL=redis://redis.test", "PORT=8081", "ADMIN=off"}
+	values := []string{"ALICE_HASH=" + c.hash("password", "--bcrypt-cost", "4"), "OIDC_ISSUER=https://idp.test", "REDIS_URL=redis://redis.test", "CARD_DIGEST=" + c.digestOf("card.json"), "PORT=8081", "ADMIN=off"}
 	// With a file in place of each URL, the rules are checked against a card.
 	live := regexp.MustCompile(`(?m)card http\S+$`)
 	for _, text := range documented(t) {

@@ -140,9 +140,12 @@ func (sh *shell) run(commands string) (printed string) {
 // startNotice is what `caddy start` prints. The pages leave it out.
 var startNotice = regexp.MustCompile(`(?m)^Successfully started Caddy.*\n`)
 
+// columnGap matches the space between columns, whose width depends on the ports that a test has.
+var columnGap = regexp.MustCompile(`  +`)
+
 func (sh *shell) expect(commands, want string) {
 	sh.t.Helper()
-	pattern := regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(want)), "…", ".*") + `$`)
+	pattern := regexp.MustCompile(`(?s)^` + columnGap.ReplaceAllString(strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(want)), "…", ".*"), "  +") + `$`)
 	got := strings.TrimSpace(startNotice.ReplaceAllString(sh.run(commands), ""))
 	if !pattern.MatchString(got) {
 		sh.t.Errorf("%s\ngot:\n%s\nwant:\n%s", commands, got, want)

@@ -120,7 +120,7 @@ func TestDemo(t *testing.T) {
 	var calls []string
 	var page, config string
 	for lines := bufio.NewScanner(stdout); lines.Scan() && !strings.HasPrefix(lines.Text(), "Ctrl-C"); {
-		if line := lines.Text(); strings.HasPrefix(line, "curl ") || strings.Contains(line, " a2a verify ") {
+		if line := lines.Text(); strings.HasPrefix(line, "curl ") || strings.Contains(line, "/caddy a2a ") {
 			calls = append(calls, line)
 		} else if strings.HasPrefix(line, "http://") {
 			page = line
@@ -128,12 +128,12 @@ func TestDemo(t *testing.T) {
 			config = line
 		}
 	}
-	wanted := []string{`"signatures"`, "ES256", "401 Unauthorized", "TASK_STATE_COMPLETED", `"artifactUpdate"`, "UNSUPPORTED_OPERATION"}
+	wanted := []string{`"signatures"`, "ES256", "X-API-Key: YOUR_API_KEY", "demo said: hello gateway", "UNSUPPORTED_OPERATION", " up "}
 	if len(calls) != len(wanted) {
 		t.Fatalf("the demo printed the calls %q, and:\n%s", calls, log)
 	}
 	for i, call := range calls {
-		if got := output(t, t.TempDir(), nil, "bash", "-c", call); !strings.Contains(got, wanted[i]) {
+		if got := output(t, t.TempDir(), nil, "bash", "-c", call+" || echo failed"); !strings.Contains(got, wanted[i]) || strings.HasSuffix(got, "failed") != (i == 2) {
 			t.Errorf("%s\ngot %s, want %s", call, got, wanted[i])
 		}
 	}

@@ -36,6 +36,9 @@ type toolResult struct {
 			TaskID string `json:"task_id"`
 		}
 		NextPageToken string `json:"next_page_token"`
+		Agents        []struct{ Agent, Name, Skills string }
+		Total         int
+		Note          string
 		Error         struct{ Kind, Message string }
 	} `json:"structuredContent"`
 	// Progress has the message of each notification.

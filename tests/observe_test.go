@@ -8,9 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
@@ -76,20 +80,45 @@ func TestMetricsAndStatus(t *testing.T) {
 func TestAccessLogAndTraces(t *testing.T) {
 	t.Parallel()
 	a, c, spans := goAgent(t), newCaddy(t), new(testkit.Log)
-	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(spans, r.Body) }))
+	// It writes each span on a line: its name, its status and its attributes.
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		var traces tracepb.TracesData
+		_ = proto.Unmarshal(body, &traces) // The test then misses its spans.
+		for _, resource := range traces.GetResourceSpans() {
+			for _, span := range resource.GetScopeSpans()[0].GetSpans() {
+				line := span.GetName() + " " + span.GetStatus().GetCode().String()
+				for _, attribute := range span.GetAttributes() {
+					line += " " + attribute.GetKey() + "=" + attribute.GetValue().GetStringValue()
+				}
+				_, _ = io.WriteString(spans, line+" \n")
+			}
+		}
+	}))
 	t.Cleanup(collector.Close)
 	c.env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", "OTEL_BSP_SCHEDULE_DELAY=50"}
 	c.start("http://ADDRESS {\nlog\ntracing\n" + guard("card http://"+a.address+"\nname a"+isolated) + proxy(a.address) + "}")
 
-	task, _ := c.send().ids()
+	task, context := c.send().ids()
 	c.awaitLog(`"a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","caller":"alice","scheme":"partners","task_id":"` + task + `","task_state":"completed","outcome":"ok"}`)
 	c.rpc("GetTask", `{"id":"one\n\"two"}`, "X-API-Key", bobKey)
 	refusal := regexp.MustCompile(`http.log.access.*"caller":"bob".*"task_id":"one\\n\\"two","outcome":"task_not_found","reason":"task not found","cause":"the task is unknown`)
 	eventually(t, "the refusal in the access log", func() bool { return refusal.MatchString(c.Log.String()) })
 	c.rpc("GetTask", `{"id":"`+task+`"}`, "X-API-Key", bobKey)
 	c.awaitLog(`"reason":"task not found","cause":"the task belongs to another caller"`)
-	for _, text := range []string{"a2a.operation", "SendMessage", "a2a.caller", "alice", task, "task_not_found"} {
-		eventually(t, text+" in a span", func() bool { return strings.Contains(spans.String(), text) })
+	c.rpc("CancelTask", byID(task)).expect(t, 200, "error")
+
+	ofAll := "a2a.protocol.version=1.0 gen_ai.agent.name=Test Agent a2a.agent=a"
+	for name, wants := range map[string]string{
+		"SendMessage": "a2a.method.name=SendMessage a2a.operation=SendMessage a2a.caller=alice a2a.message.id=m a2a.task.id=" + task + " a2a.task.state=TASK_STATE_COMPLETED gen_ai.conversation.id=" + context + " STATUS_CODE_UNSET",
+		"GetTask":     "a2a.task.id=" + task + " a2a.outcome=task_not_found error.type=TASK_NOT_FOUND STATUS_CODE_ERROR",
+		"CancelTask":  "error.type=TASK_NOT_CANCELABLE STATUS_CODE_ERROR",
+	} {
+		eventually(t, "the span "+name+" with "+wants, func() bool {
+			return slices.ContainsFunc(strings.Split(spans.String(), "\n"), func(span string) bool {
+				return strings.HasPrefix(span, name+" ") && !slices.ContainsFunc(strings.Fields(wants+" "+ofAll), func(want string) bool { return !strings.Contains(span, " "+want+" ") })
+			})
+		})
 	}
 }
 

@@ -44,7 +44,7 @@ func TestCallsGoOnWhileTheirSlotMigrates(t *testing.T) {
 	}
 	output(t, "", nil, slices.Concat([]string{"redis-cli", "--cluster", "create"}, addresses, []string{"--cluster-yes"})...)
 	a, ctx := goAgent(t), t.Context()
-	c := front(t, a.address, deduplicated+"rate_limit 10000 1h\nrate_limit 2 1h CancelTask\nmax_streams 5 {\nscope use\n}\nstore redis://"+addresses[0]+" {\ncluster\n}")
+	c := front(t, a.address, deduplicated+"rate_limit 10000 1h\nrate_limit 10000 2h {\nshared fleet\n}\nmax_calls 100 {\nshared fleet\n}\nrate_limit 2 1h CancelTask\nmax_streams 5 {\nscope use\n}\nstore redis://"+addresses[0]+" {\ncluster\n}")
 	eventually(t, "the cluster to work", func() bool { return c.rpc("ListTasks", "{}").status == http.StatusOK })
 	var made []string
 	works := func() {

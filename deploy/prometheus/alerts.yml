@@ -8,7 +8,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.agent }} has no card, so every call gets 503. GET /a2a/agents says why."
+          summary: "{{ $labels.agent }} has no card, so every call gets 503. `caddy a2a status` says why."
 
       # The errors tell a card that cannot be read from one with a long `refresh`.
       - alert: A2AStaleCard
@@ -16,7 +16,15 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.agent }} serves an old card, as the new one is unreadable or refused. GET /a2a/agents says why."
+          summary: "{{ $labels.agent }} serves an old card, as the new one is unreadable or refused. `caddy a2a status` says why."
+
+      # The second half catches a change that the gateway has found at its start, before the first scrape.
+      - alert: A2ACardChanged
+        expr: increase(caddy_a2a_card_changes_total[1h]) > 0 or (caddy_a2a_card_changes_total > 0 unless caddy_a2a_card_changes_total offset 1h)
+        labels:
+          severity: warning
+        annotations:
+          summary: "The card of {{ $labels.agent }} has changed, and the change was {{ $labels.outcome }}. The log has its fields under `card changed`."
 
       - alert: A2AAgentUnavailable
         expr: sum by (job, namespace, agent) (increase(caddy_a2a_requests_total{outcome="agent_unavailable"}[5m])) > 0

@@ -20,7 +20,30 @@ tests:
         exp_alerts:
           - exp_labels: {agent: down, severity: critical}
             exp_annotations:
-              summary: "down has no card, so every call gets 503. GET /a2a/agents says why."
+              summary: "down has no card, so every call gets 503. `caddy a2a status` says why."
+
+  - name: A changed card is an alert for an hour, also right after a start
+    interval: 1m
+    input_series:
+      - series: 'caddy_a2a_card_changes_total{agent="steady",outcome="accepted"}'
+        values: 0x90
+      - series: 'caddy_a2a_card_changes_total{agent="started",outcome="refused"}'
+        values: 1x90
+      - series: 'caddy_a2a_card_changes_total{agent="later",outcome="accepted"}'
+        values: 0x70 1x20
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: A2ACardChanged
+        exp_alerts:
+          - exp_labels: {agent: started, outcome: refused, severity: warning}
+            exp_annotations:
+              summary: "The card of started has changed, and the change was refused. The log has its fields under `card changed`."
+      - eval_time: 80m
+        alertname: A2ACardChanged
+        exp_alerts:
+          - exp_labels: {agent: later, outcome: accepted, severity: warning}
+            exp_annotations:
+              summary: "The card of later has changed, and the change was accepted. The log has its fields under `card changed`."
 
   - name: A card that is fetched hourly is not stale
     interval: 1m
@@ -42,7 +65,7 @@ tests:
         exp_alerts:
           - exp_labels: {agent: broken, severity: warning}
             exp_annotations:
-              summary: "broken serves an old card, as the new one is unreadable or refused. GET /a2a/agents says why."
+              summary: "broken serves an old card, as the new one is unreadable or refused. `caddy a2a status` says why."
 
   - name: Store errors alert until they stop
     interval: 1m

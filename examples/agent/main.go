@@ -22,7 +22,12 @@ import (
 
 func main() {
 	address := flag.String("listen", "127.0.0.1:9000", "the address to listen on")
+	skill := flag.String("skill", "", "the name of a further skill for the card to list")
 	flag.Parse()
+	published := card(*address)
+	if *skill != "" {
+		published.Skills = append(published.Skills, a2a.AgentSkill{ID: "extra", Name: *skill, Description: *skill, Tags: []string{"demo"}})
+	}
 
 	everyone := func(context.Context) (string, error) { return "everyone", nil }
 	handler := a2asrv.NewHandler(parrot{},
@@ -32,7 +37,7 @@ func main() {
 	a2agrpc.NewHandler(handler).RegisterWith(grpcServer)
 
 	mux := http.NewServeMux()
-	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(card(*address)))
+	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(published))
 	mux.Handle("/rpc", a2asrv.NewJSONRPCHandler(handler))
 	mux.Handle("/rest/", http.StripPrefix("/rest", a2asrv.NewRESTHandler(handler)))
 	mux.Handle("/lf.a2a.v1.A2AService/", grpcServer)

@@ -29,18 +29,22 @@ func (x *exchange) receiveBody(r *http.Request) *protocol.Error {
 	if err == nil {
 		err = x.fillBody(r)
 	}
-	if err == nil {
-		return nil
+	if err != nil {
+		abandonBody(r, x.client.Header(), hasTooManyCalls)
 	}
+	return err
+}
+
+// abandonBody prepares the response to a request whose body is not going to be read.
+func abandonBody(r *http.Request, response http.Header, hasTooManyCalls bool) {
 	// An HTTP/1 server would wait for more of the body before it answers. An HTTP/2 server would take
 	// requests faster than they can be refused; this has it finish those that it has, and take no more.
 	if r.ProtoMajor == 1 || r.ProtoMajor == 2 && hasTooManyCalls {
-		x.client.Header().Set("Connection", "close")
+		response.Set("Connection", "close")
 	}
 	if r.ProtoMajor > 1 {
 		_ = r.Body.Close() // which frees what has arrived of it, while the refusal waits to be sent
 	}
-	return err
 }
 
 func (x *exchange) fillBody(r *http.Request) *protocol.Error {
@@ -60,16 +64,21 @@ func (x *exchange) readBody(r *http.Request) *protocol.Error {
 	limit := x.gateway.MaxBody
 	x.body = x.memory.Buffer(buffer.Request, limit)
 	x.request.Body = &x.body
+	return readWhole(r, &x.body, limit)
+}
+
+// readWhole fills a buffer of that limit with a request's body.
+func readWhole(r *http.Request, body *buffer.Buffer, limit int) *protocol.Error {
 	if r.ContentLength == 0 {
 		return nil
 	}
-	err := x.body.Fill(&timedReader{r.Body, time.Now().Add(bodyTimeout)}, r.ContentLength)
+	err := body.Fill(&timedReader{r.Body, time.Now().Add(bodyTimeout)}, r.ContentLength)
 	if err == nil {
 		// The proxy writes its own. Without this one, a usual header has room for the gateway's fields.
 		delete(r.Header, "Content-Length")
 		return nil
 	}
-	x.body.Release()
+	body.Release()
 	_, limitedByCaddy := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case errors.Is(err, buffer.ErrNoRoom) || errors.Is(err, buffer.ErrOverShare):

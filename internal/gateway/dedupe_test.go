@@ -383,7 +383,7 @@ func TestKeptRepliesAreEncryptedAndBounded(t *testing.T) {
 		g.call(sendLine, send("one too many")).expect(429, "more messages than can be remembered")
 		g.call(sendLine, send("0")).expect(200, "short")
 	})
-	if most := g.Status().MostTasks; most != 200 {
+	if most := g.Status(t.Context(), nil).MostTasks; most != 200 {
 		t.Errorf("the status has %d of 200", most)
 	}
 	g.call(sendLine, send("one too many"), "X-API-Key", bobKey).expect(200)

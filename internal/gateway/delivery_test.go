@@ -86,7 +86,7 @@ func TestNotificationsWaitOutAnOutageInOrder(t *testing.T) {
 		if len(got) != 1 || got[0].TaskID != "T" || got[0].Notifications != 20 || got[0].Endpoint != k.webhook.URL || !strings.Contains(got[0].LastError, "500") {
 			t.Errorf("%+v waits", got)
 		}
-		testkit.Eventually(t, "the status to have them", func() bool { return k.Status().Notifications.Waiting == 20 })
+		testkit.Eventually(t, "the status to have them", func() bool { return k.Status(t.Context(), nil).Notifications.Waiting == 20 })
 		k.webhook.Script(nil)
 		k.expectBodies("/T", updates...)
 

@@ -120,6 +120,8 @@ type Config struct {
 	// this one's configuration has been unloaded, while its streams go on.
 	Successors func() []*Gateway
 
+	// Recent is told of each request by whoever calls Serve.
+	Recent *Recent
 	// OnFault is told of each failure in the background.
 	OnFault func(Fault)
 	// OnFinished, unless it is nil, is told once of each task that is seen to have ended.
@@ -147,6 +149,7 @@ type Gateway struct {
 	ended   <-chan struct{} // closed when the configuration is unloaded
 	started chan struct{}   // closed once the following are set
 	owners  *ledger.Book
+	counter store.Counter
 	rules   rules.Config
 	links   *files.Links // nil without Files
 
@@ -233,6 +236,7 @@ func (g *Gateway) Start(ctx context.Context, stores Stores) error {
 			return recountPause
 		})
 	}
+	g.counter = stores.Counter
 	counter := stores.Counter
 	if len(stores.Shared) > 0 {
 		counter = store.Split{Own: counter, Shared: stores.Shared}

@@ -63,6 +63,15 @@ const (
 	requestIDLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:"
 )
 
+// identifyRequest keeps no client's id for an agent that is not to know its callers. The client, the log and
+// the agent then all have the gateway's own.
+func (g *Gateway) identifyRequest(r *http.Request) string {
+	if g.Hider != nil {
+		delete(r.Header, requestIDHeader)
+	}
+	return identifyRequest(r)
+}
+
 // identifyRequest gives a request its id, and returns that.
 func identifyRequest(r *http.Request) string {
 	id := r.Header[requestIDHeader]

@@ -24,6 +24,7 @@ import (
 type toolExchange struct {
 	*exchange
 	address *snapshot.MCPAddress
+	handoff *Handoff
 	// agent is the way to the agent, once the call has been admitted.
 	agent upstream.Upstream
 	// original is the client's request, without its credentials.
@@ -32,21 +33,30 @@ type toolExchange struct {
 	failure *protocol.Error
 }
 
-// serveMCP answers a request for the MCP server, and reports whether r was one.
-func (g *Gateway) serveMCP(w http.ResponseWriter, r *http.Request, s *snapshot.Snapshot, client netip.Addr, record *Record, next upstream.Next) bool {
+// isForMCP reports whether a path is that of an MCP server, or lacks only the tenant.
+func (g *Gateway) isForMCP(s *snapshot.Snapshot, path string) bool {
+	return g.MCP != nil && (s.MCPAt(path) != nil || strings.TrimSuffix(path, "/") == g.MCP.Path)
+}
+
+// serveMCP answers a request for an MCP server. The handoff is nil unless that has come by the shared address.
+func (g *Gateway) serveMCP(w http.ResponseWriter, r *http.Request, s *snapshot.Snapshot, handoff *Handoff, client netip.Addr, record *Record, next upstream.Next) {
 	address := s.MCPAt(r.URL.Path)
-	if address == nil && strings.TrimSuffix(r.URL.Path, "/") != g.MCP.Path {
-		return false
+	if handoff != nil {
+		address = s.MCPAt(handoff.Path)
 	}
 	// Errors that are no tool's have the shape of JSON-RPC.
 	record.MCP, record.Call = true, &protocol.Call{Binding: protocol.JSONRPC, Version: protocol.V1}
 	if address != nil {
 		s, record.Call.Endpoint.Tenant = address.Snapshot, address.Tenant
 	}
-	x := &toolExchange{exchange: g.newExchange(r.Context(), w, s, record.Call, record, next), address: address, original: r}
+	if handoff != nil {
+		s = new(*s)
+		s.Auth = handoff.group.Member(s.Auth)
+	}
+	x := &toolExchange{exchange: g.newExchange(r.Context(), w, s, record.Call, record, next), address: address, handoff: handoff, original: r}
 	defer x.close()
 
-	switch isPreflight, refusal := g.checkOrigin(w.Header(), r); {
+	switch isPreflight, refusal := checkOrigin(g.MCP.Origins, w.Header(), r); {
 	case refusal != nil:
 		// This is enforced even under report_only: the MCP endpoint is new, so no existing client can break.
 		record.Rule = rules.Protocol
@@ -65,7 +75,6 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, r *http.Request, s *snapshot.S
 			x.finish(err)
 		}
 	}
-	return true
 }
 
 // serve has the MCP server answer. If it returns an error, nothing has been written.
@@ -79,6 +88,10 @@ func (x *toolExchange) serve(client netip.Addr) *protocol.Error {
 	}
 	x.client.staged = http.Header{}
 	served := &mcp.Exchange{Gateway: x, RequestID: record.RequestID, Body: &x.body, Memory: &x.memory, MaxMessage: x.gateway.maxMessage()}
+	if x.handoff != nil {
+		served.Agent = x.handoff.agent
+		x.handoff.group.Strip(x.original)
+	}
 	err := x.address.Server.Serve(&x.client, x.original, served)
 	record.MCPMethod = served.Method
 	if err != nil {
@@ -93,18 +106,18 @@ func (x *toolExchange) serve(client netip.Addr) *protocol.Error {
 	if !x.client.sent { // the server gives up without a word once the client has left
 		return errClientLeft
 	}
-	record.noteError(cmp.Or(x.failure, served.Refusal, x.refusalByStatus()))
+	record.noteError(cmp.Or(x.failure, served.Refusal, x.client.refusalByStatus()))
 	record.Completed = x.failure != errClientLeft
 	return nil
 }
 
 // refusalByStatus returns the error for a request that the server has turned away by its status, or
 // nil. Clients try GET and DELETE as a matter of course, so a 405 is no such error.
-func (x *toolExchange) refusalByStatus() *protocol.Error {
-	if status := x.client.head.Status; status < http.StatusBadRequest || status == http.StatusMethodNotAllowed {
+func (c *writer) refusalByStatus() *protocol.Error {
+	if status := c.head.Status; status < http.StatusBadRequest || status == http.StatusMethodNotAllowed {
 		return nil
 	}
-	return protocol.Errorf(protocol.InvalidRequest, "%s", strings.TrimSpace(x.client.errorText))
+	return protocol.Errorf(protocol.InvalidRequest, "%s", strings.TrimSpace(c.errorText))
 }
 
 // withStatus gives an error the HTTP status that MCP asks for, where A2A has 200.
@@ -200,16 +213,18 @@ func asksForCredentials(err *protocol.Error) bool {
 // checkOrigin refuses an MCP request from a web page that is not allowed, as MCP demands.
 // The Host header has no part in this, since a page that rebinds its name controls both.
 // A page that is allowed gets the header fields that its browser asks for.
-func (g *Gateway) checkOrigin(response http.Header, r *http.Request) (isPreflight bool, _ *protocol.Error) {
+func checkOrigin(allowed []string, response http.Header, r *http.Request) (isPreflight bool, _ *protocol.Error) {
 	origins := r.Header["Origin"]
 	if origins == nil {
 		return false, nil
 	}
-	if len(origins) != 1 || !slices.Contains(g.MCP.Origins, strings.ToLower(origins[0])) {
+	if len(origins) != 1 || !slices.Contains(allowed, strings.ToLower(origins[0])) {
 		return false, protocol.Errorf(protocol.Unauthorized, "web pages from this origin may not use this MCP server").
 			Because(fmt.Errorf("the origin is %.200q; to allow it, name it with `origin` in the block of `mcp`", strings.Join(origins, ", ")))
 	}
-	response.Add("Vary", "Origin")
+	if !slices.Contains(response["Vary"], "Origin") { // as after a handoff
+		response.Add("Vary", "Origin")
+	}
 	response.Set("Access-Control-Allow-Origin", origins[0])
 	if r.Method != http.MethodOptions {
 		response.Set("Access-Control-Expose-Headers", "WWW-Authenticate, Retry-After, "+requestIDHeader)

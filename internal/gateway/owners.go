@@ -70,9 +70,13 @@ func (g *Gateway) LedgerOf(identities ...authn.Identity) (*ledger.Ledger, error)
 	if err != nil {
 		return nil, err
 	}
-	book := g.owners
-	if book == nil {
-		book = g.Relay().Book
+	return g.book().Ledger(ids[0], "", ids[1:]...), nil
+}
+
+// book needs a gateway that has records.
+func (g *Gateway) book() *ledger.Book {
+	if g.owners != nil {
+		return g.owners
 	}
-	return book.Ledger(ids[0], "", ids[1:]...), nil
+	return g.Relay().Book
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/internal/card/keyring"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/front/catalog"
+	"github.com/caddya2a/caddy-a2a/internal/rules"
 	"github.com/caddya2a/caddy-a2a/internal/step/extended"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -66,7 +67,7 @@ func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapsho
 		record.Document, document = "JWKS", g.publication(s, time.Now()).jwks
 	case resource != "":
 		record.Document = "ResourceMetadata"
-		document, record.Err = g.resourceMetadata(r.Context(), s, resource)
+		document, record.Err = resourceMetadata{Resource: resource, Name: s.Card.GetName(), BoundTokens: g.ClientCertificates}.complete(r.Context(), s.Auth, g.MaxAge)
 	default:
 		return false
 	}
@@ -82,10 +83,10 @@ func (g *Gateway) servePublic(w http.ResponseWriter, r *http.Request, s *snapsho
 // Listing returns what a catalog may say of the agent.
 func (g *Gateway) Listing() catalog.Agent {
 	s := g.inForce()
-	if s == nil {
+	if s == nil || g.cardIsStale() && g.enforces(rules.Capabilities) {
 		return catalog.Agent{}
 	}
-	agent := catalog.Agent{Card: s.Card, CardURL: g.PublicURL.String() + cardcache.WellKnownPath, Signed: g.publication(s, time.Now()).card != nil}
+	agent := catalog.Agent{Card: s.Card, Policy: s.Auth, NeedsToken: g.rules.NeedsToken, Signed: g.publication(s, time.Now()).card != nil}
 	for _, address := range s.MCP {
 		if !address.IsShortcut {
 			agent.MCP = append(agent.MCP, catalog.MCPServer{Tenant: address.Tenant, URL: address.URL})

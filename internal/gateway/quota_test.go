@@ -45,7 +45,7 @@ func TestMaxTasks(t *testing.T) {
 				}
 			}
 		})
-		if status := g.Status(); status.MostTasks != 4 || status.MaxTasks != 4 {
+		if status := g.Status(t.Context(), nil); status.MostTasks != 4 || status.MaxTasks != 4 {
 			t.Errorf("the status has %d of %d", status.MostTasks, status.MaxTasks)
 		}
 		// The caller's tasks go on, a repeat adds nothing, and another caller has room of its own.
@@ -55,8 +55,8 @@ func TestMaxTasks(t *testing.T) {
 
 		owned, err := g.LedgerOf(authn.Identity{Scheme: "partners", Name: "alice"})
 		testkit.Must(t, err)
-		if forgotten, err := owned.Forget(t.Context()); forgotten != 2 || err != nil || g.Status().MostTasks > 2 {
-			t.Errorf("%d tasks are forgotten (%v), and the status has %d", forgotten, err, g.Status().MostTasks)
+		if forgotten, err := owned.Forget(t.Context()); forgotten != 2 || err != nil || g.Status(t.Context(), nil).MostTasks > 2 {
+			t.Errorf("%d tasks are forgotten (%v), and the status has %d", forgotten, err, g.Status(t.Context(), nil).MostTasks)
 		}
 		g.call(sendLine, send("c")).expect(200, "COMPLETED")
 		// Whoever has the name now repeats nothing of its predecessor's.

@@ -1,8 +1,11 @@
 package gateway
 
 import (
+	"slices"
+
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
+	"github.com/caddya2a/caddy-a2a/internal/upstream"
 	"github.com/caddya2a/caddy-a2a/internal/view"
 	"github.com/caddya2a/caddy-a2a/protocol"
 )
@@ -26,6 +29,8 @@ type Record struct {
 	TaskID string
 	// TaskState is the last state that the response has given that task. It is 0 without isolation.
 	TaskState view.State
+	// Trace is filled in unless it is nil. Whoever calls Serve sets it.
+	Trace *Trace
 	// File is the path at the agent of the file that a link has asked for.
 	File string
 	// Repeat says that the call was a send that had been made before, and has not reached the agent again.
@@ -41,6 +46,12 @@ type Record struct {
 	Unchecked bool
 	// Completed is false if the client left, or the response had to be aborted.
 	Completed bool
+}
+
+// Failed reports whether the request has ended in a fault, and not in a refusal.
+func (r *Record) Failed() bool {
+	faults := []protocol.Reason{protocol.AgentUnavailable, protocol.AgentAuthFailed, protocol.InvalidAgentResponse, protocol.Unavailable}
+	return r.Err != nil && slices.Contains(faults, r.Err.Reason) && !r.Err.CausedBy(upstream.ErrWithheld)
 }
 
 // noteError takes the error with which a call has ended, or nil.

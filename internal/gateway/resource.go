@@ -31,28 +31,33 @@ func (g *Gateway) resourceAt(s *snapshot.Snapshot, path string) string {
 	return ""
 }
 
-// resourceMetadata tells an OAuth client where to get a token, and for what. It
-// is made for each request, as an issuer may be discovered after the card is.
-func (g *Gateway) resourceMetadata(ctx context.Context, s *snapshot.Snapshot, resource string) (*cardcache.Document, *protocol.Error) {
-	maxAge := g.MaxAge
-	servers, err := s.Auth.AuthorizationServers(ctx)
+// resourceMetadata tells an OAuth client where to get a token, and for what.
+type resourceMetadata struct {
+	Resource    string   `json:"resource"`
+	Name        string   `json:"resource_name,omitempty"`
+	Servers     []string `json:"authorization_servers,omitempty"`
+	Scopes      []string `json:"scopes_supported,omitempty"`
+	Methods     []string `json:"bearer_methods_supported"`
+	BoundTokens bool     `json:"tls_client_certificate_bound_access_tokens,omitempty"`
+}
+
+// tokenPolicy is an [authn.Policy] or an [authn.Group].
+type tokenPolicy interface {
+	AuthorizationServers(context.Context) ([]string, error)
+	TokenScopes() []string
+}
+
+// complete adds what a policy says. That is done for each request, as an issuer may be discovered after the card is.
+func (m resourceMetadata) complete(ctx context.Context, policy tokenPolicy, maxAge time.Duration) (*cardcache.Document, *protocol.Error) {
+	servers, err := policy.AuthorizationServers(ctx)
 	if err != nil {
 		if len(servers) == 0 {
 			return nil, protocol.Errorf(protocol.Unavailable, "the identity provider is not known yet").Because(err).Retry(5*time.Second, "try again shortly")
 		}
 		maxAge = 0 // the list lacks a provider
 	}
-	body, _ := json.Marshal(struct { // strings and booleans always encode
-		Resource    string   `json:"resource"`
-		Name        string   `json:"resource_name,omitempty"`
-		Servers     []string `json:"authorization_servers,omitempty"`
-		Scopes      []string `json:"scopes_supported,omitempty"`
-		Methods     []string `json:"bearer_methods_supported"`
-		BoundTokens bool     `json:"tls_client_certificate_bound_access_tokens,omitempty"`
-	}{
-		Resource: resource, Name: s.Card.GetName(), Servers: servers,
-		Scopes: s.Auth.TokenScopes(), Methods: []string{"header"}, BoundTokens: g.ClientCertificates,
-	})
+	m.Servers, m.Scopes, m.Methods = servers, policy.TokenScopes(), []string{"header"}
+	body, _ := json.Marshal(m) // strings and booleans always encode
 	digest := sha256.Sum256(body)
 	return cardcache.NewDocument(body, digest[:], maxAge, nil), nil
 }

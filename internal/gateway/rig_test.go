@@ -108,7 +108,7 @@ func newRigWith(t testing.TB, stores Stores, options ...func(*Config)) *rig {
 			PublicURL: &url.URL{Scheme: "https", Host: "agent.test"}, Card: &cardcache.Source{Location: testkit.WriteFile(t, "card.json", card)},
 			Auth: authn.Rules{Schemes: map[string]authn.Scheme{"partners": keys}}, JWKSPath: "/jwks", GRPCReachable: true, Logger: zap.NewNop(),
 		},
-		Name: "a", Refresh: time.Hour, ExtendedFromAgent: true, Keys: ring, OnFault: func(Fault) {},
+		Name: "a", Refresh: time.Hour, ExtendedFromAgent: true, Keys: ring, OnFault: func(Fault) {}, Recent: new(Recent),
 		Calls: quota.OpenLimit{What: "calls", Local: new(quota.Tally)}, Streams: quota.OpenLimit{What: "streams", Local: new(quota.Tally)},
 		WaitForIDs: time.Hour, Unsaved: new(quota.Tally), MaxTasks: 1 << 20, Fullest: new(ledger.Fullest),
 		ListPatience: list.Patience{Task: time.Hour, Refresh: time.Hour, List: time.Hour},

@@ -11,6 +11,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/address"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 	"github.com/caddya2a/caddy-a2a/internal/push"
 	"github.com/caddya2a/caddy-a2a/internal/rules"
@@ -56,15 +57,13 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, client netip.Add
 		record.Completed = true
 		return
 	}
-	if g.Hider != nil {
-		delete(r.Header, requestIDHeader) // so that the client, the log and the agent all have the gateway's own
-	}
-	record.RequestID = identifyRequest(r)
+	record.RequestID = g.identifyRequest(r)
 	if op := g.ownOperation(r); op != "" {
 		g.serveOwn(w, r, s, op, client, record, next)
 		return
 	}
-	if s != nil && g.MCP != nil && g.serveMCP(w, r, s, client, record, next) {
+	if s != nil && g.isForMCP(s, r.URL.Path) {
+		g.serveMCP(w, r, s, nil, client, record, next)
 		return
 	}
 	call, unmatched := match(s, r)
@@ -131,6 +130,9 @@ func (g *Gateway) newExchange(clientCtx context.Context, w http.ResponseWriter, 
 	}
 	if s != nil {
 		x.client.policy = s.Auth
+	}
+	if s != nil && record.Trace != nil {
+		record.Trace.CardName = wire.Clip(s.Card.GetName(), maxTraced)
 	}
 	return x
 }

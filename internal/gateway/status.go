@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -14,9 +18,20 @@ import (
 type Status struct {
 	Name      string `json:"name"`
 	PublicURL string `json:"public_url"`
-	// Ready is whether a card is in force.
-	Ready bool       `json:"ready"`
-	Card  CardStatus `json:"card"`
+	// Ready is whether calls get through: a card is in force and not stale, and neither the agent nor the store is down.
+	Ready bool `json:"ready"`
+	// Problems says all that is unhealthy, whether or not calls get through.
+	Problems []string   `json:"problems"`
+	Card     CardStatus `json:"card"`
+	// Agent and Store are absent unless they have been probed.
+	Agent  Finding      `json:"agent,omitzero"`
+	Store  Finding      `json:"store,omitzero"`
+	Recent RecentCounts `json:"recent"`
+	// Schemes names the scheme blocks. IsolatesTasks says that the store has each caller's tasks,
+	// and HasRecords that it has anything of callers but counts.
+	Schemes       []string `json:"schemes"`
+	IsolatesTasks bool     `json:"isolates_tasks"`
+	HasRecords    bool     `json:"has_records"`
 	// The ids of the keys that sign the card, and of those in the JWKS.
 	SigningKeys   []string                `json:"signing_keys"`
 	PublishedKeys []string                `json:"published_keys"`
@@ -46,7 +61,10 @@ type NotificationStatus struct {
 
 // CardStatus describes the card in force.
 type CardStatus struct {
-	Source      string    `json:"source"`
+	Source string `json:"source"`
+	// InForce is false before the first good card. Stale says that the card has outlived max_stale.
+	InForce     bool      `json:"in_force"`
+	Stale       bool      `json:"stale,omitempty"`
 	Version     string    `json:"version,omitempty"`
 	ETag        string    `json:"etag,omitempty"`
 	RefreshedAt time.Time `json:"refreshed_at,omitzero"`
@@ -56,15 +74,53 @@ type CardStatus struct {
 	LastError string `json:"last_error,omitempty"`
 }
 
-// Status returns the agent's state now.
-func (g *Gateway) Status() Status {
+// Status returns the agent's state now. Unless probe is nil, it first asks the agent and the store whether they answer.
+func (g *Gateway) Status(ctx context.Context, probe Prober) Status {
+	var agent, stored Finding
+	if probe != nil {
+		var probes sync.WaitGroup
+		probes.Go(func() { stored = g.probeStore(ctx) })
+		agent = g.probeAgent(ctx, probe)
+		probes.Wait()
+	}
+	status := g.knownStatus()
+	status.Agent, status.Store = agent, stored
+	status.Ready = status.Card.InForce && !status.Card.Stale && agent.State != Down && stored.State != Down
+	status.Problems = status.problems()
+	return status
+}
+
+func (s *Status) problems() []string {
+	problems := []string{}
+	add := func(isProblem bool, parts ...string) {
+		if isProblem {
+			problems = append(problems, strings.Join(parts, ": "))
+		}
+	}
+	add(!s.Card.InForce, "no card is in force", cmp.Or(s.Card.LastError, "it has not been read yet"))
+	add(s.Card.Stale, "calls are stopped, as the card is older than max_stale")
+	add(s.Card.InForce && s.Card.LastError != "", "the card is not refreshed", s.Card.LastError)
+	add(s.Card.InForce && s.Card.ETag == "", "the card is not served, as no key can sign it")
+	add(s.Agent.State == Down, "the agent is down", s.Agent.Why)
+	add(s.Store.State == Down, "the store is down", s.Store.Why)
+	for _, scheme := range slices.Sorted(maps.Keys(s.Providers)) {
+		add(!s.Providers[scheme].OK, "the scheme "+scheme, cmp.Or(s.Providers[scheme].Error, "its keys have not been read yet"))
+	}
+	add(s.AuditError != "", "the audit record cannot be written", s.AuditError)
+	return problems
+}
+
+// knownStatus returns what is known without asking anyone.
+func (g *Gateway) knownStatus() Status {
 	now, refresh := time.Now(), g.cards.Status()
 	status := Status{
 		Name: g.Name, PublicURL: g.PublicURL.String(), OpenCalls: g.Calls.Local.Total(), OpenStreams: g.Streams.Local.Total(),
 		Card: CardStatus{Source: g.Card.String(), RefreshedAt: refresh.RefreshedAt},
 
-		ReportOnly: g.ReportOnly.Covered(), NextKeyExpiry: g.Auth.NextKeyExpiries(now),
+		ReportOnly: g.ReportOnly.Covered(), NextKeyExpiry: g.Auth.NextKeyExpiries(now), Recent: g.Recent.counts(),
+		Schemes: slices.AppendSeq([]string{}, maps.Keys(g.Auth.Schemes)), IsolatesTasks: g.Retention > 0, HasRecords: g.HasRecords(),
 	}
+	slices.Sort(status.Schemes)
 	if g.NeedsOwners() {
 		status.MostTasks, status.MaxTasks = g.Fullest.Most(), g.MaxTasks
 	}
@@ -85,7 +141,8 @@ func (g *Gateway) Status() Status {
 		return status
 	}
 	p := g.publication(s, now)
-	status.Ready, status.Providers, status.PublishedKeys = true, s.Auth.Health(), p.keys.Published
+	status.Card.InForce, status.Card.Stale = true, g.cardIsStale()
+	status.Providers, status.PublishedKeys = s.Auth.Health(), p.keys.Published
 	status.Card.Version, status.Card.AgeSeconds = s.Card.GetVersion(), now.Sub(refresh.RefreshedAt).Seconds()
 	if p.card != nil {
 		status.Card.ETag = p.card.ETag()

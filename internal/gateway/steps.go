@@ -36,6 +36,8 @@ var steps = []step{
 	// The record has what the guards have left of a response. Neither they nor their services get a link, which is a credential.
 	recordResponses,
 	guardResponses,
+	// A span gets no id from a response that the next step withholds.
+	traceIDs,
 	// A response's own ids are stored before the rest of it is searched for those of others.
 	screenResponses,
 	// The steps after this one get the agent's answer to a send even if the client has left.

@@ -76,6 +76,14 @@ func (f *File) freeReserve() (freed bool) {
 	return freed
 }
 
+// Check implements [Owners]. It writes only after a write has failed, to spare the disk.
+func (f *File) Check(ctx context.Context) error {
+	if _, err := f.Lookup(ctx, []Key{RandomKey()}); err != nil {
+		return err
+	}
+	return f.Writable(ctx)
+}
+
 // Writable implements [Owners]. The test write also fills the reserve, so that sends cannot use that up.
 func (f *File) Writable(context.Context) error {
 	return f.health.check(func() error {

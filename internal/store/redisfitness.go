@@ -81,3 +81,17 @@ func (r *Redis) checkEvictionPolicy(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Check implements [Owners]. It writes, as a Redis that is full or has become a replica still answers.
+func (r *Redis) Check(ctx context.Context) error {
+	if err := r.CheckFitness(ctx); err != nil {
+		return err
+	}
+	return r.testWrite(ctx)
+}
+
+// Ping returns an error if Redis does not count calls. It needs no command beyond those of counting.
+func (r *Redis) Ping(ctx context.Context) error {
+	_, err := r.Wait(ctx, []Window{{Key: RandomKey(), Limit: 1}})
+	return err
+}

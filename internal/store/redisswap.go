@@ -139,15 +139,17 @@ func (r *Redis) swapKeyByKey(ctx context.Context, changes []Change) (bool, error
 
 // Writable implements [Owners].
 func (r *Redis) Writable(ctx context.Context) error {
-	return r.health.check(func() error {
-		test := Change{Key: RandomKey(), Record: Record{Owner: RandomKey(), Expires: time.Now(), Index: RandomKey()}}
-		if _, err := r.swap(ctx, []Change{test}); err != nil {
-			return err
-		}
-		test.Record = test.Record.AsStored().Deleted()
-		_, err := r.swap(ctx, []Change{test})
+	return r.health.check(func() error { return r.testWrite(ctx) })
+}
+
+func (r *Redis) testWrite(ctx context.Context) error {
+	test := Change{Key: RandomKey(), Record: Record{Owner: RandomKey(), Expires: time.Now(), Index: RandomKey()}}
+	if _, err := r.swap(ctx, []Change{test}); err != nil {
 		return err
-	})
+	}
+	test.Record = test.Record.AsStored().Deleted()
+	_, err := r.swap(ctx, []Change{test})
+	return err
 }
 
 // runsOnce is a client that never repeats a script. After a timeout go-redis would,

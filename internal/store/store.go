@@ -58,6 +58,8 @@ type Owners interface {
 	Mend(ctx context.Context, records []Change)
 	// Writable returns an error if a write has failed, and a test write fails too.
 	Writable(ctx context.Context) error
+	// Check returns an error if a call would fail for the store's sake.
+	Check(ctx context.Context) error
 	// Migrated returns an error while the records of earlier formats are getting their notes under
 	// [InheritanceKey] and [SpellingKey].
 	Migrated(ctx context.Context) error

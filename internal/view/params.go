@@ -1,6 +1,10 @@
 package view
 
-import "time"
+import (
+	"time"
+
+	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+)
 
 // This file reads and writes the parameters that differ in meaning between the versions.
 
@@ -47,6 +51,21 @@ func (w *Writer) SendOptions(o SendOptions) {
 	if !o.Blocks {
 		w.Bool("returnImmediately", true)
 	}
+}
+
+// UsersMessage writes the message of a send. The context and the task may be empty.
+func (w *Writer) UsersMessage(id, contextID, taskID string, parts []Part) {
+	w.Object("message", func() {
+		w.Text("messageId", id)
+		w.Text("contextId", contextID)
+		w.Text("taskId", taskID)
+		w.Enum("role", int32(a2apb.Role_ROLE_USER))
+		w.List("parts", func() {
+			for _, part := range parts {
+				w.Part(part)
+			}
+		})
+	})
 }
 
 // MaxPageSize is the most tasks that a ListTasks call may ask for.

@@ -18,11 +18,12 @@ async function open(options) {
 const page = await open({});
 const after = async (action) => {
   await Promise.all([page.waitForEvent('load'), action()]);
-  seen.searches.push(await page.locator('h2 > bdi').allTextContents());
+  seen.searches.push(await page.locator('h2 > a > bdi').allTextContents());
 };
 await page.getByRole('searchbox').fill(words);
 await after(() => page.keyboard.press('Enter'));
 await after(() => page.getByRole('navigation').getByRole('link', { name: tag }).click());
+await after(() => page.getByRole('article').getByRole('link', { name: 'money' }).click());
 await after(() => page.getByRole('link', { name: 'Show all' }).click());
 
 // The second view is without the Content-Security-Policy, which must not be all that holds.

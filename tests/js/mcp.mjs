@@ -8,12 +8,17 @@ import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/
 
 const newClient = () => new Client({ name: 'test', version: '1' });
 
-async function callTool(client, { tool, args }) {
+// callTool makes the request's call, or each of its calls.
+async function callTool(client, request) {
   await client.listTools(); // from then on it checks each result against the tool's schema
-  const progress = [];
-  const result = await client.callTool({ name: tool, arguments: args }, undefined, { onprogress: ({ message }) => progress.push(message) });
+  const results = [];
+  for (const { tool, args } of request.calls ?? [request]) {
+    const progress = [];
+    const result = await client.callTool({ name: tool, arguments: args }, undefined, { onprogress: ({ message }) => progress.push(message) });
+    results.push({ ...result, progress });
+  }
   await client.close();
-  return [{ ...result, progress }];
+  return results;
 }
 
 async function call(request) {
@@ -49,9 +54,12 @@ async function logIn(request) {
     saveTokens: (tokens) => { kept.tokens = tokens; },
     codeVerifier: () => kept.verifier,
     saveCodeVerifier: (verifier) => { kept.verifier = verifier; },
-    redirectToAuthorization: async (url) => { kept.code = await browse(url, redirectUrl); },
+    redirectToAuthorization: async (url) => {
+      if (kept.code) throw new Error('the user has to log in a second time');
+      kept.code = await browse(url, redirectUrl);
+    },
   };
-  const transport = () => new StreamableHTTPClientTransport(new URL(request.url), { authProvider });
+  const transport = () => new StreamableHTTPClientTransport(new URL(request.url), { authProvider, requestInit: { headers: request.headers } });
   const first = transport();
   await newClient().connect(first).catch((error) => {
     if (!(error instanceof UnauthorizedError)) throw error;

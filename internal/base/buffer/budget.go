@@ -139,6 +139,9 @@ type Reservation struct {
 // Reservation returns an empty reservation.
 func (a *Account) Reservation(side Side) Reservation { return Reservation{account: a, side: side} }
 
+// Beside returns an empty reservation on the same account and side.
+func (r *Reservation) Beside() Reservation { return r.account.Reservation(r.side) }
+
 // Resize makes the reservation cover size bytes. If that fails, it stays as it is.
 func (r *Reservation) Resize(size int) error {
 	if size <= small {

@@ -37,7 +37,7 @@ func (a *Account) Buffer(side Side, limit int) Buffer {
 }
 
 // Reservation returns an empty reservation that is charged as the buffer is.
-func (b *Buffer) Reservation() Reservation { return b.reserved.account.Reservation(b.reserved.side) }
+func (b *Buffer) Reservation() Reservation { return b.reserved.Beside() }
 
 // Bytes returns the content, which is valid until the next write or Release.
 func (b *Buffer) Bytes() []byte { return b.data }

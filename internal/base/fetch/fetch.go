@@ -49,6 +49,9 @@ func New(roots *x509.CertPool) *Client {
 // Default trusts the system's roots.
 var Default = New(nil)
 
+// Transport returns the client's own, for a program that sets it up before the first request.
+func (c *Client) Transport() *http.Transport { return c.http.Transport.(*http.Transport) }
+
 // Wrapped returns a client whose requests, and each redirect of them, pass through wrap.
 func (c *Client) Wrapped(wrap func(http.RoundTripper) http.RoundTripper) *Client {
 	wrapped := *c

@@ -3,6 +3,8 @@ package wire
 import (
 	"fmt"
 	"strings"
+	"unicode"
+	"unicode/utf16"
 )
 
 // Escape makes text fit for a header. It percent-encodes "%" and all but visible
@@ -30,3 +32,22 @@ func Clip[T string | []byte](text T, most int) string {
 	}
 	return strings.ToValidUTF8(string(text[:most]), "") + "…"
 }
+
+// VisibleJSON returns the same JSON with an escape for each character that a reader would not see, or a
+// terminal might act on. Line feeds stay, as JSON has them only outside its strings.
+func VisibleJSON(json string) string {
+	var visible strings.Builder
+	for _, r := range json {
+		if unicode.IsPrint(r) || r == '\n' {
+			visible.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&visible, `\u%04x`, unit)
+		}
+	}
+	return visible.String()
+}
+
+// ShellWord quotes a text for a POSIX shell.
+func ShellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

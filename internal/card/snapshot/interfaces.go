@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/url"
@@ -136,4 +137,14 @@ func (s *Snapshot) AgentInterface(tenant string) *protocol.Endpoint {
 		return nil
 	}
 	return &s.endpoints[i]
+}
+
+// AgentInterfaces returns one of the agent's own interfaces for each tenant. That is gRPC only if the tenant has no other.
+func (s *Snapshot) AgentInterfaces() (chosen []*protocol.Endpoint) {
+	for i, e := range s.endpoints {
+		if e.Via == nil && !slices.ContainsFunc(chosen, func(other *protocol.Endpoint) bool { return other.Tenant == e.Tenant }) {
+			chosen = append(chosen, cmp.Or(s.AgentInterface(e.Tenant), &s.endpoints[i]))
+		}
+	}
+	return chosen
 }

@@ -42,6 +42,8 @@ type MCPAddress struct {
 	// Resource is what an OAuth client is told to get a token for.
 	Resource string
 	Server   *mcp.Server
+	// Lists says that the server has the tool that lists tasks.
+	Lists bool
 	// Agent is the agent's interface that tools call.
 	Agent *protocol.Endpoint
 	// Snapshot enforces those calls. Its challenges are for this address.
@@ -101,7 +103,8 @@ func (c *Config) mcpAddress(s *Snapshot, via *protocol.Endpoint, segment string)
 	address.Resource = resources[max(0, slices.IndexFunc(resources, s.Auth.HasAudience))]
 
 	address.Snapshot.Auth = s.Auth.AsResource(public+ResourceMetadataPath+escaped, protocol.SendMessage, protocol.GetTask)
-	address.Server = mcp.NewServer(mcp.Config{Card: s.Card, Tenant: via.Tenant, Lists: c.MCP.OwnLists || via.Version.Traits().HasListTasks, Wait: c.MCP.Wait})
+	address.Lists = c.MCP.OwnLists || via.Version.Traits().HasListTasks
+	address.Server = mcp.NewServer(mcp.Config{Card: s.Card, Tenant: via.Tenant, Lists: address.Lists, Wait: c.MCP.Wait})
 	return address
 }
 

@@ -16,7 +16,8 @@ type Part struct {
 	MediaType, Filename string
 }
 
-func (p Part) equals(other Part) bool {
+// Equals reports whether two parts say the same.
+func (p Part) Equals(other Part) bool {
 	return p.Kind == other.Kind && p.Filename == other.Filename && bytes.Equal(p.Content, other.Content)
 }
 
@@ -30,7 +31,7 @@ type parts struct {
 }
 
 func (p parts) equals(other parts) bool {
-	return p.id == other.id && slices.EqualFunc(p.list, other.list, Part.equals)
+	return p.id == other.id && slices.EqualFunc(p.list, other.list, Part.Equals)
 }
 
 // EntrySize is about the memory that a part, an artifact or a listed task takes beside its content.
@@ -59,8 +60,14 @@ func (t *Task) readLatest(message view.Value, mayBeLast bool) parts {
 // readParts adds parts, but for a model's reasoning and those of an unknown kind. It returns the text
 // of the last text part among them.
 func (t *Task) readParts(into *parts, list view.Value) (lastText []byte) {
+	converted := t.held.Beside()
+	defer converted.Release()
 	for element := range list.Elements() {
-		source := element.Part()
+		source, err := element.Part().InJSON(&converted)
+		if err != nil {
+			t.err = cmp.Or(t.err, err)
+			return nil
+		}
 		if source.IsThought() || source.Kind == view.UnknownPart {
 			continue
 		}

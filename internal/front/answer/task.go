@@ -96,7 +96,7 @@ func appendNew(all []Part, messages ...parts) []Part {
 	before := all[max(0, len(all)-lookBack):]
 	for _, message := range messages {
 		for _, part := range message.list {
-			if !slices.ContainsFunc(before, part.equals) {
+			if !slices.ContainsFunc(before, part.Equals) {
 				all = append(all, part)
 			}
 		}

@@ -22,9 +22,10 @@ import (
 const (
 	maxLabel    = 100  // bytes of a name or a tag
 	maxText     = 2000 // bytes of any other text
-	maxListed   = 50   // skills, interfaces, or ways to authenticate
-	maxExamples = 5    // of a skill
-	maxChips    = 16   // tags in one row
+	maxListed   = 50   // skills, interfaces or calls, and a skill's examples on the agent's own page
+	maxExamples = 5    // of a skill in the list
+	maxChips    = 16   // tags in one row of the list
+	maxOwnChips = 500  // tags on the agent's own page
 )
 
 var (
@@ -34,11 +35,16 @@ var (
 	style string
 
 	templates = template.Must(template.New("page").Funcs(template.FuncMap{
-		"label":    func(text string) string { return wire.Clip(text, maxLabel) },
-		"text":     func(text string) string { return wire.Clip(text, maxText) },
-		"chips":    func(tags []string) []string { return first(tags, maxChips) },
-		"examples": func(all []string) []string { return first(all, maxExamples) },
-		"isLink":   isLink,
+		"label":      func(text string) string { return wire.Clip(text, maxLabel) },
+		"text":       func(text string) string { return wire.Clip(text, maxText) },
+		"tag":        func(text string) string { return wire.Clip(strings.ToLower(text), maxLabel) },
+		"examples":   func(all []string, most int) shown[string] { return some(distinct(all), most) },
+		"scopes":     listed[string],
+		"skills":     listed[*a2apb.AgentSkill],
+		"interfaces": listed[*a2apb.AgentInterface],
+		"servers":    listed[MCPServer],
+		"calls":      listed[call],
+		"isLink":     isLink,
 	}).Parse(pageSource))
 
 	styleDigest = sha256.Sum256([]byte(style))
@@ -47,6 +53,18 @@ var (
 )
 
 func first[T any](all []T, most int) []T { return all[:min(len(all), most)] }
+
+// shown is the beginning of a list, and the number of the rest.
+type shown[T any] struct {
+	Items []T
+	More  int
+}
+
+func some[T any](all []T, most int) shown[T] {
+	return shown[T]{first(all, most), max(0, len(all)-most)}
+}
+
+func listed[T any](all []T) shown[T] { return some(all, maxListed) }
 
 func isLink(address string) bool {
 	u, err := url.Parse(address)
@@ -60,83 +78,92 @@ type filter struct {
 	Chosen    bool
 }
 
-func servePage(w http.ResponseWriter, s search, entries []*entry, total int) error {
-	slices.SortFunc(entries, func(a, b *entry) int {
-		return cmp.Or(strings.Compare(strings.ToLower(a.Card.GetName()), strings.ToLower(b.Card.GetName())), strings.Compare(a.CardURL, b.CardURL))
-	})
-	articles := make([]template.HTML, len(entries))
-	for i, e := range entries {
-		var err error
-		articles[i], err = e.article()
+// article is one agent on the page.
+type article struct {
+	*entry
+	*details
+	Chips   shown[filter]
+	IsAlone bool
+}
+
+func (l listing) servePage(w http.ResponseWriter, sharedMCP string) (err error) {
+	page := struct {
+		listing
+		Style     template.CSS
+		Filters   shown[filter]
+		Articles  []article
+		Total     int
+		SharedMCP string
+		Configs   shown[sharedConfig]
+	}{listing: l, Style: template.CSS(style), Total: len(l.all), SharedMCP: sharedMCP} //nolint:gosec // the style is our own
+	for _, e := range l.found {
+		a := article{entry: e, IsAlone: l.Agent != ""}
+		a.details, err = e.details()
 		if err != nil {
 			return err
 		}
+		tags := some(e.Tags, maxChips)
+		if a.IsAlone {
+			tags = some(e.Tags, maxOwnChips)
+		}
+		for _, tag := range tags.Items {
+			a.Chips.Items = append(a.Chips.Items, filter{Tag: tag, Link: l.link(slices.Concat(l.Tags, []string{tag}))})
+		}
+		a.Chips.More = tags.More
+		page.Articles = append(page.Articles, a)
 	}
+	if l.Agent == "" {
+		page.Filters = l.filters()
+	}
+	if l.Agent == "" && sharedMCP != "" {
+		configs, err := sharedConfigs(l.all, sharedMCP)
+		if err != nil {
+			return err
+		}
+		page.Configs = some(configs, maxExamples)
+	}
+
 	h := w.Header()
 	h.Set("Content-Type", "text/html; charset=utf-8")
 	h.Set("Content-Security-Policy", contentPolicy)
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Referrer-Policy", "no-referrer")
-	h.Set("Cache-Control", fmt.Sprintf("public, max-age=%.0f", maxAge.Seconds()))
-	_ = templates.Execute(w, struct { // only a client that has left can make this fail
-		Style    template.CSS
-		Search   search
-		Filters  []filter
-		Articles []template.HTML
-		Total    int
-	}{template.CSS(style), s, s.filters(entries), articles, total}) //nolint:gosec // the style is our own
+	h.Set("Cache-Control", fmt.Sprintf("public, max-age=%.0f", l.lifetime.Seconds()))
+	if l.Agent != "" && len(l.found) == 0 {
+		w.WriteHeader(http.StatusNotFound)
+	}
+	_ = templates.Execute(w, page) // only a client that has left can make this fail
 	return nil
 }
 
-// filters returns the chosen tags, and then those that most of the entries have.
-func (s search) filters(entries []*entry) (filters []filter) {
-	link := func(tags []string) string {
-		query := url.Values{"tag": tags}
-		if s.Text != "" {
-			query.Set("q", s.Text)
-		}
-		return "?" + query.Encode()
+// link returns the address of the same search with other tags.
+func (s search) link(tags []string) string {
+	query := url.Values{"tag": distinct(tags)}
+	if s.Text != "" {
+		query.Set("q", s.Text)
 	}
-	counts := map[string]int{}
-	for _, e := range entries {
-		for _, tag := range e.lowerTags {
-			counts[tag]++
-		}
-	}
-	for i, tag := range s.Tags {
-		filters = append(filters, filter{Tag: tag, Link: link(slices.Concat(s.Tags[:i], s.Tags[i+1:])), Chosen: true})
-		delete(counts, strings.ToLower(tag))
-	}
-	if len(entries) < 2 { // there is nothing to narrow down
-		return filters
-	}
-	byUse := func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) }
-	for _, tag := range first(slices.SortedFunc(maps.Keys(counts), byUse), maxChips) {
-		filters = append(filters, filter{Tag: tag, Link: link(slices.Concat(s.Tags, []string{tag})), Count: counts[tag]})
-	}
-	return filters
+	return "?" + query.Encode()
 }
 
-func (e *entry) render() (template.HTML, error) {
-	card, ways := e.Card, waysIn(e.Card)
-	skills, interfaces := card.GetSkills(), card.GetSupportedInterfaces()
-	var article strings.Builder
-	err := templates.ExecuteTemplate(&article, "agent", struct {
-		*entry
-		Skills     []*a2apb.AgentSkill
-		Interfaces []*a2apb.AgentInterface
-		Servers    []MCPServer
-		Ways       []way
-		// IsCut says that the card has more of any of these.
-		IsCut bool
-		// HasTenants says that Ways may not be enough, as a tenant's requirements are not public.
-		HasTenants      bool
-		Curl, MCPConfig string
-	}{
-		e, first(skills, maxListed), first(interfaces, maxListed), first(e.MCP, maxListed), first(ways, maxListed),
-		max(len(skills), len(interfaces), len(ways)) > maxListed,
-		slices.ContainsFunc(interfaces, func(i *a2apb.AgentInterface) bool { return i.GetTenant() != "" }),
-		curlCommand(card, ways[0]), mcpConfig(e.Agent, ways[0]),
-	})
-	return template.HTML(article.String()), err //nolint:gosec // the template has escaped it
+// filters returns the chosen tags, and then those that most of the agents found have.
+func (l listing) filters() (filters shown[filter]) {
+	counts, spellings := map[string]int{}, map[string]string{}
+	for _, e := range l.found {
+		for i, tag := range e.index.tags {
+			counts[tag], spellings[tag] = counts[tag]+1, cmp.Or(spellings[tag], e.Tags[i])
+		}
+	}
+	for i, tag := range l.Tags {
+		filters.Items = append(filters.Items, filter{Tag: tag, Link: l.link(slices.Concat(l.Tags[:i], l.Tags[i+1:])), Chosen: true})
+		delete(counts, l.tags[i])
+	}
+	if len(l.found) < 2 { // there is nothing to narrow down
+		return filters
+	}
+	byUse := some(slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) }), maxChips)
+	for _, tag := range byUse.Items {
+		filters.Items = append(filters.Items, filter{Tag: spellings[tag], Link: l.link(slices.Concat(l.Tags, []string{spellings[tag]})), Count: counts[tag]})
+	}
+	filters.More = byUse.More
+	return filters
 }

@@ -1,6 +1,6 @@
-// Package cli implements the "caddy a2a" commands, with which an operator checks and
-// verifies cards, drafts a Caddyfile and generates keys. The Caddy module registers them
-// through [AddTo]. Each command takes --json, and exits with status 0 or 1.
+// Package cli implements the "caddy a2a" commands, with which an operator calls agents, checks and
+// verifies cards, drafts a Caddyfile, generates keys and looks at a running gateway. The Caddy module
+// registers them through [AddTo]. Each command takes --json, and exits with status 0 or 1.
 package cli
 
 import (
@@ -13,16 +13,26 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 )
 
-// AddTo adds the commands below parent. They parse durations with parseDuration, so that
-// flags take the same units as a Caddyfile.
-func AddTo(parent *cobra.Command, parseDuration func(string) (time.Duration, error)) {
+// Caddy is what the commands need of Caddy.
+type Caddy struct {
+	// ParseDuration takes the same units as a Caddyfile.
+	ParseDuration func(string) (time.Duration, error)
+	// FindAdmin takes the flags --address, --config and --adapter, any of which may be empty.
+	FindAdmin func(address, config, adapter string) (Admin, error)
+}
+
+// AddTo adds the commands below parent.
+func AddTo(parent *cobra.Command, caddy Caddy) {
 	parent.Use = "a2a <command>"
 	parent.Args = cobra.NoArgs
 	parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	parent.PersistentFlags().Bool("json", false, "Print the result as JSON")
-	parent.AddCommand(checkCommand(), initCommand(), verifyCommand(), keygenCommand(), apiKeyCommand(parseDuration))
+	parent.AddCommand(checkCommand(), initCommand(), verifyCommand(), keygenCommand(), apiKeyCommand(caddy.ParseDuration))
+	parent.AddCommand(sendCommand(), statusCommand(caddy), tasksCommand(caddy), forgetCommand(caddy))
 }
 
 // errReported is returned by a command that has failed and already printed the reason.
@@ -54,10 +64,12 @@ func run(do func(cmd *cobra.Command, args []string, o output) error) func(*cobra
 }
 
 func (o output) encode(result any) {
-	encoder := json.NewEncoder(o.out)
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(result) // a failure to write has nowhere to be reported
+	_ = encoder.Encode(result)                                       // Results are plain data.
+	_, _ = io.WriteString(o.out, wire.VisibleJSON(encoded.String())) // A failure to write has nowhere to be reported.
 }
 
 // line prints one line. It replaces unprintable characters, so that text from a card

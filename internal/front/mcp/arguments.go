@@ -135,3 +135,18 @@ func (a arguments) taskID() string {
 	}
 	return id
 }
+
+// count returns a member that is a whole number from 1 up to a limit, or 0 if it is absent. Some clients
+// write a number with a fraction, or as a string. 0 is the empty number.
+func (a arguments) count(name string, limit int) int {
+	v := a.get(name)
+	if !v.Given() {
+		return 0
+	}
+	number, err := strconv.ParseFloat(v.Scalar(), 64)
+	if err != nil || number < 0 || number > float64(limit) || number != float64(int(number)) {
+		a.fail(name, "must be a whole number from 1 to "+strconv.Itoa(limit))
+		return 0
+	}
+	return int(number)
+}

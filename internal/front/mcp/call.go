@@ -38,7 +38,11 @@ func (x *Exchange) callTool(ctx context.Context, request *sdk.CallToolRequest, t
 			_ = request.Session.NotifyProgress(ctx, progress) // a client that has left ends the call through its context
 		}
 	}
-	a := readArguments(x.arguments, t.arguments, x.Memory)
+	names := t.arguments
+	if x.Agent != "" {
+		names = append([]string{agentArgument}, names...)
+	}
+	a := readArguments(x.arguments, names, x.Memory)
 	c.copies = &a.copies
 	defer c.copies.Release()
 	return t.run(c, a)
@@ -54,22 +58,14 @@ func (c *toolCall) admit(a arguments, call *protocol.Call) (*upstream.Request, *
 
 // ask performs a request that has been derived from an admitted call. It frees the arguments first.
 func (c *toolCall) ask(request *upstream.Request, onResult func(*view.Message) *protocol.Error) *protocol.Error {
-	c.Body.Release()
-	c.copies.Release()
+	c.releaseArguments()
 	return upstream.Ask(c.Gateway, request, onResult)
 }
 
-// takeTask takes the result of GetTask or CancelTask.
-func (c *toolCall) takeTask(response *view.Message) *protocol.Error {
-	if response.Event().Kind != view.TaskEvent {
-		response.Body().Fail("must be a task")
-	}
-	_, err := c.task.Apply(response.Event())
-	return upstream.ResponseError(err)
+func (c *toolCall) releaseArguments() {
+	c.Body.Release()
+	c.copies.Release()
 }
-
-// historyLength leaves room for an answer that the agent gives nowhere but in its last messages.
-const historyLength = 100
 
 func (c *toolCall) getTask(a arguments) *sdk.CallToolResult { return c.onTask(a, protocol.GetTask) }
 
@@ -80,10 +76,10 @@ func (c *toolCall) cancelTask(a arguments) *sdk.CallToolResult {
 func (c *toolCall) onTask(a arguments, op protocol.Operation) *sdk.CallToolResult {
 	request, err := c.admit(a, &protocol.Call{Operation: op, TaskID: a.taskID()})
 	if err == nil {
-		request, err = request.Derive(protocol.Outgoing{Operation: op, Params: func(w *view.Writer) { w.Int("historyLength", historyLength) }})
+		request, err = request.Derive(protocol.Outgoing{Operation: op, Params: func(w *view.Writer) { w.Int("historyLength", answer.HistoryLength) }})
 	}
 	if err == nil {
-		err = c.ask(request, c.takeTask)
+		err = c.ask(request, c.task.Take)
 	}
 	return c.taskResult(err)
 }

@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -65,13 +64,6 @@ func (a arguments) listFilter() view.ListFilter {
 			a.fail("state", "must be one of "+stateNames)
 		}
 	}
-	// Some clients write a number with a fraction, or as a string. 0 is the empty number.
-	if size := a.get("page_size"); size.Given() {
-		number, err := strconv.ParseFloat(size.Scalar(), 64)
-		filter.PageSize = int(number)
-		if err != nil || number < 0 || number > view.MaxPageSize || number != float64(filter.PageSize) {
-			a.fail("page_size", fmt.Sprintf("must be a whole number from 1 to %d", view.MaxPageSize))
-		}
-	}
+	filter.PageSize = a.count("page_size", view.MaxPageSize)
 	return filter
 }

@@ -66,7 +66,7 @@ func (c *toolCall) taskResult(err *protocol.Error) *sdk.CallToolResult {
 		return c.errorResult(err)
 	}
 
-	output := taskOutput{summary: newSummary(t.ID, t.ContextID, t.Status), Note: note(t)}
+	output := taskOutput{summary: newSummary(t.ID, t.ContextID, t.Status), Note: note(t) + c.agentNote()}
 	if t.Replied {
 		output.State = view.StateName(view.Completed)
 	}

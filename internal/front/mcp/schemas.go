@@ -80,3 +80,30 @@ const pageSchema = `{
 		"next_page_token": {"type": "string"},` + errorProperty + `
 	}
 }`
+
+const findSchema = `{
+	"type": "object",
+	"properties": {
+		"query": {"type": "string", "description": "A few words that the agent's name, description or skills have."},
+		"tags": {"type": "array", "items": {"type": "string"}, "description": "Tags that the agent must all have."},
+		"offset": {"type": "integer", "minimum": 0, "description": "The next_offset of the previous result."}
+	},
+	"additionalProperties": false
+}`
+
+const foundSchema = `{
+	"type": "object",
+	"properties": {
+		"agents": {"type": "array", "items": {"type": "object", "properties": {
+			"agent": {"type": "string", "description": "What the other tools take as their argument agent."},
+			"name": {"type": "string"},
+			"description": {"type": "string"},
+			"tags": {"type": "string"},
+			"accepts": {"type": "string"},
+			"skills": {"type": "string"}
+		}}},
+		"total": {"type": "integer"},
+		"next_offset": {"type": "integer"},
+		"note": {"type": "string"},` + errorProperty + `
+	}
+}`

@@ -64,13 +64,18 @@ type Server struct {
 
 // NewServer returns a server whose instructions and tools describe the card.
 func NewServer(config Config) *Server {
-	card := config.Card
-	server := sdk.NewServer(&sdk.Implementation{Name: clipped(card.GetName(), maxName), Version: clipped(card.GetVersion(), maxName)}, &sdk.ServerOptions{
-		Instructions: instructions(config),
+	name := clipped(config.Card.GetName(), maxName)
+	implementation := &sdk.Implementation{Name: name, Version: clipped(config.Card.GetVersion(), maxName)}
+	return newServer(config, implementation, instructions(config), agentTools("the agent "+name, sendDescription(config), config.Lists))
+}
+
+func newServer(config Config, implementation *sdk.Implementation, instructions string, tools []*tool) *Server {
+	server := sdk.NewServer(implementation, &sdk.ServerOptions{
+		Instructions: instructions,
 		// Without sessions, no client could be told that the list has changed.
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
-	for _, t := range tools(config) {
+	for _, t := range tools {
 		server.AddTool(&t.Tool, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 			return exchangeOf(ctx).callTool(ctx, request, t), nil
 		})
@@ -87,7 +92,11 @@ func NewServer(config Config) *Server {
 
 // Exchange is one HTTP request to a server.
 type Exchange struct {
+	// Gateway is for an agent's own server, and Directory for the shared one.
 	Gateway   Gateway
+	Directory Directory
+	// Agent is the tool's argument of that name if the request has come by the shared server, and otherwise "".
+	Agent     string
 	RequestID string
 	// Body is released once its arguments have been read.
 	Body   *buffer.Buffer

@@ -30,38 +30,40 @@ type tool struct {
 	arguments []string
 }
 
-func tools(c Config) []*tool {
-	agent := clipped(c.Card.GetName(), maxName)
+const listTool = "list_tasks"
+
+// agentTools returns the tools for an agent, which a phrase such as "the agent Billing" names.
+func agentTools(agent, sendDescription string, lists bool) []*tool {
 	reads := &sdk.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true}
 	all := []*tool{{
 		run: (*toolCall).sendMessage, arguments: []string{"message", "data", "files", "context_id", "task_id"},
 		Tool: sdk.Tool{
-			Name: "send_message", Title: "Ask " + agent, Description: sendDescription(c),
+			Name: "send_message", Title: "Ask " + agent, Description: sendDescription,
 			InputSchema: json.RawMessage(sendSchema), OutputSchema: json.RawMessage(taskSchema),
 		},
 	}, {
 		run: (*toolCall).getTask, arguments: []string{"task_id"},
 		Tool: sdk.Tool{
 			Name: "get_task", Title: "Get a task of " + agent, Annotations: reads,
-			Description: "Returns the state of a task of the agent " + agent + ", and what it has produced so far. Use it for a task that send_message left working.",
+			Description: "Returns the state of a task of " + agent + ", and what it has produced so far. Use it for a task that send_message left working.",
 			InputSchema: json.RawMessage(taskIDSchema), OutputSchema: json.RawMessage(taskSchema),
 		},
 	}, {
 		run: (*toolCall).cancelTask, arguments: []string{"task_id"},
 		Tool: sdk.Tool{
 			Name: "cancel_task", Title: "Cancel a task of " + agent, Annotations: &sdk.ToolAnnotations{IdempotentHint: true},
-			Description: "Asks the agent " + agent + " to stop a task that has not ended.",
+			Description: "Asks " + agent + " to stop a task that has not ended.",
 			InputSchema: json.RawMessage(taskIDSchema), OutputSchema: json.RawMessage(taskSchema),
 		},
 	}}
-	if !c.Lists {
+	if !lists {
 		return all
 	}
 	return append(all, &tool{
 		run: (*toolCall).listTasks, arguments: []string{"context_id", "state", "page_size", "page_token"},
 		Tool: sdk.Tool{
-			Name: "list_tasks", Title: "List the tasks of " + agent, Annotations: reads,
-			Description: "Lists tasks of the agent " + agent + " with their ids and states. get_task returns what one has produced.",
+			Name: listTool, Title: "List the tasks of " + agent, Annotations: reads,
+			Description: "Lists tasks of " + agent + " with their ids and states. get_task returns what one has produced.",
 			InputSchema: json.RawMessage(listSchema), OutputSchema: json.RawMessage(pageSchema),
 		},
 	})
@@ -71,20 +73,20 @@ func clipped(text string, most int) string {
 	return wire.Clip(strings.Join(strings.Fields(text), " "), most)
 }
 
-func usage(c Config) string {
+func usage(wait string) string {
 	return "To go on with a conversation, pass the context_id of an earlier result to send_message. " +
 		"If the state is input-required, the agent has asked a question: answer it with the same task_id. " +
-		fmt.Sprintf("A task that takes longer than %v is returned as working; fetch it later with get_task.", c.Wait)
+		"A task that takes longer than " + wait + " is returned as working; fetch it later with get_task."
 }
 
 func sendDescription(c Config) string {
-	text := fmt.Sprintf("Sends a message to the agent %s, and returns its answer. %s\n\n%s", clipped(c.Card.GetName(), maxName), clipped(c.Card.GetDescription(), maxSummary), usage(c))
+	text := fmt.Sprintf("Sends a message to the agent %s, and returns its answer. %s\n\n%s", clipped(c.Card.GetName(), maxName), clipped(c.Card.GetDescription(), maxSummary), usage(c.Wait.String()))
 	return withSkills(text, c.Card.GetSkills(), maxDescription, func(*a2apb.AgentSkill) string { return "" })
 }
 
 func instructions(c Config) string {
 	text := fmt.Sprintf("This server is the agent %s. %s\n\nSay what you want with send_message; the agent chooses among its skills by itself. %s",
-		clipped(c.Card.GetName(), maxName), clipped(c.Card.GetDescription(), maxSummary), usage(c))
+		clipped(c.Card.GetName(), maxName), clipped(c.Card.GetDescription(), maxSummary), usage(c.Wait.String()))
 	if modes := c.Card.GetDefaultInputModes(); len(modes) > 0 {
 		text += " It accepts " + clipped(strings.Join(modes, ", "), maxSummary) + "."
 	}
