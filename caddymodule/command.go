@@ -26,6 +26,7 @@ func findAdmin(address, configFile, adapter string) (cli.Admin, error) {
 	var config []byte
 	var err error
 	if address == "" {
+		caddy.BufferedLog() // which keeps the notes on loading out of the command's output
 		config, configFile, _, err = caddycmd.LoadConfig(configFile, adapter)
 	}
 	if err == nil {

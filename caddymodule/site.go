@@ -138,9 +138,10 @@ func (h *Handler) probe(ctx context.Context, endpoint *protocol.Endpoint) (found
 		Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"caddy-a2a status"}},
 	}
 	path, _ := url.PathUnescape(endpoint.Path) // The endpoint is valid.
-	if endpoint.Binding == protocol.GRPC {
+	switch endpoint.Binding {
+	case protocol.GRPC:
 		path, r.Header["Content-Type"], r.Header["Te"] = endpoint.Version.Traits().GRPCService+"GetTask", []string{"application/grpc"}, []string{"trailers"}
-	} else if endpoint.Binding == protocol.REST {
+	case protocol.REST:
 		path = strings.TrimSuffix(path, "/") + "/tasks"
 	}
 	w, e := discardingWriter{}, &errand{probe: endpoint}

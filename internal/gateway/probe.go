@@ -62,9 +62,10 @@ func (g *Gateway) probeAgent(ctx context.Context, probe Prober) Finding {
 		if found.State != Up && endpoint.Tenant != "" {
 			found.Why = fmt.Sprintf("for the tenant %q, %s", endpoint.Tenant, found.Why)
 		}
-		if found.State == Down {
+		switch found.State {
+		case Down:
 			return found
-		} else if found.State == Unknown {
+		case Unknown:
 			worst = found
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -56,7 +55,7 @@ type Handoff struct {
 	group *authn.Group
 }
 
-// maxReading is how many requests of one caller may be at the shared address, and not yet at an agent.
+// maxReading is how many requests of one caller may be arriving at the shared address. After that, the agent's limits hold.
 const maxReading = 1000
 
 // sharedExchange is one request to the shared address. It is an [mcp.Directory].
@@ -65,6 +64,8 @@ type sharedExchange struct {
 	// candidates has each tenant of each member that takes calls.
 	candidates []candidate
 	group      *authn.Group
+	memory     buffer.Account
+	body       buffer.Buffer
 }
 
 type candidate struct {
@@ -123,67 +124,82 @@ func (m *SharedMCP) ServeMetadata(w http.ResponseWriter, r *http.Request) {
 	document.ServeHTTP(w, r)
 }
 
-// Serve answers a request, or has a member answer it. In that case the record stays empty, and the error is
+// Serve answers a request, or has a member answer it. In that case the record has no call, and the error is
 // that of [Member.Enter].
 func (m *SharedMCP) Serve(w http.ResponseWriter, r *http.Request, client netip.Addr, record *Record) error {
-	own := Record{MCP: true, RequestID: identifyRequest(r), Completed: true}
-	own.Call = &protocol.Call{Binding: protocol.JSONRPC, Version: protocol.V1, RequestID: own.RequestID}
-	x := m.newExchange(r)
-	out := &writer{w: w, call: own.Call, caller: &own.Caller}
-	refuse := func(rule string, refusal *protocol.Error) error {
-		own.Rule, own.Err = rule, refusal
-		*record = own
-		out.end(withStatus(refusal))
-		return nil
-	}
+	record.MCP, record.RequestID = true, identifyRequest(r)
+	record.Call = &protocol.Call{Binding: protocol.JSONRPC, Version: protocol.V1, RequestID: record.RequestID}
+	x, out := m.newExchange(r), &writer{w: w, call: record.Call, caller: &record.Caller}
+	defer x.body.Release()
 
-	if isPreflight, refusal := checkOrigin(m.Origins, w.Header(), r); refusal != nil {
-		return refuse(rules.Protocol, refusal)
-	} else if isPreflight {
+	isPreflight, refusal := checkOrigin(m.Origins, w.Header(), r)
+	if isPreflight {
 		w.WriteHeader(http.StatusNoContent)
 		return nil
-	} else if len(x.candidates) == 0 {
-		return refuse(rules.Protocol, errNoCard)
+	} else if refusal != nil {
+		record.Rule = rules.Protocol
+	} else {
+		refusal = x.receive(w.Header(), r, client, record)
 	}
-	var refusal *protocol.Error
-	own.Caller, refusal = x.authenticate(r, client)
+	if refusal == nil {
+		agent, listsTasks := mcp.Addressee(x.body.Bytes(), &x.memory)
+		if to := x.reachable(agent); to != nil && r.Method == http.MethodPost && (!listsTasks || to.address.Lists) {
+			record.Call = nil
+			return x.handOff(w, r, to)
+		}
+		refusal = x.answer(out, r, record)
+	}
 	if refusal != nil {
-		return refuse(rules.Auth, refusal)
+		record.Err = refusal
+		out.end(withStatus(refusal))
 	}
+	return nil
+}
 
-	// The members have limits of their own, so these end with the handoff.
-	key := quotaKey(&own.Caller, client)
-	if !m.Reading.Open(key, maxReading) {
-		abandonBody(r, w.Header(), true)
-		return refuse(rules.Limits, protocol.Errorf(protocol.RateLimited, "a caller may have %d calls open; end one first", maxReading).Retry(time.Second, ""))
+// receive authenticates a request, and only then reads its body.
+func (x *sharedExchange) receive(response http.Header, r *http.Request, client netip.Addr, record *Record) (refusal *protocol.Error) {
+	if len(x.candidates) == 0 {
+		return errNoCard
 	}
-	doneReading := sync.OnceFunc(func() { m.Reading.Close(key) })
-	defer doneReading()
-	memory := m.Budget.Account(key)
-	body := memory.Buffer(buffer.Request, m.MaxBody)
-	defer body.Release()
-	if refusal := readWhole(r, &body, m.MaxBody); refusal != nil {
-		abandonBody(r, w.Header(), false)
-		return refuse("", refusal)
+	record.Caller, refusal = x.authenticate(r, client)
+	if refusal != nil {
+		record.Rule = rules.Auth
+		return refusal
 	}
+	key := quotaKey(&record.Caller, client)
+	if !x.Reading.Open(key, maxReading) {
+		record.Rule = rules.Limits
+		abandonBody(r, response, true)
+		return protocol.Errorf(protocol.RateLimited, "a caller may have %d calls open; end one first", maxReading).Retry(time.Second, "")
+	}
+	defer x.Reading.Close(key)
+	x.memory = x.Budget.Account(key)
+	x.body = x.memory.Buffer(buffer.Request, x.MaxBody)
+	refusal = readWhole(r, &x.body, x.MaxBody)
+	if refusal != nil {
+		abandonBody(r, response, false)
+	}
+	return refusal
+}
 
-	agent, listsTasks := mcp.Addressee(body.Bytes(), &memory)
-	if to := x.reachable(agent); to != nil && r.Method == http.MethodPost && (!listsTasks || to.address.Lists) {
-		doneReading()
-		r.ContentLength, r.TransferEncoding = int64(body.Len()), nil
-		reader := body.Reader(nil)
-		defer reader.Close()
-		r.Body = reader
-		return to.member.Enter(w, r, &Handoff{Path: to.address.Path, agent: agent, group: x.group})
-	}
+// handOff gives a member the request as it came. The body is freed as the member reads it.
+func (x *sharedExchange) handOff(w http.ResponseWriter, r *http.Request, to *candidate) error {
+	r.ContentLength, r.TransferEncoding = int64(x.body.Len()), nil
+	body := x.body.Reader(nil)
+	defer body.Close()
+	r.Body = body
+	return to.member.Enter(w, r, &Handoff{Path: to.address.Path, agent: to.agent, group: x.group})
+}
 
-	out.staged, out.policy = http.Header{}, x.candidates[0].address.Snapshot.Auth // which only marks the answer as private
-	served := &mcp.Exchange{Directory: x, RequestID: own.RequestID, Body: &body, Memory: &memory}
-	if refusal := m.Server.Serve(out, r, served); refusal != nil {
-		return refuse(rules.Protocol, refusal)
+// answer has the shared server answer. If it returns an error, nothing has been written.
+func (x *sharedExchange) answer(out *writer, r *http.Request, record *Record) *protocol.Error {
+	out.staged = http.Header{} // The server's answers are to POST, so no cache keeps them.
+	served := &mcp.Exchange{Directory: x, RequestID: record.RequestID, Body: &x.body, Memory: &x.memory}
+	if refusal := x.Server.Serve(out, r, served); refusal != nil {
+		record.Rule = rules.Protocol
+		return refusal
 	}
-	own.MCPMethod, own.Err = served.Method, cmp.Or(served.Refusal, out.refusalByStatus())
-	*record = own
+	record.MCPMethod, record.Err = served.Method, cmp.Or(served.Refusal, out.refusalByStatus())
 	return nil
 }
 

@@ -23,7 +23,7 @@ type Form struct {
 	enveloped bool
 	protobuf  bool
 	// Base64Twice says that a file's bytes are encoded twice, as the Python SDK does for
-	// HTTP+JSON in 0.3.
+	// HTTP+JSON in 0.3. In protobuf, which has no encoding of its own for bytes, that leaves one.
 	Base64Twice bool
 }
 

@@ -163,10 +163,10 @@ func (v Value) FileBytes() []byte {
 	if !v.checkText() {
 		return nil
 	}
-	if v.inProtobuf() {
-		return v.Raw()
+	content, valid := v.Raw(), true
+	if !v.inProtobuf() {
+		content, valid = wire.DecodeBase64(v.AppendText(make([]byte, 0, len(content))))
 	}
-	content, valid := wire.DecodeBase64(v.AppendText(make([]byte, 0, len(v.Raw()))))
 	if valid && v.message.Form.Base64Twice {
 		content, valid = wire.DecodeBase64(content)
 	}

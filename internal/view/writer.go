@@ -270,12 +270,12 @@ func (w *Writer) Time(name string, at time.Time) {
 
 // fileBytes writes a file's content from its bytes.
 func (w *Writer) fileBytes(content []byte) {
+	if w.form.Base64Twice && w.reserve(len(content)+base64.StdEncoding.EncodedLen(len(content))) {
+		content = base64.StdEncoding.AppendEncode(nil, content)
+	}
 	if w.form.protobuf {
 		w.Encoded(content)
 		return
-	}
-	if w.form.Base64Twice && w.reserve(len(content)+base64.StdEncoding.EncodedLen(len(content))) {
-		content = base64.StdEncoding.AppendEncode(nil, content)
 	}
 	w.append(base64.StdEncoding.EncodedLen(len(content))+len(`""`), func(out []byte) []byte {
 		return append(base64.StdEncoding.AppendEncode(append(out, '"'), content), '"')

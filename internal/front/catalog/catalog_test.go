@@ -132,7 +132,7 @@ func TestNothingIsCutWithoutASign(t *testing.T) {
 		}
 	}
 	if strings.Count(own, "<bdi>tag") != 20 || strings.Count(own, "<q ") != 20 || strings.Contains(own, " more<") {
-		t.Errorf("the agent's own page is %s", own[strings.Index(own, "<main>"):])
+		t.Errorf("the agent's own page is %s", strings.SplitAfter(own, "<main>")[1])
 	}
 }
 
@@ -166,7 +166,7 @@ func TestACommandSendsWhatTheAgentAccepts(t *testing.T) {
 		`"defaultInputModes":["image/png"]`:                                                                         `[{"url":"YOUR_FILE_URL","mediaType":"image/png"}]`,
 	} {
 		if got := page(t, of(new(agent(t, "A", ","+members))), ""); !strings.Contains(got, `"parts":`+want) {
-			t.Errorf("with %s, the command is %.400s", members, got[strings.Index(got, "curl '"):])
+			t.Errorf("with %s, the command is %.400s", members, strings.SplitAfter(got, "curl '")[1:])
 		}
 	}
 }

@@ -26,7 +26,7 @@ type sendFlags struct {
 	output                  string
 	wait                    time.Duration
 	via, jwks               string
-	noVerify                bool
+	noVerify, base64Twice   bool
 	certificate, privateKey string
 }
 
@@ -54,6 +54,7 @@ func sendCommand() *cobra.Command {
 	flags.BoolVar(&f.noVerify, "no-verify", false, "Use a signed card without verifying it")
 	flags.StringVar(&f.certificate, "cert", "", "A PEM `file` with a client certificate")
 	flags.StringVar(&f.privateKey, "key", "", "A PEM `file` with that certificate's key, unless --cert has it too")
+	flags.BoolVar(&f.base64Twice, "base64-twice", false, "Encode files once more, as Python's agents do on HTTP+JSON 0.3; the default on gRPC 0.3")
 	cmd.MarkFlagsMutuallyExclusive("jwks", "no-verify")
 	return cmd
 }
@@ -76,7 +77,7 @@ func (f *sendFlags) send(cmd *cobra.Command, args []string, o output) error {
 	}
 	c.shown.agent = c.agent
 	var replies *bufio.Reader
-	if !o.json && term.IsTerminal(int(os.Stdin.Fd())) { //nolint:gosec // a descriptor is small
+	if !o.json && term.IsTerminal(int(os.Stdin.Fd())) {
 		replies = bufio.NewReader(os.Stdin)
 	}
 	return c.hold(cmd.Context(), parts, replies)

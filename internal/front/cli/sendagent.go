@@ -83,6 +83,14 @@ func (f *sendFlags) findAgent(cmd *cobra.Command, location string, o output) (*r
 		return nil, err
 	}
 	a.endpoint = chosen.Endpoint
+	// Where 0.3 has bytes in protobuf, the SDKs of Python put their base64, and on gRPC so does that of Go.
+	if chosen.Version == protocol.V03 && chosen.Binding != protocol.JSONRPC {
+		isChosen := cmd.Flags().Changed("base64-twice")
+		a.endpoint.Base64Twice = f.base64Twice || !isChosen && chosen.Binding == protocol.GRPC
+		if !isChosen && (f.files != nil || f.output != "") {
+			line(o.err, "Agents differ in how they encode files by %s 0.3. If a file arrives garbled, add --base64-twice=%v.", chosen.Binding, !a.endpoint.Base64Twice)
+		}
+	}
 	a.origin, err = f.originOf(chosen, given, len(a.header) > 0 || a.query != "" || f.certificate != "")
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -70,7 +71,9 @@ func (p *printer) answer(ctx context.Context, task *answer.Task) error {
 		switch {
 		case part.Kind == view.DataPart:
 			result.Data = append(result.Data, part.Content)
-			p.text(jsonSpace.Replace(string(part.Content)), wire.VisibleJSON)
+			var oneLine bytes.Buffer
+			_ = json.Compact(&oneLine, part.Content) // It has been read as JSON.
+			p.text(oneLine.String(), wire.VisibleJSON)
 		case part.Kind == view.TextPart && (part.Filename == "" || p.directory == nil):
 			texts = append(texts, string(part.Content))
 			p.text(string(part.Content), harmless)
@@ -91,9 +94,6 @@ func (p *printer) answer(ctx context.Context, task *answer.Task) error {
 	}
 	return unsaved
 }
-
-// jsonSpace evens out the white space that JSON has only outside its strings, where an escape would be wrong.
-var jsonSpace = strings.NewReplacer("\t", " ", "\r", "")
 
 func (p *printer) text(text string, makeSafe func(string) string) {
 	if !p.json && text != "" {
