@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -36,9 +37,11 @@ func (c Content) Digest() string { return fmt.Sprintf("%s%x", DigestPrefix, sha2
 type Change struct {
 	// Field is a path such as skills[pay].name. An element of a list goes by its id if it has one.
 	Field string `json:"field"`
-	// Old and New are JSON, and empty for a field that is absent. A URL lacks the parts that may be secret.
+	// Old and New are JSON, and empty for a field that is absent.
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
+	// IsRedacted says that New is a URL without the parts that may be secret.
+	IsRedacted bool `json:"-"`
 }
 
 // ChangesFrom returns the fields that differ from those of earlier content, sorted by their paths.
@@ -48,7 +51,7 @@ func (c Content) ChangesFrom(earlier Content) (changes []Change) {
 	slices.Sort(paths)
 	for _, path := range slices.Compact(paths) {
 		if before[path].exact != after[path].exact {
-			changes = append(changes, Change{Field: path, Old: before[path].shown, New: after[path].shown})
+			changes = append(changes, Change{Field: path, Old: before[path].shown, New: after[path].shown, IsRedacted: after[path].shown != after[path].exact})
 		}
 	}
 	return changes
@@ -85,7 +88,7 @@ func (f fieldValues) add(path string, value any) {
 		}
 	}
 	exact, _ := json.Marshal(value) // it has come from JSON
-	shown, _ := json.Marshal(withoutSecrets(value))
+	shown, _ := json.Marshal(withoutSecrets(path, value))
 	f[path] = fieldValue{string(exact), string(shown)}
 }
 
@@ -126,16 +129,14 @@ func pathSegment(name string) string {
 	return name
 }
 
-func withoutSecrets(value any) any {
-	if list, isList := value.([]any); isList {
-		shown := make([]any, len(list))
-		for i, element := range list {
-			shown[i] = withoutSecrets(element)
-		}
-		return shown
-	}
-	if text, _ := value.(string); fetch.IsURL(text) && !strings.Contains(text, " ") {
-		return fetch.Redact(text)
+// isAddress matches the path of a field for a URL.
+var isAddress = regexp.MustCompile(`(?i)(url|uri|endpoint)"?$`)
+
+// withoutSecrets takes the user, the query and the fragment out of the URL in a field for one.
+func withoutSecrets(path string, value any) any {
+	text, _ := value.(string)
+	if public := fetch.Redact(text); isAddress.MatchString(path) && fetch.IsURL(text) && strings.ContainsAny(text, "?#@") {
+		return public + " (redacted)"
 	}
 	return value
 }

@@ -25,7 +25,8 @@ func TestTheDigestNeverChanges(t *testing.T) {
 func TestChangesNameTheirFields(t *testing.T) {
 	before := content(t, `{"url":"https://a.test/?key=one","skills":[{"id":"a","tags":["x"]},{"id":"b"}],"own":{}}`)
 	after := content(t, `{"url":"https://a.test/?key=two","skills":[{"id":"b"},{"id":"a","tags":["x","y"]},{"id":"a"}],"own.deep":true}`)
-	want := `[{"own.deep"  true} {own {} } {skills ["a","b"] ["b","a","2"]} {skills[2].id  "a"} {skills[a].tags ["x"] ["x","y"]} {url "https://a.test/" "https://a.test/"}]`
+	want := `[{"own.deep"  true false} {own {}  false} {skills ["a","b"] ["b","a","2"] false} {skills[2].id  "a" false} {skills[a].tags ["x"] ["x","y"] false} ` +
+		`{url "https://a.test/ (redacted)" "https://a.test/ (redacted)" true}]`
 	if got := fmt.Sprint(after.ChangesFrom(before)); got != want {
 		t.Errorf("got %s", got)
 	}

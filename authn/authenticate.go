@@ -30,9 +30,10 @@ type attempt struct {
 
 	// throttle is nil if a [Group] has already held the credentials to its own.
 	throttle *Throttle
-	// leastCost and checked are set only in a group.
-	leastCost int64
-	checked   checks
+	// checks is nil outside a group.
+	checks *checks
+	// oneWillDo says that a value need not be offered to further schemes once one has accepted it.
+	oneWillDo bool
 }
 
 // Authenticate identifies the caller from headers, query and TLS state. Every
@@ -131,7 +132,7 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	if len(value) > maxCredentialLength {
 		return a.policy.rejectedError(shared, fail(malformed, "the credential is longer than %d bytes", maxCredentialLength))
 	}
-	cost := a.leastCost
+	var cost int64
 	for _, scheme := range shared.schemes {
 		if credential, ok := scheme.credential(value); ok {
 			cost = max(cost, scheme.cost(credential))
@@ -149,9 +150,9 @@ func (a *attempt) check(shared sharedPlace, value string) *protocol.Error {
 	var faults []error
 	var open error
 	guess, charged := true, false
-	for _, scheme := range shared.schemes {
+	for _, scheme := range a.inOrder(shared.schemes, value) {
 		credential, ok := scheme.credential(value)
-		if !ok {
+		if !ok || a.oneWillDo && len(a.caller.credentials) > before {
 			continue
 		}
 		granted, err := a.verify(scheme, credential)

@@ -15,6 +15,9 @@ import (
 // A credential that is good for one agent is wrong for the others. So only one that no agent accepts is a
 // guess, and counts against the client, once and at the group's own throttle.
 type Group struct {
+	// Waiting holds the rules of the agents that are no members yet, as they have no card.
+	Waiting []Rules
+
 	members []*Policy
 	// all has the schemes of all members, and no requirement.
 	all *Policy
@@ -68,51 +71,109 @@ func (p *Policy) loginScopes() []string {
 	return nil
 }
 
+// Visit is a request that a group has let in. What a member makes of it is found out when that is asked for.
+type Visit struct {
+	// Caller is as the first member to let it in knows it.
+	Caller Caller
+
+	group   *Group
+	request *http.Request
+	client  netip.Addr
+	checks  *checks
+}
+
 // Result is what one member makes of a request.
 type Result struct {
 	Caller  Caller
 	Refusal *protocol.Error
 }
 
-// Authenticate returns a result for each member, or else refuses the request as a whole. It does that if no
-// member accepts one of its credentials, or none lets the caller in. Where clients can log in, it also refuses a
-// request without credentials, since they do so only after a 401.
-func (g *Group) Authenticate(r *http.Request, client netip.Addr) ([]Result, *protocol.Error) {
-	// All checks together may wait as long as one does alone.
-	ctx, cancel := context.WithTimeout(r.Context(), maxQueueTime)
-	defer cancel()
-	r = r.WithContext(ctx)
-
-	// Any check counts as one that has a cost, since it is made many times.
-	whole := attempt{policy: g.all, request: r, client: client, throttle: g.all.rules.Throttle, leastCost: cheapCheckCost, checked: checks{}}
+// Authenticate refuses a request if no member accepts one of its credentials, or none lets the caller in. Where clients
+// can log in, it also refuses a request without credentials, since they do so only after a 401.
+func (g *Group) Authenticate(r *http.Request, client netip.Addr) (*Visit, *protocol.Error) {
+	v := &Visit{group: g, request: r, client: client, checks: &checks{address: g.all.rules.Realm, results: map[checkedCredential]checkResult{}, faults: map[string]error{}}}
+	r, stop := v.withinTime()
+	defer stop()
+	whole := attempt{policy: g.all, request: r, client: client, throttle: g.all.rules.Throttle, checks: v.checks, oneWillDo: true}
 	for _, shared := range g.all.places {
 		if shared.in == inTLS { // A certificate is no guess, and may be meant for another purpose.
 			continue
 		}
-		if refusal := whole.checkPlace(shared); refusal != nil {
+		refusal := whole.checkPlace(shared)
+		if refusal != nil && refusal.Reason == protocol.Unauthenticated && slices.Contains(g.waitingKeysIn(r), shared.place) {
+			return nil, unavailable(errors.New("the key is for an agent that has no card yet"))
+		} else if refusal != nil {
 			return nil, refusal
 		}
 	}
 
-	results := make([]Result, len(g.members))
+	// Those that have accepted a credential come first, as the others may have to ask their providers.
+	hasAccepted := func(member *Policy) bool {
+		return slices.ContainsFunc(whole.caller.credentials, func(h acceptedCredential) bool { return member.schemes[h.scheme.name] == h.scheme })
+	}
+	likely := slices.DeleteFunc(slices.Clone(g.members), func(member *Policy) bool { return !hasAccepted(member) })
 	var refusal *protocol.Error
-	someLetIn, isKnown := false, len(whole.caller.credentials) > 0
-	for i, member := range g.members {
-		own := attempt{policy: member, request: r, client: client, checked: whole.checked}
-		caller, err := own.authenticate()
-		results[i], someLetIn, isKnown = Result{caller, err}, someLetIn || err == nil, isKnown || !caller.Anonymous()
-		if refusal == nil && err != nil && err.Reason != protocol.Unauthenticated { // which says more
-			own = attempt{policy: g.Member(member), request: r, client: client, checked: whole.checked}
-			_, refusal = own.authenticate() // again, for the group's challenge
+	for _, member := range slices.Concat(likely, slices.DeleteFunc(slices.Clone(g.members), hasAccepted)) {
+		result := v.at(r, member)
+		switch isKnown := len(likely) > 0 || !result.Caller.Anonymous(); {
+		case result.Refusal == nil && (isKnown || len(g.logins) == 0):
+			v.Caller = result.Caller
+			return v, nil
+		case refusal == nil && result.Refusal != nil && result.Refusal.Reason != protocol.Unauthenticated: // which says more
+			refusal = v.at(r, g.Member(member)).Refusal // again, for the group's challenge
 		}
 	}
-	switch {
-	case someLetIn && (isKnown || len(g.logins) == 0):
-		return results, nil
-	case refusal != nil:
+	if refusal != nil {
 		return nil, refusal
 	}
 	return nil, g.all.unauthenticated(nil, nil, fail(missing, "no agent's requirements are met"), "credentials are missing; each Agent Card's securityRequirements say which to send")
+}
+
+// withinTime returns the request for some checks, which together may wait as long as one does alone.
+func (v *Visit) withinTime() (_ *http.Request, stop func()) {
+	ctx, stop := context.WithTimeout(context.WithValue(v.request.Context(), checksKey{}, v.checks), maxQueueTime)
+	return v.request.WithContext(ctx), stop
+}
+
+func (v *Visit) at(r *http.Request, member *Policy) (result Result) {
+	own := attempt{policy: member, request: r, client: v.client, checks: v.checks}
+	result.Caller, result.Refusal = own.authenticate()
+	return result
+}
+
+// At returns what each of some members makes of the request.
+func (v *Visit) At(members ...*Policy) (results []Result) {
+	r, stop := v.withinTime()
+	defer stop()
+	for _, member := range members {
+		results = append(results, v.at(r, member))
+	}
+	return results
+}
+
+// waitingKeysIn returns the places in which a request has a valid key of an agent without a card. Only
+// that card may know where the key belongs.
+func (g *Group) waitingKeysIn(r *http.Request) (places []place) {
+	if len(g.Waiting) == 0 {
+		return nil
+	}
+	note := func(at place, value string) {
+		field := newField(place{}, value)
+		if slices.ContainsFunc(g.Waiting, func(rules Rules) bool { return rules.HasKeyIn(field) }) {
+			places = append(places, at)
+		}
+	}
+	for name, values := range r.Header {
+		for _, value := range values {
+			note(place{inHeader, name}, value)
+		}
+	}
+	for _, in := range [...]string{inQuery, inCookie} {
+		for pair := range (place{in: in}).pairs(r) {
+			note(place{in, pair.name}, pair.value)
+		}
+	}
+	return places
 }
 
 // Member returns a copy of a member's policy whose challenges are for the group's address. A client that gets a
@@ -125,7 +186,12 @@ func (g *Group) Member(p *Policy) *Policy {
 }
 
 // Strip removes the credentials of all members from a request, as one agent must not get those for another.
-func (g *Group) Strip(r *http.Request) { g.all.Strip(r) }
+func (g *Group) Strip(r *http.Request) {
+	g.all.Strip(r)
+	for _, at := range g.waitingKeysIn(r) {
+		at.strip(r)
+	}
+}
 
 // TakesTokens is [Policy.TakesTokens] for any member.
 func (g *Group) TakesTokens() bool { return g.all.TakesTokens() }
@@ -143,34 +209,4 @@ func (g *Group) AuthorizationServers(ctx context.Context) (servers []string, _ e
 		servers, faults = append(servers, missingScopes(servers, own)...), append(faults, err)
 	}
 	return servers, errors.Join(faults...)
-}
-
-// checks remembers what each verifier has made of a credential, during one request.
-type checks map[checkedCredential]checkResult
-
-type checkedCredential struct {
-	verifier   verifier
-	credential string
-}
-
-type checkResult struct {
-	granted *grant
-	err     error
-}
-
-// verify asks a scheme about a credential. In a group it does so once, and only while there is time.
-func (a *attempt) verify(scheme *binding, credential string) (*grant, error) {
-	if a.checked == nil {
-		return scheme.verify(a.request, a.client, credential)
-	}
-	key := checkedCredential{scheme.verifier, credential}
-	result, known := a.checked[key]
-	if !known {
-		result.err = fail(undecided, "checking the credential for the other agents has taken too long")
-		if a.request.Context().Err() == nil {
-			result.granted, result.err = scheme.verify(a.request, a.client, credential)
-		}
-		a.checked[key] = result
-	}
-	return result.granted, result.err
 }

@@ -83,7 +83,7 @@ func (v *tokenVerifier) introspect(ctx context.Context, client netip.Addr, raw s
 		return verdict{err: fail(undecided, "the provider has just failed to introspect several tokens from this address")}
 	}
 
-	response := v.callIntrospection(ctx, endpoint, raw)
+	response := v.callShared(ctx, endpoint, raw, raw)
 	if response.err != nil {
 		return verdict{err: v.diagnoseFailure(ctx, endpoint, client, response)}
 	}
@@ -150,7 +150,7 @@ func (v *tokenVerifier) probe(ctx context.Context, endpoint string) *introspecti
 		if found != nil {
 			return found, nil
 		}
-		if response := v.callIntrospection(ctx, endpoint, rand.Text()); response.err != nil {
+		if response := v.callShared(ctx, endpoint, "", rand.Text()); response.err != nil {
 			found = &introspectionFault{fault: fault{response.err, time.Now()}, pausesProvider: response.status == 0 || response.badLogin}
 			v.unreported.Store(&response.err)
 		}
@@ -167,6 +167,12 @@ type introspectionResponse struct {
 	body     []byte // the JSON of the claims
 	err      error  // set if the provider gave no verdict on the token
 	badLogin bool   // the provider says that the gateway's own login is at fault
+}
+
+// callShared is callIntrospection, once in a request to a group for all calls with the same name for their token.
+func (v *tokenVerifier) callShared(ctx context.Context, endpoint, name, raw string) introspectionResponse {
+	of := introspectionOf{endpoint, v.config.ClientID, v.config.ClientSecret, name}
+	return shareIntrospection(ctx, of, func() introspectionResponse { return v.callIntrospection(ctx, endpoint, raw) })
 }
 
 func (v *tokenVerifier) callIntrospection(ctx context.Context, endpoint, raw string) (r introspectionResponse) {

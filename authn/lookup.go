@@ -3,6 +3,7 @@ package authn
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -78,4 +79,14 @@ func possibleSpellings(name string) []string {
 		return []string{name}
 	}
 	return spellings
+}
+
+// JointSchemes returns the sorted schemes of each requirement that has several.
+func (p *Policy) JointSchemes() (joint [][]string) {
+	for _, requirement := range p.requirements {
+		if len(requirement) > 1 {
+			joint = append(joint, slices.Sorted(maps.Keys(requirement)))
+		}
+	}
+	return joint
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -28,6 +29,8 @@ type tokenVerifier struct {
 	*token
 	// providers has one entry, unless several issuers each have their own keys.
 	providers []*provider
+	// keySource is equal for verifiers that take the same JWTs for genuine.
+	keySource string
 	// accepted and refused cache verdicts. Only introspection fills refused. It is a
 	// separate cache so that wrong tokens cannot evict valid ones.
 	accepted, refused *lru.Cache[[sha256.Size]byte, verdict]
@@ -41,10 +44,11 @@ type tokenVerifier struct {
 
 func newTokenVerifier(s *token, sources []source) *tokenVerifier {
 	v := &tokenVerifier{
-		token:    s,
-		accepted: newCache[[sha256.Size]byte, verdict](maxCachedTokens),
-		refused:  newCache[[sha256.Size]byte, verdict](maxRefusedTokens),
-		retries:  newCache[netip.Addr, *rate.Limiter](maxAddresses),
+		token:     s,
+		keySource: fmt.Sprintf("%q", []any{sources, s.config.JWKSURL, s.config.JWKSFile, s.config.TrustDomain, s.config.TokenTypes}),
+		accepted:  newCache[[sha256.Size]byte, verdict](maxCachedTokens),
+		refused:   newCache[[sha256.Size]byte, verdict](maxRefusedTokens),
+		retries:   newCache[netip.Addr, *rate.Limiter](maxAddresses),
 	}
 	for _, source := range sources {
 		v.providers = append(v.providers, &provider{token: s, source: source})

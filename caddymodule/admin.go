@@ -80,7 +80,7 @@ func identitiesOf(r *http.Request) (identities []authn.Identity, _ error) {
 	return identities, nil
 }
 
-// agentsRoute acts on the chosen agents, and answers with their status.
+// agentsRoute acts on the chosen agents, and answers with their status. Only a GET has them probed.
 func agentsRoute(method string, act func(*http.Request, *Handler) error) caddy.AdminHandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		chosen, err := chooseAgents(method, r)
@@ -96,7 +96,7 @@ func agentsRoute(method string, act func(*http.Request, *Handler) error) caddy.A
 		if err := errors.Join(faults...); err != nil {
 			return caddy.APIError{HTTPStatus: http.StatusBadGateway, Err: err}
 		}
-		return writeJSON(w, statusOf(r.Context(), chosen.agents(), r.URL.Query().Get("probe") != "false"))
+		return writeJSON(w, statusOf(r.Context(), chosen.agents(), method == http.MethodGet && r.URL.Query().Get("probe") != "false"))
 	}
 }
 

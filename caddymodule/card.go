@@ -46,6 +46,9 @@ func (h *Handler) configureCard(s *settings, c *gateway.Config) {
 		_, err := cardcache.ReadKeys(context.Background(), source.Trust)
 		s.check("trust", err)
 	}
+	if source.Pin != "" { // The pinned card is the same however it is fetched, so it stays when a header changes.
+		source.LastGood = shareNew(h, []any{c.Name, source.Pin, source.Trust, source.OwnRequirements}, func() *cardcache.LastGood { return new(cardcache.LastGood) })
+	}
 	c.Card = shareNew(h, []any{c.Name, source}, func() *cardcache.Source { return source })
 	h.configureRefresh(s, c)
 
@@ -100,6 +103,10 @@ func (h *Handler) watchCards(c *gateway.Config) {
 	logs := map[*cardcache.Source]*history.Log{c.Card: h.cardHistory(c.Name, "", c.Card)}
 	if c.ExtendedFile != nil {
 		logs[c.ExtendedFile] = h.cardHistory(c.Name, "-extended", c.ExtendedFile)
+	}
+	perCaller, ofAgent := shareNew(h, c.Name, history.NewPerCaller), h.logger.With(zap.String("source", "the agent's extended card"))
+	c.OnExtendedCard = func(ctx context.Context, caller string, document []byte) {
+		perCaller.Note(ctx, caller, document, ofAgent, h.metrics.cardChange)
 	}
 	c.OnCardRead = func(ctx context.Context, source *cardcache.Source, document []byte, refusal error) {
 		logs[source].Note(ctx, document, refusal)

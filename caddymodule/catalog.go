@@ -34,6 +34,9 @@ func init() {
 // If its route's matcher lets them through, it also serves /.well-known/ard.json,
 // /.well-known/ai-catalog.json, and the MCP address with its metadata.
 type Catalog struct {
+	// The path of the list. A request for it at another path is routed anew to this one, so that whatever
+	// guards this path guards those too. The Caddyfile takes it from the matcher. Default: none.
+	Path string `json:"path,omitempty"`
 	// The path at which all of the site's agents that have mcp are one MCP server. Default: none.
 	MCP string `json:"mcp,omitempty"`
 	// The address that clients put before that path. Default: the origin of those agents' public URLs.
@@ -41,8 +44,9 @@ type Catalog struct {
 
 	logger *zap.Logger
 	app    *app
-	// fleet may be called once the config runs, as the site's other handlers come later.
-	fleet func() (fleet, error)
+	// These may be called once the config runs, as the site's other handlers come later.
+	entrance func() entrance
+	fleet    func() (fleet, error)
 }
 
 // fleet is the agents of a site.
@@ -75,9 +79,12 @@ func parseCatalog(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 	var paths caddyhttp.MatchPath
 	if json.Unmarshal(matchers["path"], &paths) == nil {
 		for _, path := range paths {
-			if !strings.HasSuffix(path, "/") && !strings.Contains(path, "*") {
-				paths = append(paths, path+"/")
+			if plain := strings.TrimSuffix(path, "*"); c.Path == "" && !strings.ContainsAny(plain, "*{") {
+				c.Path = plain
 			}
+		}
+		if c.Path != "" && !strings.HasSuffix(c.Path, "/") {
+			paths = append(paths, c.Path+"/")
 		}
 		matchers = maps.Clone(matchers) // Other directives may have the same named matcher.
 		matchers["path"] = caddyconfig.JSON(slices.Concat(paths, catalog.StandardPaths, c.mcpPaths(), c.metadataPaths()), nil)
@@ -124,7 +131,8 @@ func (c *Catalog) Provision(ctx caddy.Context) error {
 	}
 	c.app, c.logger = loaded.(*app), ctx.Logger()
 	c.app.catalogs = append(c.app.catalogs, c)
-	c.fleet = sync.OnceValues(func() (fleet, error) { return c.gather(siteOf(server, c).agents(), base) })
+	c.entrance = findEntrance(server, c)
+	c.fleet = sync.OnceValues(func() (fleet, error) { return c.gather(c.entrance().siteAgents(server), base) })
 	return nil
 }
 
@@ -148,22 +156,40 @@ func (c *Catalog) gather(agents []*Handler, base *url.URL) (f fleet, err error) 
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (c *Catalog) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	if errandOf(r.Context()) != nil {
+	e := errandOf(r.Context())
+	if e != nil && e.agent != "" {
 		return next.ServeHTTP(w, r)
 	}
 	f, err := c.fleet()
-	switch path := r.URL.Path; {
+	// Caddy's matcher takes a path in any letter case, and cleans it first.
+	path := caddyhttp.CleanPath(r.URL.Path, true)
+	isAt := func(paths ...string) bool {
+		return slices.ContainsFunc(paths, func(own string) bool { return strings.EqualFold(own, path) })
+	}
+	switch isStandard := isAt(catalog.StandardPaths...); {
 	case err != nil:
 		return err
-	case slices.Contains(catalog.StandardPaths, path):
+	case e != nil && e.wantsStandardList, isStandard && c.Path == "":
 		return f.catalog.ServeStandard(w, r)
-	case slices.Contains(c.mcpPaths(), path):
+	case e != nil:
+	case isAt(c.mcpPaths()...):
 		return c.serveMCP(w, r, f.mcp)
-	case slices.Contains(c.metadataPaths(), path):
+	case isAt(c.metadataPaths()...):
 		f.mcp.ServeMetadata(w, r)
 		return nil
+	case c.Path != "" && (isStandard || isAt(c.Path+"/")):
+		return c.entrance().reroute(w, r, strippedPrefix(r)+c.Path, &errand{wantsStandardList: isStandard})
 	}
 	return f.catalog.Serve(w, r)
+}
+
+// strippedPrefix returns what a handle_path around the handler has taken from the request's path.
+func strippedPrefix(r *http.Request) string {
+	original, _ := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+	if prefix, found := strings.CutSuffix(original.URL.Path, r.URL.Path); found {
+		return prefix
+	}
+	return ""
 }
 
 var _ caddy.Provisioner = (*Catalog)(nil)

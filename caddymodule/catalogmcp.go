@@ -33,6 +33,11 @@ func (c *Catalog) checkMCPAddress(agents []*Handler, base *url.URL) (*url.URL, e
 			return nil, errors.New("a2a_catalog: mcp: the agents are on several hosts; name the one for this address with `public_url <URL>` beside `mcp`")
 		}
 	}
+	for _, path := range []string{c.mcpPath(), c.metadataPaths()[0]} {
+		if !c.entrance().mayGet(path, base.Path+path) {
+			return nil, fmt.Errorf("a2a_catalog: mcp: a matcher keeps %s from the catalog; write `a2a_catalog <path> { … }` in the site's own block, or below a prefix add `public_url`", base.Path+path)
+		}
+	}
 	for _, h := range members {
 		if g := h.gateway; g.PublicURL.String()+g.MCP.Path == base.String()+c.mcpPath() {
 			return nil, fmt.Errorf("a2a_catalog: `mcp %s` would hide the MCP server of the agent %q; choose another path for one of them", c.MCP, g.Name)

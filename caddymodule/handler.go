@@ -66,7 +66,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 func (h *Handler) Provision(ctx caddy.Context) error {
 	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
 	h.ancestors, h.poolRefs, h.storage = ctx.Modules(), newPoolRefs(), ctx.Storage()
-	h.file, h.entrance = new(atomic.Pointer[store.File]), h.findEntrance()
+	h.file, h.entrance = new(atomic.Pointer[store.File]), findEntrance(h.server, h)
 	if err := checkPrivateFields(); err != nil {
 		return err
 	}
@@ -163,7 +163,9 @@ func (h *Handler) Cleanup() error {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	ctx := r.Context()
 	errand := errandOf(ctx)
-	if errand != nil && errand.agent != h.gateway.Name {
+	if errand != nil && errand.agent == "" { // It is on its way to a catalog, and has to pass as a client's request would.
+		errand = nil
+	} else if errand != nil && errand.agent != h.gateway.Name {
 		return caddyhttp.Error(http.StatusBadGateway, fmt.Errorf("a request for the agent %q is routed to the agent %q; each `public_url` must lead to its own agent", errand.agent, h.gateway.Name))
 	}
 	h.poolRefs.use()
@@ -180,7 +182,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 
 	later.noteRoutes(ctx)
 	if errand != nil && errand.probe != nil {
-		errand.finding, errand.arrived = h.gateway.Probe(w, r, errand.probe, &o.Record, later.serve), true
+		errand.arrived = true
+		errand.finding = h.gateway.Probe(w, r, errand.probe, &o.Record, later.serve)
 		return nil
 	}
 	if trace.SpanFromContext(ctx).IsRecording() {

@@ -1,160 +1,122 @@
 package caddymodule
 
 import (
-	"context"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
-	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
-	"github.com/caddya2a/caddy-a2a/internal/gateway"
-	"github.com/caddya2a/caddy-a2a/protocol"
 )
 
-// This file finds the handlers of a site, and sends a request through the server's routes to one of them.
-// Only Caddy's routes know what comes before and after a handler, so that is the one way to an agent.
+// This file finds where handlers stand among a server's routes. All of those must have been provisioned.
 
-// site is a top-level route with a host matcher. Those without one together make another.
-type site struct {
-	hosts    caddyhttp.MatchHost
-	handlers []caddyhttp.MiddlewareHandler
+// position is a handler's place in one list of routes.
+type position struct {
+	routes         caddyhttp.RouteList
+	route, handler int
 }
 
-// siteOf returns the site that has a handler. All routes of the server must have been provisioned.
-func siteOf(server *caddyhttp.Server, member caddyhttp.MiddlewareHandler) site {
-	var hostless site
-	for _, route := range server.Routes {
-		own := site{handlers: handlersIn(server, caddyhttp.RouteList{route}, 0)}
-		for _, matcher := range slices.Concat(route.MatcherSets...) {
-			if hosts, ok := matcher.(*caddyhttp.MatchHost); ok {
-				own.hosts = append(own.hosts, *hosts...)
-			}
-		}
-		if own.hosts == nil {
-			hostless.handlers = append(hostless.handlers, own.handlers...)
-		} else if slices.Contains(own.handlers, member) {
-			return own
-		}
-	}
-	return hostless
+// placed is a handler with the positions that lead to it, the outermost first.
+type placed struct {
+	handler   caddyhttp.MiddlewareHandler
+	positions []position
 }
 
-// agents returns one handler for each of the site's agents.
-func (s site) agents() []*Handler {
-	found := new(app)
-	for _, handler := range s.handlers {
-		if h, ok := handler.(*Handler); ok {
-			found.handlers = append(found.handlers, h)
-		}
-	}
-	return found.agents()
-}
-
-func handlersIn(server *caddyhttp.Server, routes caddyhttp.RouteList, invoked int) (all []caddyhttp.MiddlewareHandler) {
-	for _, route := range routes {
-		for _, handler := range route.Handlers {
+// handlersIn returns the handlers in some routes, and in those that they hold or invoke.
+func handlersIn(server *caddyhttp.Server, routes caddyhttp.RouteList, outer []position, invoked int) (all []placed) {
+	for i, route := range routes {
+		for j, handler := range route.Handlers {
+			positions := append(slices.Clip(outer), position{routes, i, j})
 			switch h := handler.(type) {
 			case *caddyhttp.Subroute:
-				all = append(all, handlersIn(server, h.Routes, invoked)...)
+				all = append(all, handlersIn(server, h.Routes, positions, invoked)...)
 			case *caddyhttp.Invoke:
 				if named := server.NamedRoutes[h.Name]; named != nil && invoked < len(server.NamedRoutes) { // they may form a cycle
-					all = append(all, handlersIn(server, caddyhttp.RouteList{*named}, invoked+1)...)
+					all = append(all, handlersIn(server, caddyhttp.RouteList{*named}, positions, invoked+1)...)
 				}
 			default:
-				all = append(all, handler)
+				all = append(all, placed{handler, positions})
 			}
 		}
 	}
 	return all
 }
 
-// errand is what the gateway itself wants of one handler. It travels in a request's context, so no client can send one.
-type errand struct {
-	agent string
-	// Exactly one of these is set.
-	probe   *protocol.Endpoint
-	handoff *gateway.Handoff
-
-	arrived bool
-	finding gateway.Finding
+// placeOf has no positions for a handler that only an error or a response leads to.
+func placeOf(server *caddyhttp.Server, handler caddyhttp.MiddlewareHandler) placed {
+	for _, p := range handlersIn(server, server.Routes, nil, 0) {
+		if p.handler == handler {
+			return p
+		}
+	}
+	return placed{handler: handler}
 }
 
-type errandKey struct{}
-
-// errandOf returns nil for a client's own request.
-func errandOf(ctx context.Context) *errand {
-	e, _ := ctx.Value(errandKey{}).(*errand)
-	return e
+// hosts returns those that the handler's top-level route matches, or nil for any.
+func (p placed) hosts() (hosts caddyhttp.MatchHost) {
+	if len(p.positions) == 0 {
+		return nil
+	}
+	for _, matcher := range slices.Concat(p.positions[0].own().MatcherSets...) {
+		if own, ok := matcher.(*caddyhttp.MatchHost); ok {
+			hosts = append(hosts, *own...)
+		}
+	}
+	return hosts
 }
 
-// entrance is the start of the way to a handler.
-type entrance struct {
-	routes caddyhttp.Handler
-	site   site
+func (p position) own() *caddyhttp.Route { return &p.routes[p.route] }
+
+// siteAgents returns one handler for each agent in the same site. A site is a top-level route with a host matcher.
+// Those without one together make another.
+func (p placed) siteAgents(server *caddyhttp.Server) []*Handler {
+	found, isHostless := new(app), p.hosts() == nil
+	for _, other := range handlersIn(server, server.Routes, nil, 0) {
+		h, isAgent := other.handler.(*Handler)
+		if isAgent && (isHostless && other.hosts() == nil || !isHostless && other.positions[0].route == p.positions[0].route) {
+			found.handlers = append(found.handlers, h)
+		}
+	}
+	return found.agents()
+}
+
+// mayGet is false if the matchers of paths keep each of some paths from the handler.
+func (p placed) mayGet(paths ...string) bool {
+	letsThrough := func(set caddyhttp.MatcherSet) bool {
+		return slices.ContainsFunc(paths, func(path string) bool {
+			r := caddyhttp.PrepareRequest(&http.Request{URL: &url.URL{Path: path}}, caddy.NewReplacer(), nil, nil)
+			return !slices.ContainsFunc(set, func(matcher any) bool {
+				switch m := matcher.(type) {
+				case *caddyhttp.MatchPath:
+					return !m.Match(r)
+				case *caddyhttp.MatchPathRE:
+					return !m.Match(r)
+				}
+				return false
+			})
+		})
+	}
+	return !slices.ContainsFunc(p.positions, func(at position) bool {
+		return len(at.own().MatcherSets) > 0 && !slices.ContainsFunc(at.own().MatcherSets, letsThrough)
+	})
 }
 
 // noHandler follows the last route.
 var noHandler = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 
-func (h *Handler) findEntrance() func() entrance {
-	return sync.OnceValue(func() entrance { return entrance{h.server.Routes.Compile(noHandler), siteOf(h.server, h)} })
-}
-
-// enter turns a request into one for a path below the agent's public URL, and routes it from the start. As Caddy's
-// own rewrite does, it changes the request in place, since placeholders describe that very request.
-func (h *Handler) enter(w http.ResponseWriter, r *http.Request, path string, e *errand) error {
-	way, public := h.entrance(), h.gateway.PublicURL
-	r.URL.Path, r.URL.RawPath, r.Host = public.Path+path, "", public.Host
-	r.RequestURI = r.URL.RequestURI()
-	// A proxy before Caddy may call the site by another name.
-	if isPublic, _ := way.site.hosts.MatchWithError(r); !isPublic && way.site.hosts != nil {
-		r.Host = way.site.hosts[0]
-	}
-	e.agent = h.gateway.Name
-	ctx := context.WithValue(r.Context(), errandKey{}, e)
-	return way.routes.ServeHTTP(w, r.WithContext(context.WithValue(ctx, routeGroupsKey, map[string]struct{}{})))
-}
-
-// probe is a [gateway.Prober].
-func (h *Handler) probe(ctx context.Context, endpoint *protocol.Endpoint) (found gateway.Finding) {
-	found = gateway.Finding{State: gateway.Unknown, Why: "a handler before `a2a`, or its matcher, keeps out a request from the gateway itself"}
-	if h.server == nil {
-		return found
-	}
-	h.poolRefs.use()
-	defer h.poolRefs.done()
-	defer func() {
-		// No HTTP server is there to stop a panic, and Caddy's `abort` is one.
-		if panicked := recover(); panicked != nil {
-			found.Why = "a handler aborts a request from the gateway itself"
+// following returns what Caddy gives the handler as the next one, and the groups of routes that a request has used by then.
+func (p placed) following() (next caddyhttp.Handler, groups map[string]struct{}) {
+	next, groups = noHandler, map[string]struct{}{}
+	for _, at := range p.positions {
+		next, groups[at.own().Group] = at.routes[at.route+1:].Compile(next), struct{}{}
+		if at.own().Terminal {
+			next = noHandler
 		}
-	}()
-	r := &http.Request{
-		Method: http.MethodPost, URL: new(url.URL), Proto: "HTTP/2.0", ProtoMajor: 2, RemoteAddr: "127.0.0.1:0", Body: http.NoBody,
-		Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"caddy-a2a status"}},
+		for _, handler := range slices.Backward(at.own().Handlers[at.handler+1:]) {
+			after := next
+			next = caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error { return handler.ServeHTTP(w, r, after) })
+		}
 	}
-	path, _ := url.PathUnescape(endpoint.Path) // The endpoint is valid.
-	switch endpoint.Binding {
-	case protocol.GRPC:
-		path, r.Header["Content-Type"], r.Header["Te"] = endpoint.Version.Traits().GRPCService+"GetTask", []string{"application/grpc"}, []string{"trailers"}
-	case protocol.REST:
-		path = strings.TrimSuffix(path, "/") + "/tasks"
-	}
-	w, e := discardingWriter{}, &errand{probe: endpoint}
-	_ = h.enter(w, caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, h.server), path, e) // An error is an earlier handler's refusal.
-	if e.arrived {
-		return e.finding
-	}
-	return found
+	return next, groups
 }
-
-// discardingWriter is a response writer that keeps only the header.
-type discardingWriter http.Header
-
-func (w discardingWriter) Header() http.Header       { return http.Header(w) }
-func (discardingWriter) Write(p []byte) (int, error) { return len(p), nil }
-func (discardingWriter) WriteHeader(int)             {}

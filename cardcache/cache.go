@@ -77,7 +77,7 @@ func (c *Cache[S]) Prepare(ctx context.Context) error {
 			documents[i] = document
 			continue
 		}
-		last := cmp.Or(source.lastGood.Load(), new(goodCard))
+		last := cmp.Or(source.lastGood().Load(), new(goodCard))
 		documents[i], complete = last.document, complete && last.document != nil
 		if last.readAt.Before(refreshedAt) { // a reload makes an old card no fresher
 			refreshedAt = last.readAt
@@ -178,7 +178,7 @@ func (c *Cache[S]) refresh(ctx context.Context, anew bool) (err error) {
 		c.current.Store(snapshot)
 	}
 	for i, source := range c.Sources {
-		source.lastGood.Store(&goodCard{documents[i], time.Now()})
+		source.lastGood().Store(&goodCard{documents[i], time.Now()})
 	}
 	return nil
 }

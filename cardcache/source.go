@@ -9,6 +9,7 @@ package cardcache
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,11 +51,20 @@ type Source struct {
 	// OwnRequirements says that the card's security requirements are replaced,
 	// so a trusted signature need not cover them.
 	OwnRequirements bool
+	// LastGood, unless it is nil, is shared with other sources of the very same card.
+	LastGood *LastGood `json:"-"`
 
 	// The caches of several configs may use a source at once. Each of these is nil at first.
-	fetched  atomic.Pointer[fetched]
-	verified atomic.Pointer[verifiedCard]
-	lastGood atomic.Pointer[goodCard]
+	fetched     atomic.Pointer[fetched]
+	verified    atomic.Pointer[verifiedCard]
+	ownLastGood LastGood
+}
+
+// LastGood holds the card that a cache has last accepted from a source. Its zero value is ready for use.
+type LastGood struct{ card atomic.Pointer[goodCard] }
+
+func (s *Source) lastGood() *atomic.Pointer[goodCard] {
+	return &cmp.Or(s.LastGood, &s.ownLastGood).card
 }
 
 // verifiedCard is a document, and what a trusted signature covers of it.

@@ -203,6 +203,15 @@ func TestTheStandardCatalogs(t *testing.T) {
 	late.listen(t)
 	eventually(t, "the whole list to be cached", func() bool { return c.get("/agents").header.Get("Cache-Control") == "public, max-age=60" })
 
+	// What guards the list's own path guards the others.
+	c.reload("http://ADDRESS {\nbasic_auth /agents {\nroot " + c.hash("password", "--bcrypt-cost", "4") + "\n}\na2a_catalog /agents\n" + agents)
+	for _, path := range []string{"/agents/", "/AGENTS//", "/.well-known/ard.json", "/.well-known/ARD.json"} {
+		c.get(path).expect(t, 401)
+		c.get(path, "Authorization", "Basic cm9vdDpwYXNzd29yZA==").expect(t, 200, "Billing")
+	}
+	c.reload("http://ADDRESS {\nhandle_path /team/* {\na2a_catalog /agents\n}\n" + agents)
+	c.get("/team/.well-known/ard.json").expect(t, 200, "urn:air:")
+
 	// The other conditions of a matcher hold for every path.
 	c.reload("http://ADDRESS {\n@inside {\npath /agents\nheader X-Inside yes\n}\na2a_catalog @inside\n" + agents)
 	c.get("/.well-known/ard.json").expect(t, 404)

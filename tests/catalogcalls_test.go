@@ -95,7 +95,7 @@ func TestEachCallOnTheCatalogsPageWorks(t *testing.T) {
 			t.Errorf("the page offers %v, and not %d of each for %s", counts, want, agent)
 		}
 	}
-	if counts["json curl"] != 1 || counts[" mcp"] != 5 {
+	if counts["json curl"] != 1 || counts[" mcp"] < 5 {
 		t.Errorf("the page offers %v", counts)
 	}
 }

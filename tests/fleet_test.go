@@ -143,6 +143,11 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 	foreign.setScript(http.NotFound)
 	locked.demand(func(r *http.Request) bool { return r.Header.Get("X-Token") == "right" })
 	dead.stop()
+	broken := goAgent(t)
+	broken.setScript(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"jsonrpc":"2.0","id":"1","error":{"code":-32603,"message":"the database is down"}}`)
+	})
 	behindRule := func(a *agent, name, rule string) string {
 		return "handle_path /" + name + "/* {\nroute {\n" + guard("card "+writeFile(t, a.cardWith(nil))+"\npublic_url http://ADDRESS/"+name+"\nname "+name+partners) + rule + "\n" + proxy(a.address) + "}\n}\n"
 	}
@@ -154,6 +159,7 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 		named(hangs, "hangs", "") + named(foreign, "foreign", "") + named(grpc, "closed", "") + behindRule(grpc, "aborted", "abort") +
 		named(locked, "right", "agent_auth header X-Token right") + named(locked, "wrong", "agent_auth header X-Token wrong") +
 		named(grpc, "reported", "interface HTTP+JSON 0.3 /rest03\nreport_only limits\nrate_limit 1 1h\nisolate_tasks off\ncapabilities {\npush_notifications off\n}") +
+		strings.Replace(named(dead, "stripped", ""), "ADDRESS/stripped", "edge.test/outer/stripped", 1) + named(broken, "broken", "") +
 		behindRule(dead, "ruled", "@anonymous expression {http.a2a.scheme} == \"\"\nerror @anonymous 403") +
 		"}\nhttp://grpc.test:" + port(c.address) + " {\n" + guard("card "+writeFile(t, grpc.cardWith(nil))+"\npublic_url http://other.test\nname grpc\ninterface GRPC 1.0\nallow_anonymous") + proxy(grpc.address) + "}")
 	for range 2 {
@@ -163,14 +169,27 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 	c.expectLines(words("status"), 1,
 		"hangs ok down .*", "hangs: the agent is down: it has not answered within 5s", "foreign ok down .*", "foreign: .* no A2A: .*404.*",
 		"right ok up up - 0 1 0 0 -", "wrong ok down .*", "grpc ok up .*", `reported ok up unused - 0 0 0 - limits \(1\)`,
-		"closed ok unknown .*", "aborted ok unknown .*", "ruled ok unknown .*", "ruled: whether the agent is up is not known: .*UNAUTHORIZED")
+		"closed ok up .*", "stripped ok down .*", "broken ok unknown .*", "aborted ok unknown .*", "ruled ok unknown .*", "ruled: whether the agent is up is not known: .*UNAUTHORIZED")
 	c.expectLines(words("status", "--agent", "ruled"), 0)
 	c.call("POST", "/ruled/rpc", rpcBody("SendMessage", hello)).expect(t, 200, "AGENT_UNAVAILABLE")
 	c.expectLines(words("status", "--agent", "ruled"), 1, "ruled ok down up - 0 0 1 0 -")
+	c.call("POST", "/broken/rpc", rpcBody("SendMessage", hello)).expect(t, 200, "database")
+	c.expectLines(words("status", "--agent", "broken"), 1, "broken ok down .*")
+	grpc.untouched(t, func() { c.adminCall("POST", "/a2a/refresh?agent=grpc", "").expect(t, 200) })
 	if runs := grpc.runs.Load() + locked.runs.Load(); runs != 0 || c.metric(`caddy_a2a_requests_total{agent="grpc",binding="GRPC",operation="GetTask",outcome="ok"}`) != -1 {
 		t.Errorf("a probe has counted as a call, or has made %d tasks", runs)
 	}
 	c.expectLines(words("status", "--agent", "other"), 1, "Error: .*no agent is named.*")
 	c.Signal(os.Kill)
 	c.expectLines(words("status"), 1, "Error: the admin API at .*refused")
+}
+
+func TestForgetSaysWhomItHasLeftOut(t *testing.T) {
+	t.Parallel()
+	a := goAgent(t)
+	c := front(t, a.address, "name a"+partners+"api_key second {\nheader X-Second\nkey laptop {env.BOB_KEY}\n}\nrequire {\npartners\nsecond\n}")
+	c.send("X-Second", bobKey).expect(t, 200, "COMPLETED")
+	c.expectLines(words("forget", "--scheme", "partners", "alice"), 1, "a 0", `Error: a: .*\["partners" "second"\] together.*`)
+	c.expectLines(words("forget", "--scheme", "partners", "--scheme", "second", "alcie", "laptop"), 0, "Warning: this caller had no task.*")
+	c.expectLines(words("forget", "--scheme", "partners", "--scheme", "second", "alice", "laptop"), 0, "a 1")
 }

@@ -146,6 +146,9 @@ func TestSendTrustsNothingOfTheAgents(t *testing.T) {
 	reply(fields{"jsonrpc": "2.0", "id": "1", "error": fields{"code": -32603, "message": controls}})
 	harmless()
 
+	a.setScript(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	c.expectCLI(words("send", "http://"+a.address, "hello", "--wait", "1ms"), 1, "has not answered within 1ms")
+
 	// A card leads neither to another private address, nor with a credential to another host.
 	a.setScript(nil)
 	a.setCard(fields{"supportedInterfaces": []fields{elsewhere.at("JSONRPC", "/rpc")}})

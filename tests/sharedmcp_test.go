@@ -2,7 +2,11 @@ package tests
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/caddya2a/caddy-a2a/tests/testkit"
@@ -89,7 +93,7 @@ func TestACallerIsOfferedTheAgentsThatAcceptIt(t *testing.T) {
 func TestASharedCallPassesAllThatTheAgentsOwnWould(t *testing.T) {
 	t.Parallel()
 	a, old, c := goAgent(t), goAgent03(t), newCaddy(t)
-	c.start("http://ADDRESS {\nlog\n" + sharedMCP + "basic_auth /closed/* {\nroot " + c.hash("password", "--bcrypt-cost", "4") + "\n}\nrequest_header /guarded/* X-Way guarded\n" +
+	c.start("http://ADDRESS {\nlog\n" + sharedMCP + "@closed expression {http.request.orig_uri}.startsWith(\"/closed/\")\nbasic_auth @closed {\nroot " + c.hash("password", "--bcrypt-cost", "4") + "\n}\nrequest_header /guarded/* X-Way guarded\n" +
 		listed(t, a, "guarded", nil, partners+"name guarded\nmcp\nmax_body 64KiB\nagent_auth header X-Token secret-of-guarded\nguard mail {\ndetect email\n}\noperation CancelTask {\nscopes admin\n}") +
 		listed(t, a, "closed", nil, partners+"mcp") +
 		"handle_path /old/* {\n" + guard("card http://"+old.address+"\npublic_url http://ADDRESS/old"+partners+"mcp\nisolate_tasks off") + proxy(old.address) + "}\n}")
@@ -130,14 +134,17 @@ func TestOneLoginAsksForTheScopesOfAll(t *testing.T) {
 	if got := c.mcp("tools/list", "{}", "X-API-Key", "").expect(t, 401).header["Www-Authenticate"]; len(got) != 1 || !strings.HasSuffix(got[0], `scope="one two", `+metadata) {
 		t.Errorf("the challenges are %q", got)
 	}
+	c.mcp("tools/list", "{}", token("/elsewhere", "one")...).expect(t, 401)
 	c.get(metadataPath+"/mcp").expect(t, 200, `"resource":"`+c.url+`/mcp"`, `"authorization_servers":["`+issuer.URL+`"]`, `["one","two"]`)
 	for want, headers := range map[string][]string{"a b xopen": token("/mcp", "one two three"), "a xopen": token("/mcp", "one"), "own xopen": token("/own", "one two three")} {
 		if got := c.offered(headers...); got != want {
 			t.Errorf("the offer is %q, want %q", got, want)
 		}
 	}
+	// Guessing from an address does not keep out a valid JWT.
+	eventually(t, "the throttle", func() bool { return c.mcp("tools/list", "{}", bearer("e30.e30.AA")...).status == 429 })
+	c.offered(token("/mcp", "one")...)
 	a.untouched(t, func() {
-		c.mcp("tools/list", "{}", token("/elsewhere", "one")...).expect(t, 401)
 		got := c.callShared("cancel_task", fields{"agent": "a", "task_id": "T"}, token("/mcp", "one two")...).expect(t, 403).header.Get("Www-Authenticate")
 		if !strings.HasSuffix(got, `scope="admin one two", `+metadata) {
 			t.Errorf("the challenge for a further scope is %s", got)
@@ -177,6 +184,7 @@ func TestASharedAddressInDoubtDoesNotLoad(t *testing.T) {
 	at := func(host string) string {
 		return "@" + host + " host " + host + "\nhandle @" + host + " {\n" + guard("card http://"+a.address+"\npublic_url http://"+host+partners+"mcp /tools\nagent_auth header X-Token "+host) + proxy(a.address) + "}\n"
 	}
+	const elsewhere = "handle /agents {\na2a_catalog {\nmcp /mcp\n}\n}\n"
 	hosts := at("one.test") + at("two.test")
 	c.start(":" + port(c.address) + " {\na2a_catalog /agents {\nmcp /mcp\npublic_url http://ADDRESS\n}\n" + hosts + "}")
 	c.tool(aliceKey, "send_message", fields{"agent": "two-test", "message": "hello"}).in(t, "completed")
@@ -184,6 +192,7 @@ func TestASharedAddressInDoubtDoesNotLoad(t *testing.T) {
 		t.Errorf("the call has taken the way of %s", got)
 	}
 	for agents, want := range map[string]string{
+		elsewhere + listed(t, a, "a", nil, partners+"mcp"): "a matcher keeps /mcp from the catalog",
 		hosts:                            "several hosts",
 		listed(t, a, "a", nil, partners): "no agent of this site has the option",
 		guard("card http://"+a.address+partners+"mcp") + proxy(a.address): "would hide the MCP server",
@@ -191,5 +200,57 @@ func TestASharedAddressInDoubtDoesNotLoad(t *testing.T) {
 		if got := c.tryReload(":" + port(c.address) + " {\n" + sharedMCP + agents + "}"); !strings.Contains(got.body, want) {
 			t.Errorf("got %v, want %q", got, want)
 		}
+	}
+}
+
+func TestAnAgentWithoutACardKeepsItsKeys(t *testing.T) {
+	t.Parallel()
+	open, late := goAgent(t), idleGoAgent(t)
+	c := newCaddy(t).start("http://ADDRESS {\n" + sharedMCP + listed(t, open, "open", nil, keyOf("alice", "")+"allow_anonymous") +
+		"handle_path /late/* {\n" + guard("card http://"+late.address+"\npublic_url http://ADDRESS/late"+keyOf("bob", "")) + proxy(late.address) + "}\n}")
+	c.callShared("send_message", fields{"agent": "open", "message": "hello"}, "X-Late", bobKey, "Cookie", "late="+bobKey).expect(t, 200, "completed")
+	if got := fmt.Sprint(open.last().Header); strings.Contains(got, bobKey) {
+		t.Errorf("the open agent got %s", got)
+	}
+	c.mcp("tools/list", "{}", "X-API-Key", bobKey).expect(t, 503)
+}
+
+func TestATokenIsIntrospectedOnceAndOnlyForTheSharedAudience(t *testing.T) {
+	t.Parallel()
+	a, issuer, c := goAgent(t), testkit.NewIssuer(t), newCaddy(t)
+	var ours, theirs, hanging atomic.Int64
+	endpoint := func(calls *atomic.Int64) string {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			calls.Add(1)
+			if r.PostFormValue("token") != "opaque" && calls == &hanging {
+				<-r.Context().Done()
+			}
+			_, _ = io.WriteString(w, toJSON(fields{"active": r.PostFormValue("token") == "opaque" && calls == &ours, "sub": "carol", "aud": c.url + "/mcp"}))
+		}))
+		t.Cleanup(server.Close)
+		return server.URL
+	}
+	introspecting := func(name, audience, endpoint string) string {
+		return listed(t, a, name, nil, "mcp\nbearer idp {\nintrospect id secret "+endpoint+"\naudience http://ADDRESS/"+name+" "+audience+"\n}")
+	}
+	agents, provider := introspecting("vendor", "", endpoint(&theirs)), endpoint(&ours)
+	for i := range 10 {
+		agents += introspecting(fmt.Sprint("n", i), "http://ADDRESS/mcp", provider)
+	}
+	c.start("http://ADDRESS {\n" + sharedMCP + agents + "}")
+	if got := c.offered(bearer("opaque")...); len(strings.Fields(got)) != 10 {
+		t.Errorf("the offer is %q", got)
+	}
+	c.mcp("tools/list", "{}", bearer("wrong")...).expect(t, 401)
+	if ours.Load() != 2 || theirs.Load() != 0 {
+		t.Errorf("the providers were asked %d and %d times", ours.Load(), theirs.Load())
+	}
+
+	// A call for one agent does not wait for another's provider.
+	c.reload("http://ADDRESS {\n" + sharedMCP + introspecting("hangs", "http://ADDRESS/mcp", endpoint(&hanging)) +
+		listed(t, a, "jwt", nil, "mcp\noidc staff {\nissuer "+issuer.URL+"\naudience http://ADDRESS/mcp\n}") + "}")
+	c.callShared("send_message", fields{"agent": "jwt", "message": "hello"}, bearer(issuer.Token(t, testkit.Claims{"aud": c.url + "/mcp"}))...).expect(t, 200, "completed")
+	if hanging.Load() != 0 {
+		t.Error("the other agent's provider was asked")
 	}
 }

@@ -3,6 +3,7 @@ package tests
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -43,6 +44,27 @@ func TestEveryChangeOfACardIsLogged(t *testing.T) {
 		t.Errorf("%v changes are counted", c.cardChanges("accepted"))
 	}
 
+	// Neither many fields nor a long text hide a change.
+	padded := fields{"description": strings.Repeat("Echoes. ", 500), "a": fields{}}
+	a.setCard(padded)
+	c.refresh().expect(t, 200)
+	for i := range 500 {
+		padded["a"].(fields)[fmt.Sprint(i)] = i
+	}
+	padded["description"] = padded["description"].(string) + "Also pays."
+	a.setCard(padded)
+	c.awaitLog(`Echoes. Also pays.`)
+
+	c.rpc("GetExtendedAgentCard", "{}").expect(t, 200, "members")
+	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"jsonrpc":"2.0","id":"1","result":`+a.cardWith(fields{"skills": []fields{skill("extra")}})+`}`)
+	})
+	c.rpc("GetExtendedAgentCard", "{}").expect(t, 200, "extra")
+	c.awaitLog(`{"field":"skills[extra].name","new":"\"extra\""}`)
+
+	a.setCard(movesMoney)
+	c.refresh().expect(t, 200)
 	c.Signal(os.Interrupt)
 	a.setCard(fields{"version": "2", "documentationUrl": "https://docs.test/?key=Hunter2"})
 	c.start(sites)
@@ -75,7 +97,7 @@ func TestAPinnedCard(t *testing.T) {
 	c.awaitLog(`"accepted":false,"digest":"` + second)
 	c.awaitLog(`"field":"skills[pay].name"`)
 	eventually(t, "calls to stop", func() bool { return c.send().status == 503 })
-	c.reload(pinned(strings.ToUpper(first)))
+	c.reload(strings.Replace(pinned(first), "refresh 50ms", "refresh 50ms\nheader X-Token rotated", 1))
 	a.untouched(t, func() {
 		c.send().expect(t, 503, "its card has changed or cannot be read")
 		c.tool(aliceKey, "send_message", fields{"message": "hello"}).failed(t, "UNAVAILABLE", "stopped")

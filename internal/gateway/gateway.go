@@ -51,6 +51,8 @@ type Config struct {
 	MaxStale time.Duration
 	// OnCardRead is [cardcache.Cache.OnRead].
 	OnCardRead func(context.Context, *cardcache.Source, []byte, error)
+	// OnExtendedCard, unless it is nil, is given each extended card that the agent has for a caller.
+	OnExtendedCard func(_ context.Context, caller string, document []byte)
 	// ExtendedFromAgent has the agent asked for the extended card. It excludes
 	// ExtendedFile.
 	ExtendedFromAgent bool

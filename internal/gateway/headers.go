@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/caddya2a/caddy-a2a/authn"
@@ -66,7 +67,7 @@ const (
 // identifyRequest keeps no client's id for an agent that is not to know its callers. The client, the log and
 // the agent then all have the gateway's own.
 func (g *Gateway) identifyRequest(r *http.Request) string {
-	if g.Hider != nil {
+	if g.Hider != nil && !slices.Contains(g.Hider.Keep, requestIDHeader) {
 		delete(r.Header, requestIDHeader)
 	}
 	return identifyRequest(r)

@@ -25,7 +25,7 @@ type State string
 const (
 	Up   State = "up"
 	Down State = "down"
-	// Unknown is the state of an agent that the probe was not let through to.
+	// Unknown is the state of an agent whose probe was refused, or has met an error that may be only its own.
 	Unknown State = "unknown"
 	// Unused is the state of a store that the config does not need.
 	Unused State = "unused"
@@ -57,7 +57,7 @@ func (g *Gateway) probeAgent(ctx context.Context, probe Prober) Finding {
 	for _, endpoint := range s.AgentInterfaces() {
 		found := inTime(ctx, func(ctx context.Context) Finding { return probe(ctx, endpoint) })
 		if found.State == Unknown && g.Recent.agentFails.Load() {
-			found = Finding{Down, "it has not answered the last call, and " + found.Why}
+			found = Finding{Down, "it has failed the last call, and " + found.Why}
 		}
 		if found.State != Up && endpoint.Tenant != "" {
 			found.Why = fmt.Sprintf("for the tenant %q, %s", endpoint.Tenant, found.Why)
@@ -99,15 +99,29 @@ func (g *Gateway) Probe(w http.ResponseWriter, r *http.Request, endpoint *protoc
 	if !g.rules.NeedsToken {
 		agent = x.chain(lastSteps, agent)
 	}
+	watched := &statusWatcher{Upstream: agent}
 	request, err := x.request.DeriveGetTask("", -1)
 	if err == nil {
-		err = upstream.Ask(agent, request, func(*view.Message) *protocol.Error { return nil })
+		err = upstream.Ask(watched, request, func(*view.Message) *protocol.Error { return nil })
 	}
-	return judge(err, endpoint.Binding)
+	// Over HTTP+JSON, a bare 404 may be about the task.
+	lacksEndpoint := endpoint.Binding != protocol.REST && (watched.attempt.Head.Status == http.StatusNotFound || watched.attempt.Head.Status == http.StatusMethodNotAllowed)
+	return judge(err, lacksEndpoint)
+}
+
+// statusWatcher is a step that notes the HTTP status of the response.
+type statusWatcher struct {
+	upstream.Upstream
+	attempt upstream.Attempt
+}
+
+func (s *statusWatcher) Do(request *upstream.Request, to upstream.Receiver) *protocol.Error {
+	s.attempt.Receiver = to
+	return s.Upstream.Do(request, &s.attempt)
 }
 
 // judge tells from the error of a probe, which may be nil, whether a call would get through.
-func judge(err *protocol.Error, binding protocol.Binding) Finding {
+func judge(err *protocol.Error, lacksEndpoint bool) Finding {
 	if err == nil {
 		return Finding{State: Up}
 	}
@@ -119,12 +133,12 @@ func judge(err *protocol.Error, binding protocol.Binding) Finding {
 		return Finding{Unknown, "a call in no caller's name is refused with " + string(err.Reason)}
 	}
 	switch {
-	case err.FromAgent:
+	case err.FromAgent && err.Reason != protocol.Internal:
 		return Finding{State: Up}
-	case err.Reason == protocol.InvalidAgentResponse && binding != protocol.REST: // where a bare 404 may be about the task
+	case !err.FromAgent && lacksEndpoint:
 		return Finding{Down, "its answer is no A2A: " + why}
 	}
-	return Finding{Unknown, "its answer does not tell: " + why}
+	return Finding{Unknown, "its answer to GetTask does not tell: " + why}
 }
 
 func (g *Gateway) probeStore(ctx context.Context) Finding {

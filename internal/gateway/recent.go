@@ -17,7 +17,7 @@ const recentSlots = 30
 type Recent struct {
 	mu    sync.Mutex
 	slots [recentSlots]recentSlot
-	// agentFails says that the agent has not answered the last call that was meant for it.
+	// agentFails says that the agent has failed the last call that was meant for it.
 	agentFails atomic.Bool
 }
 
@@ -42,16 +42,15 @@ func (r *Recent) Note(record *Record) {
 	case record.Call == nil:
 	case record.Failed():
 		r.add(RecentCounts{Failures: 1})
-		if record.Err.Reason == protocol.AgentUnavailable {
-			r.agentFails.Store(true)
-		}
 	case record.Err != nil:
 		r.add(RecentCounts{Refusals: 1})
 	case len(record.WouldRefuse) > 0:
 		r.add(RecentCounts{WouldRefuse: 1})
 	}
-	if r.agentFails.Load() && record.Err == nil && record.Completed && record.Call != nil && record.Call.Operation.YieldsIDs() {
-		r.agentFails.Store(false)
+	fails := record.AgentError == protocol.Internal || record.Failed() && record.Err.Reason != protocol.Unavailable
+	works := record.Err == nil && record.Completed && record.Call != nil && record.Call.Operation.YieldsIDs()
+	if (fails || works) && fails != r.agentFails.Load() {
+		r.agentFails.Store(fails)
 	}
 }
 

@@ -64,6 +64,8 @@ type sharedExchange struct {
 	// candidates has each tenant of each member that takes calls.
 	candidates []candidate
 	group      *authn.Group
+	request    *http.Request
+	visit      *authn.Visit
 	memory     buffer.Account
 	body       buffer.Buffer
 }
@@ -73,17 +75,17 @@ type candidate struct {
 	address *snapshot.MCPAddress
 	// agent is the value of the tools' argument.
 	agent string
-	// isOffered and isUndecided say what the member has made of the caller.
-	isOffered, isUndecided bool
 }
 
 func (m *SharedMCP) newExchange(r *http.Request) *sharedExchange {
-	x := &sharedExchange{SharedMCP: m}
+	x := &sharedExchange{SharedMCP: m, request: r}
 	var policies []*authn.Policy
+	var waiting []authn.Rules
 	for i := range m.Members {
 		member := &m.Members[i]
 		s := member.awaitSnapshot(r.Context())
 		if s == nil {
+			waiting = append(waiting, member.Auth)
 			continue
 		}
 		for _, address := range s.MCP {
@@ -98,6 +100,7 @@ func (m *SharedMCP) newExchange(r *http.Request) *sharedExchange {
 		}
 	}
 	x.group = authn.NewGroup(policies, m.URL, m.MetadataURL, m.Throttle)
+	x.group.Waiting = waiting
 	return x
 }
 
@@ -161,11 +164,12 @@ func (x *sharedExchange) receive(response http.Header, r *http.Request, client n
 	if len(x.candidates) == 0 {
 		return errNoCard
 	}
-	record.Caller, refusal = x.authenticate(r, client)
+	x.visit, refusal = x.group.Authenticate(r, client)
 	if refusal != nil {
 		record.Rule = rules.Auth
 		return refusal
 	}
+	record.Caller = x.visit.Caller
 	key := quotaKey(&record.Caller, client)
 	if !x.Reading.Open(key, maxReading) {
 		record.Rule = rules.Limits
@@ -203,20 +207,33 @@ func (x *sharedExchange) answer(out *writer, r *http.Request, record *Record) *p
 	return nil
 }
 
-// authenticate finds out what each member makes of the caller. It returns the caller as the first knows it.
-func (x *sharedExchange) authenticate(r *http.Request, client netip.Addr) (known authn.Caller, _ *protocol.Error) {
-	results, refusal := x.group.Authenticate(r, client)
-	for i, result := range results {
-		c := &x.candidates[i]
-		if known.Anonymous() {
-			known = result.Caller
-		}
-		if _, refusal := checkOrigin(c.member.MCP.Origins, http.Header{}, r); refusal == nil {
-			c.isOffered = result.Refusal == nil && c.accepts(result.Caller)
-			c.isUndecided = result.Refusal != nil && result.Refusal.Reason == protocol.Unavailable
+// standing is what a member has made of the caller.
+type standing int
+
+const (
+	refused standing = iota
+	offered
+	undecided
+)
+
+// standings asks some candidates about the caller.
+func (x *sharedExchange) standings(candidates []candidate) []standing {
+	var policies []*authn.Policy
+	for _, c := range candidates {
+		policies = append(policies, c.address.Snapshot.Auth)
+	}
+	standings := make([]standing, len(candidates))
+	for i, result := range x.visit.At(policies...) {
+		_, ofOrigin := checkOrigin(candidates[i].member.MCP.Origins, http.Header{}, x.request)
+		switch {
+		case ofOrigin != nil:
+		case result.Refusal == nil && candidates[i].accepts(result.Caller):
+			standings[i] = offered
+		case result.Refusal != nil && result.Refusal.Reason == protocol.Unavailable:
+			standings[i] = undecided
 		}
 	}
-	return known, refusal
+	return standings
 }
 
 // accepts reports whether an authenticated caller may send to the candidate, or at least get its tasks.
@@ -229,8 +246,8 @@ func (c *candidate) accepts(caller authn.Caller) bool {
 
 // reachable returns the candidate that a call goes to, or nil. One that is undecided says so itself.
 func (x *sharedExchange) reachable(agent string) *candidate {
-	i := slices.IndexFunc(x.candidates, func(c candidate) bool { return c.agent == agent && (c.isOffered || c.isUndecided) })
-	if i < 0 {
+	i := slices.IndexFunc(x.candidates, func(c candidate) bool { return c.agent == agent })
+	if i < 0 || x.standings(x.candidates[i : i+1])[0] == refused {
 		return nil
 	}
 	return &x.candidates[i]
@@ -241,18 +258,19 @@ func (x *sharedExchange) Offers(agent string) bool { return x.reachable(agent) !
 
 // Find implements [mcp.Directory].
 func (x *sharedExchange) Find(words string, tags []string) (found mcp.Found, _ error) {
-	offered := map[string][]string{} // the agent's values for each id
-	for _, c := range x.candidates {
-		if c.isOffered {
-			offered[c.member.ID] = append(offered[c.member.ID], c.agent)
-		} else if c.isUndecided {
+	agents := map[string][]string{} // the values of the tools' argument for each id
+	for i, standing := range x.standings(x.candidates) {
+		switch c := x.candidates[i]; standing {
+		case offered:
+			agents[c.member.ID] = append(agents[c.member.ID], c.agent)
+		case undecided:
 			found.Undecided++
 		}
 	}
-	matches, haveAllWords, err := x.Catalog.Find(words, tags, func(id string) bool { return offered[id] != nil })
+	matches, haveAllWords, err := x.Catalog.Find(words, tags, func(id string) bool { return agents[id] != nil })
 	found.HaveAllWords = haveAllWords
 	for _, match := range matches {
-		for _, agent := range offered[match.ID] {
+		for _, agent := range agents[match.ID] {
 			found.Agents = append(found.Agents, mcp.Listed{Agent: agent, Card: match.Card, Tags: match.Tags})
 		}
 	}

@@ -18,7 +18,7 @@ import (
 type Status struct {
 	Name      string `json:"name"`
 	PublicURL string `json:"public_url"`
-	// Ready is whether calls get through: a card is in force and not stale, and neither the agent nor the store is down.
+	// Ready is whether calls get through as far as is known: a card is in force and not stale, and neither the agent nor the store is down.
 	Ready bool `json:"ready"`
 	// Problems says all that is unhealthy, whether or not calls get through.
 	Problems []string   `json:"problems"`
@@ -27,6 +27,8 @@ type Status struct {
 	Agent  Finding      `json:"agent,omitzero"`
 	Store  Finding      `json:"store,omitzero"`
 	Recent RecentCounts `json:"recent"`
+	// JointSchemes has the schemes of each requirement with several, by all of which its callers are known.
+	JointSchemes [][]string `json:"joint_schemes,omitempty"`
 	// Schemes names the scheme blocks. IsolatesTasks says that the store has each caller's tasks,
 	// and HasRecords that it has anything of callers but counts.
 	Schemes       []string `json:"schemes"`
@@ -142,7 +144,7 @@ func (g *Gateway) knownStatus() Status {
 	}
 	p := g.publication(s, now)
 	status.Card.InForce, status.Card.Stale = true, g.cardIsStale()
-	status.Providers, status.PublishedKeys = s.Auth.Health(), p.keys.Published
+	status.Providers, status.PublishedKeys, status.JointSchemes = s.Auth.Health(), p.keys.Published, s.Auth.JointSchemes()
 	status.Card.Version, status.Card.AgeSeconds = s.Card.GetVersion(), now.Sub(refresh.RefreshedAt).Seconds()
 	if p.card != nil {
 		status.Card.ETag = p.card.ETag()

@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/caddya2a/caddy-a2a/internal/push"
@@ -93,7 +95,17 @@ func serveExtendedCard(x *exchange, next upstream.Upstream) upstream.Upstream {
 	if call.Operation != protocol.GetExtendedAgentCard || !x.passedAuth() && call.Endpoint.Via == nil {
 		return next
 	}
-	return &extended.Step{Next: next, AgentDecides: !x.passedAuth(), Snapshot: x.snapshot, Caller: &x.record.Caller, Source: g.Card, Signer: g.extendedCards}
+	s := &extended.Step{Next: next, AgentDecides: !x.passedAuth(), Snapshot: x.snapshot, Caller: &x.record.Caller, Source: g.Card, Signer: g.extendedCards}
+	if g.OnExtendedCard != nil {
+		caller := fmt.Sprintf("%q", []any{x.record.Caller.ID(), x.record.Caller.Scopes})
+		if g.Hider != nil { // The agent then knows only one.
+			caller = ""
+		}
+		// The same card is spelled differently on each of the agent's interfaces.
+		asked := fmt.Sprint(caller, *call.AgentEndpoint())
+		s.OnRead = func(ctx context.Context, document []byte) { g.OnExtendedCard(ctx, asked, document) }
+	}
+	return s
 }
 
 // translate leaves out MCP, which writes and reads the agent's own form.

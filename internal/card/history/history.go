@@ -5,6 +5,7 @@ package history
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,13 +15,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/agentcard"
-	"github.com/caddya2a/caddy-a2a/internal/base/wire"
-)
-
-// Limits on one entry of the log.
-const (
-	maxChanges = 200
-	maxText    = 1000 // bytes of a path or a value
 )
 
 // Memory is what is known of one card's past. It outlasts a reload, and its zero value is ready for use.
@@ -30,8 +24,8 @@ type Memory struct {
 	inForce agentcard.Content
 	// isNewer says that a later release has written the stored card, which then stays as it is.
 	isNewer bool
-	// document is the one that was last noted, and accepted says whether it was.
-	document []byte
+	// document is the hash of the one that was last noted, and accepted says whether it was.
+	document [sha256.Size]byte
 	accepted bool
 	// refused is the content whose refusal was last reported.
 	refused agentcard.Content
@@ -47,6 +41,7 @@ type Storage interface {
 // Log reports the changes of one card.
 type Log struct {
 	*Memory
+	// Storage is nil for a card that is kept only in memory.
 	Storage Storage
 	// Name is that of the card in the storage.
 	Name     string
@@ -59,16 +54,16 @@ type Log struct {
 func (l *Log) Note(ctx context.Context, document []byte, refusal error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	accepted := refusal == nil
-	if bytes.Equal(document, l.document) && accepted == l.accepted {
+	hash, accepted := sha256.Sum256(document), refusal == nil
+	if hash == l.document && accepted == l.accepted {
 		return
 	}
-	l.document, l.accepted = document, accepted
+	l.document, l.accepted = hash, accepted
 	content, err := agentcard.ContentOf(document)
 	if err != nil { // It has no fields, and the failed refresh is logged.
 		return
 	}
-	if !l.loaded {
+	if !l.loaded && l.Storage != nil {
 		l.loaded = true
 		l.noteFailure(l.load(ctx))
 	}
@@ -81,20 +76,9 @@ func (l *Log) Note(ctx context.Context, document []byte, refusal error) {
 		return
 	}
 	l.inForce, l.refused = content, nil
-	if isChange && !l.isNewer {
+	if isChange && !l.isNewer && l.Storage != nil {
 		l.noteFailure(l.save(ctx))
 	}
-}
-
-func (l *Log) report(content agentcard.Content, refusal error) {
-	changes := content.ChangesFrom(l.inForce)
-	shown := changes[:min(len(changes), maxChanges)]
-	for i, c := range shown {
-		shown[i] = agentcard.Change{Field: wire.Clip(c.Field, maxText), Old: wire.Clip(c.Old, maxText), New: wire.Clip(c.New, maxText)}
-	}
-	l.OnChange(refusal == nil)
-	l.Logger.Warn("card changed", zap.Bool("accepted", refusal == nil), zap.String("digest", content.Digest()), zap.String("previous_digest", l.inForce.Digest()),
-		zap.Int("changed_fields", len(changes)), zap.Reflect("changes", shown), zap.Error(refusal))
 }
 
 // noteFailure is no error of the gateway's, which may well run on storage that it can only read.

@@ -118,6 +118,10 @@ func (c *Catalog) Serve(w http.ResponseWriter, r *http.Request) error {
 	if isBrowser(r) {
 		return l.servePage(w, c.sharedMCP)
 	}
+	if l.Agent != "" && len(l.found) == 0 {
+		http.Error(w, "there is no such agent here now", http.StatusNotFound)
+		return nil
+	}
 	return l.serveJSON(w, r)
 }
 

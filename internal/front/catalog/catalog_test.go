@@ -113,7 +113,7 @@ func TestSearch(t *testing.T) {
 			t.Errorf("%s finds %q, want %q", query, got, want)
 		}
 	}
-	if found, haveAll, _ := c.Find("help with my invoice", nil, func(string) bool { return true }); haveAll || len(found) != 2 {
+	if found, haveAll, _ := c.Find("an agent for my invoices", nil, func(string) bool { return true }); haveAll || len(found) != 3 || found[1].Card.GetName() != "Coach" && found[0].Card.GetName() != "Coach" {
 		t.Errorf("a phrase finds %v", found)
 	}
 }

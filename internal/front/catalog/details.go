@@ -45,7 +45,7 @@ func (e *entry) calls() (calls []call) {
 			way := credentials.Describe(e.Card, needs)
 			if len(calls) > maxListed { // One more shows that there are more.
 				return calls
-			} else if !e.NeedsToken || way.Has(func(c credentials.Credential) bool { return c.IsToken }) {
+			} else if !e.NeedsToken || way.Has(isToken) {
 				calls = append(calls, e.call(tenant, way))
 			}
 		}
@@ -121,30 +121,47 @@ func (e *entry) describe() (*details, error) {
 // sharedConfig is a config for the MCP server of all agents.
 type sharedConfig struct {
 	clientConfig
-	// Kinds names its credentials, and Agents counts those that take them.
-	Kinds  string
+	// Kinds names its credentials, and Provider is where a token among them comes from.
+	Kinds, Provider string
+	HasToken        bool
+	// Agents counts those that take them.
 	Agents int
 }
 
 // sharedConfigs returns a config for each way in, first the one that reaches the most agents.
 func sharedConfigs(entries []*entry, address string) (configs []sharedConfig, _ error) {
 	hasLogin := slices.ContainsFunc(entries, func(e *entry) bool { return len(e.MCP) > 0 && e.Policy.HasAudience(address) })
+	var first *credentials.Credential // A client logs in at the first provider that it is told of.
 	for _, e := range entries {
 		d, err := e.details()
 		if err != nil {
 			return nil, err
 		}
-		var own []string
+		extensions, canAsk := requiredExtensions(e.Card)
+		var own []sharedConfig
 		for _, c := range d.calls {
-			config := mcpConfig("agents", address, c.Way, "", e.Policy.HasAudience(address))
-			// Where clients can log in, the address takes no request without credentials.
-			if !c.HasMCP || config.JSON == "" || slices.Contains(own, config.JSON) || hasLogin && len(c.Way) == 0 {
-				continue
+			var token credentials.Credential
+			if i := slices.IndexFunc(c.Way, isToken); i >= 0 {
+				token = c.Way[i]
 			}
-			own = append(own, config.JSON)
-			i := slices.IndexFunc(configs, func(known sharedConfig) bool { return known.clientConfig == config })
+			// Where clients can log in, the address takes no request without credentials.
+			if !c.HasMCP || !canAsk || hasLogin && len(c.Way) == 0 || token.IsToken && !e.Policy.HasAudience(address) {
+				continue
+			} else if token.IsToken && first == nil {
+				first = &token
+			}
+			config := sharedConfig{Kinds: c.Way.Kinds(), Provider: token.Provider, HasToken: token.IsToken}
+			config.clientConfig = mcpConfig("agents", address, c.Way, extensions, token.IsToken && token.Provider == first.Provider)
+			if config.JSON != "" && !slices.Contains(own, config) {
+				own = append(own, config)
+			}
+		}
+		for _, config := range own {
+			i := slices.IndexFunc(configs, func(known sharedConfig) bool {
+				return known.clientConfig == config.clientConfig && known.Provider == config.Provider
+			})
 			if i < 0 {
-				i, configs = len(configs), append(configs, sharedConfig{clientConfig: config, Kinds: c.Way.Kinds()})
+				i, configs = len(configs), append(configs, config)
 			}
 			configs[i].Agents++
 		}
@@ -152,3 +169,5 @@ func sharedConfigs(entries []*entry, address string) (configs []sharedConfig, _ 
 	slices.SortStableFunc(configs, func(a, b sharedConfig) int { return b.Agents - a.Agents })
 	return configs, nil
 }
+
+func isToken(c credentials.Credential) bool { return c.IsToken }

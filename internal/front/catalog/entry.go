@@ -59,7 +59,10 @@ func idsOf(sources []Source) []string {
 	}
 	for i, source := range sources {
 		if uses[ids[i]] > 1 {
-			ids[i] = shortName(ids[i], fmt.Sprint(source.PublicURL, i), true)
+			ids[i] = shortName(ids[i], source.PublicURL.String(), true)
+		}
+		for slices.Contains(ids[:i], ids[i]) { // Two agents with names of their own may have one public URL.
+			ids[i] = shortName(ids[i], ids[i], true)
 		}
 	}
 	return ids

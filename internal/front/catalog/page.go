@@ -120,7 +120,7 @@ func (l listing) servePage(w http.ResponseWriter, sharedMCP string) (err error) 
 		if err != nil {
 			return err
 		}
-		page.Configs = some(configs, maxExamples)
+		page.Configs = some(configs, maxChips)
 	}
 
 	h := w.Header()

@@ -103,34 +103,45 @@ func newSearch(text string, tags []string) (search, error) {
 	return s, nil
 }
 
-// among returns the entries with all the tags: those that have all the words, and those that have only some.
-// The ones with the words in their names come first, and then those with them in tags or the names of skills.
+// among returns the entries with all the tags, the best first: those that have all the words, and those that have only some.
+// Among the former, a word in the name outweighs all others. Among the latter, a rare word outweighs those that most have.
 func (s search) among(entries []*entry) (withAll, withSome []*entry) {
-	// foundIn counts the words by the most telling place that has them.
-	foundIn := map[*entry][3]int{}
-	for _, e := range entries {
-		if slices.ContainsFunc(s.tags, func(tag string) bool { return !slices.Contains(e.index.tags, tag) }) {
-			continue
-		}
-		var counts [3]int
-		for _, wanted := range s.words {
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool {
+		return slices.ContainsFunc(s.tags, func(tag string) bool { return !slices.Contains(e.index.tags, tag) })
+	})
+	type rank struct {
+		// byPlace counts the words by the most telling place that has them, and rarity sums how rare they are.
+		byPlace [3]int
+		rarity  float64
+	}
+	ranks := map[*entry]rank{}
+	for _, wanted := range s.words {
+		places := map[*entry]int{}
+		for _, e := range entries {
 			if place := slices.IndexFunc(e.index.places[:], func(words string) bool { return hasWord(words, wanted) }); place >= 0 {
-				counts[place]++
+				places[e] = place
 			}
 		}
-		foundIn[e] = counts
-		if found := counts[0] + counts[1] + counts[2]; found == len(s.words) {
+		for e, place := range places {
+			r := ranks[e]
+			r.byPlace[place]++
+			r.rarity += float64(len(r.byPlace)-place) / float64(len(places))
+			ranks[e] = r
+		}
+	}
+	for _, e := range entries {
+		if counts := ranks[e].byPlace; counts[0]+counts[1]+counts[2] == len(s.words) {
 			withAll = append(withAll, e)
-		} else if found > 0 {
+		} else if ranks[e].rarity > 0 {
 			withSome = append(withSome, e)
 		}
 	}
-	byRank := func(a, b *entry) int {
-		ofA, ofB := foundIn[a], foundIn[b]
+	byPlace := func(a, b *entry) int {
+		ofA, ofB := ranks[a].byPlace, ranks[b].byPlace
 		return cmp.Or(slices.Compare(ofB[:], ofA[:]), strings.Compare(a.index.places[0], b.index.places[0]), byCardURL(a, b))
 	}
-	slices.SortFunc(withAll, byRank)
-	slices.SortFunc(withSome, byRank)
+	slices.SortFunc(withAll, byPlace)
+	slices.SortFunc(withSome, func(a, b *entry) int { return cmp.Or(cmp.Compare(ranks[b].rarity, ranks[a].rarity), byPlace(a, b)) })
 	return withAll, withSome
 }
 

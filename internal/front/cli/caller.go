@@ -101,6 +101,11 @@ func (f *callerFlags) atEachAgent(cmd *cobra.Command, names []string, stores fun
 		if err := act(admin, agent.Name, query); err != nil {
 			failures = append(failures, agentError{agent.Name, strings.TrimSpace(err.Error())})
 		}
+		for _, joint := range agent.JointSchemes {
+			if !f.anonymous && len(joint) > len(f.schemes) && !slices.ContainsFunc(f.schemes, func(scheme string) bool { return !slices.Contains(joint, scheme) }) {
+				failures = append(failures, agentError{agent.Name, fmt.Sprintf("a caller that brings the schemes %q together is known by all of them, and is left out; run this again with a --scheme and a name for each", joint)})
+			}
+		}
 	}
 	return failures, nil
 }
@@ -198,6 +203,9 @@ func forgetCommand(caddy Caddy) *cobra.Command {
 					t.row(result.Agent, strconv.Itoa(result.Tasks))
 				}
 				_ = t.Flush()
+			}
+			if len(results) > 0 && !slices.ContainsFunc(results, func(result forgotten) bool { return result.Tasks > 0 }) {
+				line(o.err, "Warning: this caller had no task. If it should have, compare its name, scheme and issuer with the log.")
 			}
 			return reportFailures(o, failures)
 		}),

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -64,7 +63,7 @@ func (f *sendFlags) send(cmd *cobra.Command, args []string, o output) error {
 	if err != nil {
 		return err
 	}
-	c := &conversation{sendFlags: f, output: o, shown: &printer{output: o}}
+	c := &conversation{sendFlags: f, output: o, shown: &printer{output: o, downloadRoom: maxDownloads}}
 	if f.output != "" { // A directory that cannot be had must not cost the answer.
 		if err := c.shown.openDirectory(f.output); err != nil {
 			return err
@@ -94,18 +93,21 @@ type conversation struct {
 // hold sends a message, and then each reply to a question of the agent's. replies is nil if nobody can be asked.
 func (c *conversation) hold(ctx context.Context, parts []view.Part, replies *bufio.Reader) error {
 	for {
-		task, failure := c.exchange(ctx, parts)
+		task, failure := c.exchangeInTime(ctx, parts)
 		if failure != nil {
 			return c.shown.failure(task, failure)
 		}
 		c.task, c.context = task.ID, cmp.Or(task.ContextID, c.context)
-		unsaved := c.shown.answer(ctx, task)
+		if err := c.shown.answer(ctx, task, c.whyFailed(task)); err != nil {
+			return err
+		}
 		reply := ""
-		if unsaved == nil && !task.Replied && task.State == view.InputRequired && replies != nil {
+		if !task.Replied && task.State == view.InputRequired && replies != nil {
 			reply = c.ask(replies)
 		}
 		if reply == "" {
-			return cmp.Or(c.conclude(task), unsaved)
+			c.adviseNext(task)
+			return nil
 		}
 		parts = []view.Part{textPart(reply)}
 	}
@@ -123,6 +125,20 @@ func (c *conversation) ask(replies *bufio.Reader) string {
 			return strings.TrimSpace(reply)
 		}
 	}
+}
+
+// lastAnswer is how long after the wait the agent may take to say where the task stands.
+const lastAnswer = 3 * time.Second
+
+// exchangeInTime also ends the wait for an agent that never names its task.
+func (c *conversation) exchangeInTime(ctx context.Context, parts []view.Part) (*answer.Task, *protocol.Error) {
+	ctx, cancel := context.WithTimeout(ctx, c.wait+lastAnswer)
+	defer cancel()
+	task, failure := c.exchange(ctx, parts)
+	if failure != nil && ctx.Err() != nil {
+		failure = protocol.Errorf(protocol.AgentUnavailable, "the agent has not answered within %v; it may have the message, so check before sending it again", c.wait)
+	}
+	return task, failure
 }
 
 // exchange sends one message, or none if there are no parts, and follows its task.
@@ -163,26 +179,25 @@ func (c *conversation) prepare(ctx context.Context, op protocol.Operation, parts
 	return send
 }
 
-// conclude says where the task stands and how to go on. It returns an error for any end but a good one.
-func (c *conversation) conclude(task *answer.Task) error {
-	var failure string
+// whyFailed returns "" for a task that is completed or asks for input.
+func (c *conversation) whyFailed(task *answer.Task) string {
 	switch state := view.StateName(task.State); {
-	case task.Replied || task.State == view.Completed:
-		if c.context != "" {
-			line(c.err, "Done. To go on with the conversation, add --context %s", shellWord(c.context))
-		}
-	case task.State == view.InputRequired:
-		line(c.err, "The agent needs input. To answer it, add --task %s", shellWord(task.ID))
+	case task.Replied || task.State == view.Completed || task.State == view.InputRequired:
+		return ""
 	case task.State == view.AuthRequired:
-		failure = "the agent needs an authorization; once it has that, send again with --task " + shellWord(task.ID)
+		return "the agent needs an authorization; once it has that, send again with --task " + shellWord(task.ID)
 	case view.Terminal(task.State):
-		failure = fmt.Sprintf("the task %q has ended as %s", task.ID, state)
+		return fmt.Sprintf("the task %q has ended as %s", task.ID, state)
 	default:
-		failure = fmt.Sprintf("the task is still %s after %v; for its answer, run send with --task %s and no text", state, c.wait, shellWord(task.ID))
+		return fmt.Sprintf("the task is still %s after %v; for its answer, run send with --task %s and no text", state, c.wait, shellWord(task.ID))
 	}
-	if failure == "" {
-		return nil
+}
+
+// adviseNext says how to go on after an answer.
+func (c *conversation) adviseNext(task *answer.Task) {
+	if !task.Replied && task.State == view.InputRequired {
+		line(c.err, "The agent needs input. To answer it, add --task %s", shellWord(task.ID))
+	} else if c.context != "" {
+		line(c.err, "Done. To go on with the conversation, add --context %s", shellWord(c.context))
 	}
-	line(c.err, "Error: %s", failure)
-	return errors.Join(errReported, errors.New(failure))
 }

@@ -103,6 +103,9 @@ func (f *sendFlags) findAgent(cmd *cobra.Command, location string, o output) (*r
 		a.transport.Protocols.SetUnencryptedHTTP2(true)
 	}
 	line(o.err, "%.100s at %s, by %s %s. %s", a.card.GetName(), a.origin, chosen.Binding, chosen.Version, verdict)
+	if f.via == "" && chosen.Binding != protocol.GRPC && !chosen.IsAt(a.origin) {
+		line(o.err, "The card names %s instead. To call that, add --via %[1]s", chosen.Origin)
+	}
 	return a, nil
 }
 
@@ -172,6 +175,8 @@ func (f *sendFlags) originOf(i agentcard.Interface, given *url.URL, hasCredentia
 	switch {
 	case i.Binding == protocol.GRPC && isOwnAddress && named.Port() != "":
 		return &url.URL{Scheme: given.Scheme, Host: net.JoinHostPort(given.Hostname(), named.Port())}, nil
+	case isSameHost && named.Scheme == "https" && given.Scheme == "http":
+		return named, nil
 	case isOwnAddress || isSameHost && named.Scheme != given.Scheme:
 		return &url.URL{Scheme: given.Scheme, Host: given.Host}, nil
 	case isSameHost || !hasCredentials && (named.Scheme == "https" || given.Scheme == "http"):

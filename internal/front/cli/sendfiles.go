@@ -27,7 +27,7 @@ import (
 
 // Limits on saving.
 const (
-	maxDownload  = 1 << 30
+	maxDownloads = 1 << 30 // bytes in all
 	downloadWait = 10 * time.Minute
 	maxFileName  = 120 // bytes
 	maxNamesakes = 10_000
@@ -64,7 +64,22 @@ func (p *printer) save(ctx context.Context, part answer.Part) (string, error) {
 	if response.StatusCode != http.StatusOK {
 		return "", fetch.StatusError(p.agent.origin.String(), response.StatusCode)
 	}
-	return p.create(fileName(part), http.MaxBytesReader(nil, response.Body, maxDownload))
+	return p.create(fileName(part), download{response.Body, &p.downloadRoom})
+}
+
+// download is a reader that fails once it has used up some room.
+type download struct {
+	io.Reader
+	room *int64
+}
+
+func (d download) Read(p []byte) (int, error) {
+	n, err := d.Reader.Read(p)
+	*d.room -= int64(n)
+	if *d.room < 0 {
+		return 0, errors.New("the files at URLs have more than 1 GiB together")
+	}
+	return n, err
 }
 
 // create gives a name that is taken a number. It leaves no part of a file behind.

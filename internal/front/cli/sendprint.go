@@ -2,9 +2,9 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -29,6 +29,8 @@ type printer struct {
 	agent *remoteAgent
 	// directory is nil without --output.
 	directory *os.Root
+	// downloadRoom is what is left of maxDownloads.
+	downloadRoom int64
 	// shown holds the previous answer. A task that goes on has its artifacts again.
 	shown []answer.Part
 }
@@ -54,9 +56,9 @@ type fileResult struct {
 	Content   []byte `json:"base64,omitempty"`
 }
 
-// answer prints a task's answer. A file that cannot be saved gives an error, but only after all else is printed.
-func (p *printer) answer(ctx context.Context, task *answer.Task) error {
-	result := sendResult{TaskID: task.ID, ContextID: task.ContextID, State: view.StateName(task.State)}
+// answer prints a task's answer, and then any failure, which may also be that to save a file.
+func (p *printer) answer(ctx context.Context, task *answer.Task, failure string) error {
+	result := sendResult{Error: failure, TaskID: task.ID, ContextID: task.ContextID, State: view.StateName(task.State)}
 	if task.Replied {
 		result.State = view.StateName(view.Completed)
 	}
@@ -79,20 +81,22 @@ func (p *printer) answer(ctx context.Context, task *answer.Task) error {
 			p.text(string(part.Content), harmless)
 		default:
 			file, err := p.file(ctx, part, task.ID)
-			result.Files, unsaved = append(result.Files, file), errors.Join(unsaved, err)
+			result.Files, unsaved = append(result.Files, file), cmp.Or(unsaved, err)
 		}
 	}
 	p.shown = parts
 	if unsaved != nil {
-		result.Error = "a file is not saved: " + unsaved.Error()
-		line(p.err, "Error: %s", strings.ReplaceAll(result.Error, "\n", "; "))
-		unsaved = errReported
+		result.Error = strings.TrimPrefix(failure+"\na file is not saved: "+unsaved.Error(), "\n")
 	}
 	if p.json {
 		result.Text = strings.Join(texts, "\n\n")
 		p.encode(result)
 	}
-	return unsaved
+	if result.Error == "" {
+		return nil
+	}
+	line(p.err, "Error: %s", strings.ReplaceAll(result.Error, "\n", "; "))
+	return errReported
 }
 
 func (p *printer) text(text string, makeSafe func(string) string) {

@@ -34,6 +34,8 @@ type Step struct {
 	// Source verifies the agent's signature, if one is trusted.
 	Source *cardcache.Source
 	Signer *Signer
+	// OnRead, unless it is nil, is given the JSON of a good card from the agent, which it must not keep.
+	OnRead func(context.Context, []byte)
 }
 
 // Do implements [upstream.Upstream].
@@ -79,6 +81,9 @@ func (u *Step) read(ctx context.Context, call *protocol.Call, document []byte) (
 	card, err := agentcard.Read(document)
 	if err != nil {
 		return nil, err
+	}
+	if u.OnRead != nil {
+		u.OnRead(ctx, document)
 	}
 	return u.Snapshot.Extend(card), nil
 }
