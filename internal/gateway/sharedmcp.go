@@ -139,7 +139,8 @@ func (m *SharedMCP) Serve(w http.ResponseWriter, r *http.Request, client netip.A
 	if isPreflight {
 		w.WriteHeader(http.StatusNoContent)
 		return nil
-	} else if refusal != nil {
+	}
+	if refusal != nil {
 		record.Rule = rules.Protocol
 	} else {
 		refusal = x.receive(w.Header(), r, client, record)
