@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -40,7 +39,7 @@ type Change struct {
 	// Old and New are JSON, and empty for a field that is absent.
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
-	// IsRedacted says that New is a URL without the parts that may be secret.
+	// IsRedacted says that New has a URL without the parts that may be secret.
 	IsRedacted bool `json:"-"`
 }
 
@@ -88,7 +87,7 @@ func (f fieldValues) add(path string, value any) {
 		}
 	}
 	exact, _ := json.Marshal(value) // it has come from JSON
-	shown, _ := json.Marshal(withoutSecrets(path, value))
+	shown, _ := json.Marshal(withoutSecrets(value))
 	f[path] = fieldValue{string(exact), string(shown)}
 }
 
@@ -129,14 +128,17 @@ func pathSegment(name string) string {
 	return name
 }
 
-// isAddress matches the path of a field for a URL.
-var isAddress = regexp.MustCompile(`(?i)(url|uri|endpoint)"?$`)
-
-// withoutSecrets takes the user, the query and the fragment out of the URL in a field for one.
-func withoutSecrets(path string, value any) any {
-	text, _ := value.(string)
-	if public := fetch.Redact(text); isAddress.MatchString(path) && fetch.IsURL(text) && strings.ContainsAny(text, "?#@") {
-		return public + " (redacted)"
+// withoutSecrets takes the user, the query and the fragment out of a text that is a URL, also in a list.
+func withoutSecrets(value any) any {
+	if list, isList := value.([]any); isList {
+		shown := make([]any, len(list))
+		for i, element := range list {
+			shown[i] = withoutSecrets(element)
+		}
+		return shown
+	}
+	if text, _ := value.(string); fetch.IsURL(text) && !strings.Contains(text, " ") && fetch.Redact(text) != text {
+		return fetch.Redact(text) + " (redacted)"
 	}
 	return value
 }

@@ -32,6 +32,14 @@ func TestChangesNameTheirFields(t *testing.T) {
 	}
 }
 
+func TestAChangeShowsNoSecretOfAURL(t *testing.T) {
+	after := content(t, `{"hook":"https://u:SECRET@a.test/","all":["https://a.test/?sig=SECRET"],"page":"https://a.test/@acme"}`)
+	want := `[{all  ["https://a.test/ (redacted)"] true} {hook  "https://a.test/ (redacted)" true} {page  "https://a.test/@acme" false}]`
+	if got := fmt.Sprint(after.ChangesFrom(content(t, `{}`))); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
 // FuzzChanges checks that no change of content goes without a field.
 func FuzzChanges(f *testing.F) {
 	f.Add(`{"a":[{"id":"1"},{"id":"x"},{"id":"x"}],"b":{}}`, `{"a":[[],{"id":"x.y"}],"a[0]":1}`)

@@ -30,7 +30,9 @@ type attempt struct {
 
 	// throttle is nil if a [Group] has already held the credentials to its own.
 	throttle *Throttle
-	// checks is nil outside a group.
+	// groupAddress is empty unless the request has come to a group.
+	groupAddress string
+	// checks is nil unless the group itself makes the attempt.
 	checks *checks
 	// oneWillDo says that a value need not be offered to further schemes once one has accepted it.
 	oneWillDo bool
@@ -40,7 +42,7 @@ type attempt struct {
 // credential that a scheme reads must be good, even where anonymous callers are
 // let in, and together they must meet one requirement.
 func (p *Policy) Authenticate(r *http.Request, client netip.Addr) (Caller, *protocol.Error) {
-	a := attempt{policy: p, request: r, client: client, throttle: p.rules.Throttle}
+	a := attempt{policy: p, request: r, client: client, throttle: p.rules.Throttle, groupAddress: p.groupAddress}
 	return a.authenticate()
 }
 

@@ -91,10 +91,10 @@ type Result struct {
 // Authenticate refuses a request if no member accepts one of its credentials, or none lets the caller in. Where clients
 // can log in, it also refuses a request without credentials, since they do so only after a 401.
 func (g *Group) Authenticate(r *http.Request, client netip.Addr) (*Visit, *protocol.Error) {
-	v := &Visit{group: g, request: r, client: client, checks: &checks{address: g.all.rules.Realm, results: map[checkedCredential]checkResult{}, faults: map[string]error{}}}
+	v := &Visit{group: g, request: r, client: client, checks: &checks{results: map[checkedCredential]checkResult{}, faults: map[string]error{}}}
 	r, stop := v.withinTime()
 	defer stop()
-	whole := attempt{policy: g.all, request: r, client: client, throttle: g.all.rules.Throttle, checks: v.checks, oneWillDo: true}
+	whole := attempt{policy: g.all, request: r, client: client, throttle: g.all.rules.Throttle, groupAddress: g.all.rules.Realm, checks: v.checks, oneWillDo: true}
 	for _, shared := range g.all.places {
 		if shared.in == inTLS { // A certificate is no guess, and may be meant for another purpose.
 			continue
@@ -136,7 +136,7 @@ func (v *Visit) withinTime() (_ *http.Request, stop func()) {
 }
 
 func (v *Visit) at(r *http.Request, member *Policy) (result Result) {
-	own := attempt{policy: member, request: r, client: v.client, checks: v.checks}
+	own := attempt{policy: member, request: r, client: v.client, groupAddress: v.group.all.rules.Realm, checks: v.checks}
 	result.Caller, result.Refusal = own.authenticate()
 	return result
 }
@@ -181,7 +181,7 @@ func (g *Group) waitingKeysIn(r *http.Request) (places []place) {
 func (g *Group) Member(p *Policy) *Policy {
 	member := *p
 	member.rules.Realm, member.rules.ResourceMetadataURL = g.all.rules.Realm, g.all.rules.ResourceMetadataURL
-	member.extraChallengeScopes = g.all.extraChallengeScopes
+	member.extraChallengeScopes, member.groupAddress = g.all.extraChallengeScopes, g.all.rules.Realm
 	return &member
 }
 

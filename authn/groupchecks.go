@@ -11,8 +11,6 @@ import (
 
 // checks remembers what has been found out about the credentials of one request.
 type checks struct {
-	// address is the group's.
-	address string
 	results map[checkedCredential]checkResult
 	// faults has what is wrong with a JWT whatever its audience, by where its keys come from.
 	faults map[string]error
@@ -32,6 +30,10 @@ type checkResult struct {
 
 // verify asks a scheme about a credential, in a group only once.
 func (a *attempt) verify(scheme *binding, credential string) (*grant, error) {
+	// A provider that is asked gets the token itself, and could use it at the other members.
+	if v, isToken := scheme.verifier.(*tokenVerifier); a.groupAddress != "" && isToken && v.introspects(credential) && !slices.Contains(v.config.Audiences, a.groupAddress) {
+		return nil, fail(wrongAudience, "the token is not introspected, as the scheme lacks the audience %s", a.groupAddress)
+	}
 	if a.checks == nil {
 		return scheme.verify(a.request, a.client, credential)
 	}
@@ -47,9 +49,6 @@ func (a *attempt) verify(scheme *binding, credential string) (*grant, error) {
 func (a *attempt) verifyInGroup(scheme *binding, credential string) (*grant, error) {
 	v, isToken := scheme.verifier.(*tokenVerifier)
 	switch {
-	// A provider that is asked gets the token itself, and could use it at the other members.
-	case isToken && v.introspects(credential) && !slices.Contains(v.config.Audiences, a.checks.address):
-		return nil, fail(wrongAudience, "the token is not introspected, as the scheme lacks the audience %s", a.checks.address)
 	case isSlow(scheme, credential) && a.request.Context().Err() != nil:
 		return nil, fail(undecided, "checking the credential for the other agents has taken too long")
 	case !isToken || v.introspects(credential):

@@ -28,6 +28,8 @@ type Policy struct {
 	extraChallengeScopes []string
 	// isResource says that the policy is one that [Policy.AsResource] has made.
 	isResource bool
+	// groupAddress is set by [Group.Member].
+	groupAddress string
 }
 
 // sharedPlace is a place in a request, with all schemes that read a credential from it.

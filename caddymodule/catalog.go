@@ -79,7 +79,11 @@ func parseCatalog(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 	var paths caddyhttp.MatchPath
 	if json.Unmarshal(matchers["path"], &paths) == nil {
 		for _, path := range paths {
-			if plain := strings.TrimSuffix(path, "*"); c.Path == "" && !strings.ContainsAny(plain, "*{") {
+			plain, isPrefix := strings.CutSuffix(path, "*")
+			if isPrefix || slices.Contains(paths, plain+"/") { // The path with a slash is then the operator's own, and must not be routed anew.
+				plain = strings.TrimSuffix(plain, "/") + "/"
+			}
+			if c.Path == "" && !strings.ContainsAny(plain, "*{") {
 				c.Path = plain
 			}
 		}

@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -86,19 +87,23 @@ func (h *Handler) probe(ctx context.Context, endpoint *protocol.Endpoint) gatewa
 	}
 	h.poolRefs.use()
 	defer h.poolRefs.done()
-	try := func(send func(w http.ResponseWriter, r *http.Request, path string) error) {
-		defer func() { _ = recover() }() // No HTTP server is there to stop a panic, and Caddy's `abort` is one.
-		w := discardingWriter{}
-		r, path := probeRequest(endpoint)
-		_ = send(w, caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, h.server), path) // The errand has the result.
+	w := &discardingWriter{header: http.Header{}}
+	r, path := probeRequest(endpoint)
+	r = caddyhttp.PrepareRequest(r.WithContext(ctx), caddy.NewReplacer(), w, h.server)
+	isRefused := w.refuses(func() error { return h.enter(w, r, path, e) })
+	if e.arrived {
+		return e.finding
 	}
-	try(func(w http.ResponseWriter, r *http.Request, path string) error { return h.enter(w, r, path, e) })
-	if !e.arrived {
-		try(func(w http.ResponseWriter, r *http.Request, _ string) error {
-			next, groups := h.entrance().following()
-			r.Host = h.gateway.PublicURL.Host
-			return h.ServeHTTP(w, e.with(r, groups), next)
-		})
+
+	// The request keeps the variables that handlers have set so far.
+	next, groups := h.entrance().following()
+	r.Host = h.gateway.PublicURL.Host
+	w.refuses(func() error { return h.ServeHTTP(w, e.with(r, groups), next) })
+	switch {
+	case e.finding.State != gateway.Up:
+		e.finding.Why += " (asked past the handlers before `a2a`)"
+	case !isRefused:
+		return gateway.Finding{State: gateway.Unknown, Why: "it answers, but this Caddy does not route its public_url to it"}
 	}
 	return e.finding
 }
@@ -119,9 +124,21 @@ func probeRequest(endpoint *protocol.Endpoint) (_ *http.Request, path string) {
 	return r, path
 }
 
-// discardingWriter is a response writer that keeps only the header.
-type discardingWriter http.Header
+// discardingWriter is a response writer that keeps only the header and the status.
+type discardingWriter struct {
+	header http.Header
+	status int
+}
 
-func (w discardingWriter) Header() http.Header       { return http.Header(w) }
-func (discardingWriter) Write(p []byte) (int, error) { return len(p), nil }
-func (discardingWriter) WriteHeader(int)             {}
+func (w *discardingWriter) Header() http.Header       { return w.header }
+func (*discardingWriter) Write(p []byte) (int, error) { return len(p), nil }
+func (w *discardingWriter) WriteHeader(status int)    { w.status = status }
+
+// refuses runs handlers that write to w, and reports whether one has turned the request away, as opposed to not knowing its path.
+func (w *discardingWriter) refuses(serve func() error) (isRefused bool) {
+	defer func() { isRefused = recover() != nil || isRefused }() // No HTTP server is there to stop a panic, and Caddy's `abort` is one.
+	if failure, ok := errors.AsType[caddyhttp.HandlerError](serve()); ok {
+		w.status = failure.StatusCode
+	}
+	return w.status >= http.StatusMultipleChoices && w.status != http.StatusNotFound
+}

@@ -209,6 +209,9 @@ func TestTheStandardCatalogs(t *testing.T) {
 		c.get(path).expect(t, 401)
 		c.get(path, "Authorization", "Basic cm9vdDpwYXNzd29yZA==").expect(t, 200, "Billing")
 	}
+	c.reload("http://ADDRESS {\nredir /agents /agents/\na2a_catalog /agents*\n" + agents)
+	c.get("/agents").expect(t, 200, "Billing")
+	c.get("/.well-known/ard.json").expect(t, 200, "urn:air:")
 	c.reload("http://ADDRESS {\nhandle_path /team/* {\na2a_catalog /agents\n}\n" + agents)
 	c.get("/team/.well-known/ard.json").expect(t, 200, "urn:air:")
 

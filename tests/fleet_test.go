@@ -148,6 +148,8 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprint(w, `{"jsonrpc":"2.0","id":"1","error":{"code":-32603,"message":"the database is down"}}`)
 	})
+	website := goAgent(t)
+	website.setScript(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html></html>") })
 	behindRule := func(a *agent, name, rule string) string {
 		return "handle_path /" + name + "/* {\nroute {\n" + guard("card "+writeFile(t, a.cardWith(nil))+"\npublic_url http://ADDRESS/"+name+"\nname "+name+partners) + rule + "\n" + proxy(a.address) + "}\n}\n"
 	}
@@ -155,11 +157,13 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 		return listed(t, a, name, nil, partners+"name "+name+"\n"+options)
 	}
 	c := newCaddy(t)
-	c.start("http://ADDRESS {\nbasic_auth /closed/* {\nroot " + c.hash("password", "--bcrypt-cost", "4") + "\n}\n" +
-		named(hangs, "hangs", "") + named(foreign, "foreign", "") + named(grpc, "closed", "") + behindRule(grpc, "aborted", "abort") +
+	c.start("http://ADDRESS {\nvars agent " + grpc.address + "\nbasic_auth /closed/* {\nroot " + c.hash("password", "--bcrypt-cost", "4") + "\n}\n" +
+		strings.ReplaceAll(named(grpc, "closed", ""), "reverse_proxy "+grpc.address, "reverse_proxy {vars.agent}") +
+		named(hangs, "hangs", "") + named(foreign, "foreign", "") + behindRule(grpc, "aborted", "abort") +
 		named(locked, "right", "agent_auth header X-Token right") + named(locked, "wrong", "agent_auth header X-Token wrong") +
 		named(grpc, "reported", "interface HTTP+JSON 0.3 /rest03\nreport_only limits\nrate_limit 1 1h\nisolate_tasks off\ncapabilities {\npush_notifications off\n}") +
 		strings.Replace(named(dead, "stripped", ""), "ADDRESS/stripped", "edge.test/outer/stripped", 1) + named(broken, "broken", "") +
+		strings.Replace(named(grpc, "astray", ""), "ADDRESS/astray", "ADDRESS/typo", 1) + named(website, "website", "") +
 		behindRule(dead, "ruled", "@anonymous expression {http.a2a.scheme} == \"\"\nerror @anonymous 403") +
 		"}\nhttp://grpc.test:" + port(c.address) + " {\n" + guard("card "+writeFile(t, grpc.cardWith(nil))+"\npublic_url http://other.test\nname grpc\ninterface GRPC 1.0\nallow_anonymous") + proxy(grpc.address) + "}")
 	for range 2 {
@@ -169,7 +173,8 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 	c.expectLines(words("status"), 1,
 		"hangs ok down .*", "hangs: the agent is down: it has not answered within 5s", "foreign ok down .*", "foreign: .* no A2A: .*404.*",
 		"right ok up up - 0 1 0 0 -", "wrong ok down .*", "grpc ok up .*", `reported ok up unused - 0 0 0 - limits \(1\)`,
-		"closed ok up .*", "stripped ok down .*", "broken ok unknown .*", "aborted ok unknown .*", "ruled ok unknown .*", "ruled: whether the agent is up is not known: .*UNAUTHORIZED")
+		"closed ok up .*", "stripped ok down .*", "astray ok unknown .*", "astray: .* does not route its public_url .*", "website ok down .*",
+		 "broken ok unknown .*", "aborted ok unknown .*", "ruled ok unknown .*", "ruled: whether the agent is up is not known: .*UNAUTHORIZED")
 	c.expectLines(words("status", "--agent", "ruled"), 0)
 	c.call("POST", "/ruled/rpc", rpcBody("SendMessage", hello)).expect(t, 200, "AGENT_UNAVAILABLE")
 	c.expectLines(words("status", "--agent", "ruled"), 1, "ruled ok down up - 0 0 1 0 -")

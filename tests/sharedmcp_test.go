@@ -246,6 +246,14 @@ func TestATokenIsIntrospectedOnceAndOnlyForTheSharedAudience(t *testing.T) {
 		t.Errorf("the providers were asked %d and %d times", ours.Load(), theirs.Load())
 	}
 
+	// Nor does the agent that takes the call ask its other provider.
+	c.reload("http://ADDRESS {\n" + sharedMCP + strings.Replace(introspecting("two", "http://ADDRESS/mcp", provider), "bearer idp",
+		"bearer other {\nintrospect id secret "+endpoint(&theirs)+"\naudience http://ADDRESS/two\n}\nbearer idp", 1) + "}")
+	c.callShared("send_message", fields{"agent": "two", "message": "hello"}, bearer("opaque")...).expect(t, 200, "completed")
+	if theirs.Load() != 0 {
+		t.Error("a provider without the shared audience got the token")
+	}
+
 	// A call for one agent does not wait for another's provider.
 	c.reload("http://ADDRESS {\n" + sharedMCP + introspecting("hangs", "http://ADDRESS/mcp", endpoint(&hanging)) +
 		listed(t, a, "jwt", nil, "mcp\noidc staff {\nissuer "+issuer.URL+"\naudience http://ADDRESS/mcp\n}") + "}")

@@ -105,8 +105,9 @@ func (g *Gateway) Probe(w http.ResponseWriter, r *http.Request, endpoint *protoc
 		err = upstream.Ask(watched, request, func(*view.Message) *protocol.Error { return nil })
 	}
 	// Over HTTP+JSON, a bare 404 may be about the task.
-	lacksEndpoint := endpoint.Binding != protocol.REST && (watched.attempt.Head.Status == http.StatusNotFound || watched.attempt.Head.Status == http.StatusMethodNotAllowed)
-	return judge(err, lacksEndpoint)
+	status := watched.attempt.Head.Status
+	lacksEndpoint := endpoint.Binding != protocol.REST && (status == http.StatusNotFound || status == http.StatusMethodNotAllowed)
+	return judge(err, lacksEndpoint || status >= http.StatusOK && status < http.StatusBadRequest)
 }
 
 // statusWatcher is a step that notes the HTTP status of the response.
@@ -120,8 +121,9 @@ func (s *statusWatcher) Do(request *upstream.Request, to upstream.Receiver) *pro
 	return s.Upstream.Do(request, &s.attempt)
 }
 
-// judge tells from the error of a probe, which may be nil, whether a call would get through.
-func judge(err *protocol.Error, lacksEndpoint bool) Finding {
+// judge tells from the error of a probe, which may be nil, whether a call would get through. mustBeA2A says that no
+// agent gives the response's status to anything but an A2A message.
+func judge(err *protocol.Error, mustBeA2A bool) Finding {
 	if err == nil {
 		return Finding{State: Up}
 	}
@@ -135,7 +137,7 @@ func judge(err *protocol.Error, lacksEndpoint bool) Finding {
 	switch {
 	case err.FromAgent && err.Reason != protocol.Internal:
 		return Finding{State: Up}
-	case !err.FromAgent && lacksEndpoint:
+	case !err.FromAgent && mustBeA2A:
 		return Finding{Down, "its answer is no A2A: " + why}
 	}
 	return Finding{Unknown, "its answer to GetTask does not tell: " + why}
