@@ -174,7 +174,7 @@ func TestStatusTellsTheTruthAboutTheAgent(t *testing.T) {
 		"hangs ok down .*", "hangs: the agent is down: it has not answered within 5s", "foreign ok down .*", "foreign: .* no A2A: .*404.*",
 		"right ok up up - 0 1 0 0 -", "wrong ok down .*", "grpc ok up .*", `reported ok up unused - 0 0 0 - limits \(1\)`,
 		"closed ok up .*", "stripped ok down .*", "astray ok unknown .*", "astray: .* does not route its public_url .*", "website ok down .*",
-		 "broken ok unknown .*", "aborted ok unknown .*", "ruled ok unknown .*", "ruled: whether the agent is up is not known: .*UNAUTHORIZED")
+		"broken ok unknown .*", "aborted ok unknown .*", "ruled ok unknown .*", "ruled: whether the agent is up is not known: .*UNAUTHORIZED")
 	c.expectLines(words("status", "--agent", "ruled"), 0)
 	c.call("POST", "/ruled/rpc", rpcBody("SendMessage", hello)).expect(t, 200, "AGENT_UNAVAILABLE")
 	c.expectLines(words("status", "--agent", "ruled"), 1, "ruled ok down up - 0 0 1 0 -")
