@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
+	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
 	"github.com/caddya2a/caddy-a2a/internal/base/wire"
 	"github.com/caddya2a/caddy-a2a/internal/front/catalog"
 	"github.com/caddya2a/caddy-a2a/internal/front/mcp"
@@ -29,7 +30,7 @@ func (c *Catalog) checkMCPAddress(agents []*Handler, base *url.URL) (*url.URL, e
 	if base == nil {
 		first := members[0].gateway.PublicURL
 		base = &url.URL{Scheme: first.Scheme, Host: first.Host}
-		if slices.ContainsFunc(members, func(h *Handler) bool { return originOf(h.gateway.PublicURL) != originOf(base) }) {
+		if slices.ContainsFunc(members, func(h *Handler) bool { return !fetch.SameOrigin(h.gateway.PublicURL, base) }) {
 			return nil, errors.New("a2a_catalog: mcp: the agents are on several hosts; name the one for this address with `public_url <URL>` beside `mcp`")
 		}
 	}

@@ -44,7 +44,15 @@ func NewTask(held *buffer.Reservation, limit int) *Task { return &Task{held: hel
 func (t *Task) Size() int { return t.size }
 
 // Settled reports whether the agent has nothing more to do for now.
-func (t *Task) Settled() bool { return t.Replied || view.Settled(t.State) }
+func (t *Task) Settled() bool { return view.Settled(t.Outcome()) }
+
+// Outcome returns the state to show. An exchange that a message has ended is completed, whatever its task says.
+func (t *Task) Outcome() view.State {
+	if t.Replied {
+		return view.Completed
+	}
+	return t.State
+}
 
 // Answer returns all that the agent has to say, each thing once: its artifacts, then its messages,
 // and last its status.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -37,7 +38,7 @@ func (f *adminFlags) addTo(cmd *cobra.Command) {
 // statusWait is how long a status may take. That is well above what its probes may.
 const statusWait = time.Minute
 
-// connect finds the admin API, and returns the status of the chosen agents.
+// connect finds the admin API, and returns the status of the chosen agents by name.
 func (f *adminFlags) connect(probes bool) (_ Admin, agents []gateway.Status, _ error) {
 	admin, err := f.caddy.FindAdmin(f.address, f.config, f.adapter)
 	if err != nil {
@@ -55,6 +56,7 @@ func (f *adminFlags) connect(probes bool) (_ Admin, agents []gateway.Status, _ e
 	if err == nil && len(agents) == 0 {
 		err = errors.New("the config that Caddy runs has no agent")
 	}
+	slices.SortFunc(agents, func(a, b gateway.Status) int { return strings.Compare(a.Name, b.Name) })
 	return admin, agents, err
 }
 

@@ -94,7 +94,6 @@ func (f *callerFlags) atEachAgent(cmd *cobra.Command, names []string, stores fun
 	if len(agents) == 0 {
 		return nil, fmt.Errorf("no agent that stores tasks has the scheme %q", strings.Join(f.schemes, " and "))
 	}
-	slices.SortFunc(agents, func(a, b gateway.Status) int { return strings.Compare(a.Name, b.Name) })
 	failures = []agentError{}
 	for _, agent := range agents {
 		query.Set("agent", agent.Name)

@@ -102,7 +102,7 @@ func (c *conversation) hold(ctx context.Context, parts []view.Part, replies *buf
 			return err
 		}
 		reply := ""
-		if !task.Replied && task.State == view.InputRequired && replies != nil {
+		if task.Outcome() == view.InputRequired && replies != nil {
 			reply = c.ask(replies)
 		}
 		if reply == "" {
@@ -182,7 +182,7 @@ func (c *conversation) prepare(ctx context.Context, op protocol.Operation, parts
 // whyFailed returns "" for a task that is completed or asks for input.
 func (c *conversation) whyFailed(task *answer.Task) string {
 	switch state := view.StateName(task.State); {
-	case task.Replied || task.State == view.Completed || task.State == view.InputRequired:
+	case task.Outcome() == view.Completed || task.Outcome() == view.InputRequired:
 		return ""
 	case task.State == view.AuthRequired:
 		return "the agent needs an authorization; once it has that, send again with --task " + shellWord(task.ID)
@@ -195,7 +195,7 @@ func (c *conversation) whyFailed(task *answer.Task) string {
 
 // adviseNext says how to go on after an answer.
 func (c *conversation) adviseNext(task *answer.Task) {
-	if !task.Replied && task.State == view.InputRequired {
+	if task.Outcome() == view.InputRequired {
 		line(c.err, "The agent needs input. To answer it, add --task %s", shellWord(task.ID))
 	} else if c.context != "" {
 		line(c.err, "Done. To go on with the conversation, add --context %s", shellWord(c.context))

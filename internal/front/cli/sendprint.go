@@ -58,10 +58,7 @@ type fileResult struct {
 
 // answer prints a task's answer, and then any failure, which may also be that to save a file.
 func (p *printer) answer(ctx context.Context, task *answer.Task, failure string) error {
-	result := sendResult{Error: failure, TaskID: task.ID, ContextID: task.ContextID, State: view.StateName(task.State)}
-	if task.Replied {
-		result.State = view.StateName(view.Completed)
-	}
+	result := sendResult{Error: failure, TaskID: task.ID, ContextID: task.ContextID, State: view.StateName(task.Outcome())}
 	var texts []string
 	var unsaved error
 	parts := task.Answer()

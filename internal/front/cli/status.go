@@ -33,7 +33,6 @@ func statusCommand(caddy Caddy) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			slices.SortFunc(agents, func(a, b gateway.Status) int { return strings.Compare(a.Name, b.Name) })
 			healthy := !slices.ContainsFunc(agents, func(agent gateway.Status) bool { return len(agent.Problems) > 0 })
 			if o.json {
 				o.encode(struct {

@@ -67,9 +67,7 @@ func (c *toolCall) taskResult(err *protocol.Error) *sdk.CallToolResult {
 	}
 
 	output := taskOutput{summary: newSummary(t.ID, t.ContextID, t.Status), Note: note(t) + c.agentNote()}
-	if t.Replied {
-		output.State = view.StateName(view.Completed)
-	}
+	output.State = view.StateName(t.Outcome())
 	result := &sdk.CallToolResult{StructuredContent: &output}
 	var texts []string
 	for i, p := range parts {
