@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 const fixedTask = "0195f3a2-7c1e-7d40-b6a1-5e0c9d3f8a27"
@@ -47,7 +49,10 @@ func startBackend(keys []byte) *backend {
 	return b
 }
 
-var fixedSent, fixedGot = sent(fixedTask), answer(task(fixedTask))
+// inFixedContext gives the fixed task a context whose id is a UUID too.
+var inFixedContext = strings.NewReplacer("c-"+fixedTask, "7d1b6c52-90aa-4f0e-8c3d-2b5e41f7a9c6").Replace
+
+var fixedSent, fixedGot = inFixedContext(sent(fixedTask)), inFixedContext(answer(task(fixedTask)))
 
 func padded(size int) string {
 	return strings.Replace(fixedSent, "on time", strings.Repeat("x", size), 1)
@@ -117,7 +122,8 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Query().Has("large"):
 		body = largeSent()
 	case r.URL.RawQuery == "new":
-		body = sent(strconv.FormatInt(n, 10))
+		id := uuid.NewString() // as the SDKs make them
+		body = strings.Replace(sent(id), "c-"+id, uuid.NewString(), 1)
 	case r.URL.RawQuery == "echo":
 		body = strings.Replace(sent(strconv.FormatInt(n, 10)), "c-"+strconv.FormatInt(n, 10), send.Params.Message.ContextID, 1)
 	case r.URL.RawQuery == "slow":

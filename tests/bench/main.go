@@ -18,20 +18,25 @@ import (
 // sample is one run of one row.
 type sample struct {
 	perSecond, cpuMicros, p99Millis, peakMiB float64
-	streamKiB                                float64
+	streamKiB, allocations                   float64
 }
 
 func main() {
 	rounds := flag.Int("rounds", 40, "how often each row is measured")
 	length := flag.Duration("time", 400*time.Millisecond, "how long each time")
 	only := flag.String("only", "", "a regular expression for the titles of the tables to measure")
-	rows := flag.String("rows", "", "a regular expression for the rows of the table on memory")
+	rows := flag.String("rows", "", "a regular expression for the rows to measure beside each table's first")
 	against := flag.String("against", "", "the absolute path of another build of Caddy, to measure beside this one")
+	profiles := flag.String("profiles", "", "the absolute path of a directory that gets each row's profiles")
 	flag.Parse()
 
-	chosen := regexp.MustCompile(*only)
-	r := newRig(*length)
+	chosen, chosenRows := regexp.MustCompile(*only), regexp.MustCompile(*rows)
+	r := newRig(*length, *profiles)
 	tables := slices.DeleteFunc(r.tables(), func(t table) bool { return !chosen.MatchString(t.title) })
+	for i, t := range tables {
+		others := slices.DeleteFunc(t.rows[1:], func(r row) bool { return !chosenRows.MatchString(r.name) })
+		tables[i].rows = t.rows[:1+len(others)]
+	}
 	if slices.ContainsFunc(tables, func(t table) bool {
 		return slices.ContainsFunc(t.rows, func(r row) bool { return r.newTokens })
 	}) {
@@ -60,7 +65,7 @@ func main() {
 	}
 	if chosen.MatchString(memoryTitle) {
 		log.Print(memoryTitle)
-		r.measureMemory(regexp.MustCompile(*rows))
+		r.measureMemory(chosenRows)
 	}
 }
 
@@ -82,7 +87,7 @@ func (t table) print(samples [][]sample) {
 	if t.streams {
 		fmt.Println("| | KiB a stream | MiB in all |\n|---|--:|--:|")
 	} else {
-		fmt.Println("| | Requests/s | Against the first (quartiles) | CPU µs a request | p99 ms | Peak MiB |\n|---|--:|--:|--:|--:|--:|")
+		fmt.Println("| | Requests/s | Against the first (quartiles) | CPU µs a request | Allocations | p99 ms | Peak MiB |\n|---|--:|--:|--:|--:|--:|--:|")
 	}
 	for i := range t.rows {
 		own := samples[i]
@@ -102,9 +107,10 @@ func (t table) print(samples [][]sample) {
 		for round, s := range own {
 			ratios = append(ratios, s.perSecond/samples[0][round].perSecond)
 		}
-		fmt.Printf("| %s | %.0f | %.2f (%.2f–%.2f) | %.0f | %.1f | %.0f |\n", t.rows[i].name,
+		fmt.Printf("| %s | %.0f | %.2f (%.2f–%.2f) | %.0f | %.0f | %.1f | %.0f |\n", t.rows[i].name,
 			of(func(s sample) float64 { return s.perSecond }), quantile(ratios, .5), quantile(ratios, .25), quantile(ratios, .75),
-			of(func(s sample) float64 { return s.cpuMicros }), of(func(s sample) float64 { return s.p99Millis }), peak)
+			of(func(s sample) float64 { return s.cpuMicros }), of(func(s sample) float64 { return s.allocations }),
+			of(func(s sample) float64 { return s.p99Millis }), peak)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -87,8 +88,13 @@ func (r *rig) measureLoad(t table, rounds int) [][]sample {
 		}
 		r.load(calls[i], t.connections, time.Second, row.newTokens) // warms up
 	}
+	defer func() {
+		for i, row := range t.rows {
+			r.profile(t, row, proxies[i], calls[i])
+		}
+	}()
 	return t.interleave(rounds, func(i int) sample {
-		reached, cpu := r.backend.calls.Load(), proxies[i].cpuMicros()
+		reached, allocations, cpu := r.backend.calls.Load(), proxies[i].allocations(), proxies[i].cpuMicros()
 		// A turn must hold far more requests than it leaves unfinished.
 		length := r.length * time.Duration(1+len(t.body)/(4<<20))
 		requests, s := r.load(calls[i], t.connections, length, t.rows[i].newTokens)
@@ -96,8 +102,30 @@ func (r *rig) measureLoad(t table, rounds int) [][]sample {
 			log.Panicf("%s, %s: not every request reached the agent", t.title, t.rows[i].name)
 		}
 		s.cpuMicros, s.peakMiB = (proxies[i].cpuMicros()-cpu)/requests, proxies[i].peakMiB()
+		s.allocations = (proxies[i].allocations() - allocations) / requests
 		return s
 	})
+}
+
+// profileLength is how long a row is under load for its profile.
+const profileLength = 8 * time.Second
+
+var notInFileName = regexp.MustCompile(`[^A-Za-z0-9]+`)
+
+// profile writes where a row spends its processor time and its allocations, if that is wanted.
+func (r *rig) profile(t table, row row, p proxy, c call) {
+	if r.profiles == "" || p.admin == "" || row.newTokens {
+		return
+	}
+	var all sync.WaitGroup
+	for _, kind := range []string{"profile", "allocs"} {
+		all.Go(func() {
+			profile, _, _ := call{url: fmt.Sprintf("http://%s/debug/pprof/%s?seconds=%.0f", p.admin, kind, profileLength.Seconds())}.send()
+			write(filepath.Join(r.profiles, notInFileName.ReplaceAllString(t.title+" "+row.name, "-")+"."+kind), profile)
+		})
+	}
+	r.load(c, t.connections, profileLength, false)
+	all.Wait()
 }
 
 // load runs wrk, and interrupts it, as it counts only in whole seconds.

@@ -33,16 +33,17 @@ const (
 
 // rig holds what all runs share.
 type rig struct {
-	length  time.Duration
-	backend *backend
-	key     jose.JSONWebKey
-	token   string
-	unused  []string // tokens, in the order of their next use
+	length   time.Duration
+	profiles string // the directory for profiles, if any are wanted
+	backend  *backend
+	key      jose.JSONWebKey
+	token    string
+	unused   []string // tokens, in the order of their next use
 }
 
-func newRig(length time.Duration) *rig {
+func newRig(length time.Duration, profiles string) *rig {
 	private := must(rsa.GenerateKey(rand.Reader, 2048))
-	r := &rig{length: length, key: jose.JSONWebKey{Key: private, KeyID: "bench", Algorithm: "RS256"}}
+	r := &rig{length: length, profiles: profiles, key: jose.JSONWebKey{Key: private, KeyID: "bench", Algorithm: "RS256"}}
 	r.backend = startBackend(must(json.Marshal(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{r.key.Public()}})))
 	r.token = r.newToken()
 	write("card.json", card)
@@ -84,6 +85,8 @@ func (*rig) pin() {
 type proxy struct {
 	*exec.Cmd
 	url string
+	// admin is the address of the admin API, which HAProxy does not have.
+	admin string
 }
 
 func freeAddress() string {
@@ -93,10 +96,11 @@ func freeAddress() string {
 }
 
 func (r *rig) start(row row) proxy {
-	address := freeAddress()
+	address, admin := freeAddress(), ""
 	command := cmp.Or(row.binary, "./caddy") + " run --adapter caddyfile --config config"
 	if row.haproxy == "" {
-		global := "admin " + cmp.Or(row.admin, "off") + "\ndefault_bind 127.0.0.1"
+		admin = cmp.Or(row.admin, freeAddress())
+		global := "admin " + admin + "\ndefault_bind 127.0.0.1"
 		if row.h2c {
 			global += "\nservers {\nprotocols h1 h2c\n}"
 		}
@@ -116,7 +120,7 @@ func (r *rig) start(row row) proxy {
 	for range 500 {
 		if conn, err := net.Dial("tcp", address); err == nil {
 			check(conn.Close())
-			return proxy{cmd, "http://" + address}
+			return proxy{cmd, "http://" + address, admin}
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
@@ -138,6 +142,17 @@ func (p proxy) field(file, marker string, n int) float64 {
 // cpuMicros is user and system time, which proc(5) counts in ticks of 10 ms.
 func (p proxy) cpuMicros() float64 {
 	return (p.field("stat", ")", 11) + p.field("stat", ")", 12)) * 10_000
+}
+
+// allocations is how many objects Caddy has put on its heap.
+func (p proxy) allocations() float64 {
+	if p.admin == "" {
+		return 0
+	}
+	var vars struct{ Memstats struct{ Mallocs float64 } }
+	body, _, _ := call{url: "http://" + p.admin + "/debug/vars"}.send()
+	check(json.Unmarshal([]byte(body), &vars))
+	return vars.Memstats.Mallocs
 }
 
 func (p proxy) residentKiB() float64 { return p.field("status", "VmRSS:", 0) }

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Measures the gateway beside its peers, and prints medians as Markdown. It needs
 # Linux and two cores. Flags: -rounds 40, -time 400ms, -only <regexp for a table's title>,
-# -rows <regexp for rows of the table on memory>, -against <absolute path of another build, to measure beside this one>
+# -rows <regexp for a row's name>, -against <absolute path of another build, to measure beside this one>,
+# -profiles <absolute path of a directory for each row's profiles>
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 . tests/setup.sh

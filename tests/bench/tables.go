@@ -108,14 +108,11 @@ func (r *rig) tables() []table {
 	jwt := fmt.Sprintf("bearer callers {\nissuer %s\njwks_url %[1]s/keys\naudience %s\n}", r.issuer(), audience)
 	key := "api_key callers {\nkey alice " + apiKey + " use\n}"
 	bare := row{name: "Bare `reverse_proxy`", caddy: "reverse_proxy " + r.backend.address}
-	guarded := row{name: "`a2a`, JWT", caddy: r.gateway(jwt, "")}
-	isolated := row{name: "`a2a`, JWT, isolation", caddy: r.gateway(jwt, "isolate_tasks")}
+	guarded := row{name: "`a2a`, `isolate_tasks off`", caddy: r.gateway(jwt, "")}
+	isolated := row{name: "`a2a`, the defaults", caddy: r.gateway(jwt, "isolate_tasks")}
 	const allKinds, toNowhere = "guard all {\ndetect secrets card_number iban email phone us_ssn\n}", "audit {\noutput file /dev/null {\nroll_disabled\n}\n}"
-	scanning := row{name: "The same, with a guard for all kinds", caddy: r.gateway(jwt, allKinds)}
-	recording := row{name: "The same, with `audit`", caddy: r.gateway(jwt, toNowhere)}
-	making := func(name, more string) row {
-		return row{name: name, caddy: r.gateway(jwt, "isolate_tasks\n"+more), path: "/rpc?new"}
-	}
+	scanning := row{name: "A guard for all kinds", caddy: r.gateway(jwt, allKinds)}
+	recording := row{name: "`audit`", caddy: r.gateway(jwt, toNowhere)}
 	send := func(title, params string, connections int, rows ...row) table {
 		return table{title: title, path: "/rpc", body: rpc("SendMessage", params), connections: connections, rows: rows}
 	}
@@ -128,25 +125,25 @@ func (r *rig) tables() []table {
 	served := r.fetchCard(guarded)
 
 	return []table{
-		send("1 KiB SendMessage", prose(900), 32, bare,
-			row{name: "`a2a`, JWT, isolation, a new task each time", caddy: isolated.caddy, path: "/rpc?new"},
+		{title: "A send that makes a task", path: "/rpc?new", body: rpc("SendMessage", prose(900)), connections: 32, rows: []row{
+			bare, isolated, {name: scanning.name, caddy: r.gateway(jwt, "isolate_tasks\n"+allKinds)}, {name: recording.name, caddy: r.gateway(jwt, "isolate_tasks\n"+toNowhere)},
+		}},
+		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
+		send("Sends without isolation", prose(900), 32, bare,
 			guarded,
-			row{name: "`a2a`, API key", caddy: r.gateway(key, ""), credential: "X-API-Key: " + apiKey},
-			row{name: "`a2a`, a new RS256 token each time", caddy: guarded.caddy, newTokens: true},
-			row{name: "`a2a`, JWT, `bridge`, not translated", caddy: r.gateway(jwt, "bridge")},
-			row{name: "`a2a`, JWT, `bridge`, from HTTP+JSON", caddy: r.gateway(jwt, "bridge"), path: "/rpc/message:send", body: prose(900)},
-			row{name: "`a2a`, JWT, `agent_auth header`", caddy: r.gateway(jwt, "agent_auth header X-Agent-Key "+apiKey)},
-			row{name: "`a2a`, JWT, `identity_token`", caddy: r.gateway(jwt, "identity_token")},
-			row{name: "`a2a`, JWT, `mcp`, as a tool call", caddy: r.gateway(jwt, "mcp"), path: "/mcp", body: toolCall(900), headers: mcpHeaders},
+			row{name: "An API key", caddy: r.gateway(key, ""), credential: "X-API-Key: " + apiKey},
+			row{name: "A new RS256 token each time", caddy: guarded.caddy, newTokens: true},
+			row{name: "`bridge`, not translated", caddy: r.gateway(jwt, "bridge")},
+			row{name: "`bridge`, translated from HTTP+JSON", caddy: r.gateway(jwt, "bridge"), path: "/rpc/message:send", body: prose(900)},
+			row{name: "`agent_auth header`", caddy: r.gateway(jwt, "agent_auth header X-Agent-Key "+apiKey)},
+			row{name: "`identity_token`", caddy: r.gateway(jwt, "identity_token")},
+			row{name: "`mcp`, as a tool call", caddy: r.gateway(jwt, "mcp"), path: "/mcp", body: toolCall(900), headers: mcpHeaders},
+			scanning, recording,
 			row{name: "Caddy's `basic_auth`", caddy: "basic_auth {\nalice " + basicHash + "\n}\n" + bare.caddy, credential: "Authorization: Basic YWxpY2U6YmVuY2g="},
 			row{name: "HAProxy, `jwt_verify` each time", haproxy: haproxyJWT}),
-		send("1 KiB SendMessage with guards", prose(900), 32, guarded, scanning, recording),
-		send("1 KiB SendMessage with guards, and a new task each time", prose(900), 32, making(isolated.name, ""), making(scanning.name, allKinds), making(recording.name, toNowhere)),
-		send("1 MiB SendMessage with guards", prose(1<<20), 4, guarded, scanning),
-		{title: "GetTask", path: "/rpc", body: rpc("GetTask", `{"id":"`+fixedTask+`"}`), connections: 32, rows: []row{bare, isolated}},
 		send("1 MiB SendMessage, a file", file(1<<20), 4, bare, guarded),
 		send("10 MiB SendMessage, a file", file(10<<20), 4, bare, guarded),
-		send("1 MiB SendMessage, text with escapes", prose(1<<20), 4, bare, guarded),
+		send("1 MiB SendMessage, text with escapes", prose(1<<20), 4, bare, guarded, scanning),
 		{title: "The signed card", path: cardPath, connections: 32, rows: []row{
 			{name: "`respond`, the same body", caddy: "respond `" + served + "`"}, {name: "`a2a`", caddy: guarded.caddy},
 		}},
