@@ -20,6 +20,8 @@ var (
 	countsBucket       = []byte("counts")
 	earlierIndexBucket = []byte("index")
 	versionKey         = []byte("version")
+	// firstVersionKey has the format in which a file was made. Formats before 4 did not write it.
+	firstVersionKey = []byte("first version")
 )
 
 const (
@@ -36,6 +38,8 @@ type File struct {
 	db     *bbolt.DB
 	damage damage
 	health writeHealth
+	// mayHoldEarlier is false for a file that has always had the current format.
+	mayHoldEarlier bool
 	// reserveDue is the size at which the file's reserve grows, or 0 for never.
 	reserveDue atomic.Int64
 
@@ -145,6 +149,9 @@ func (f *File) writeWaiting() {
 
 // Migrated implements [Owners]. A file is migrated when it is opened.
 func (*File) Migrated(context.Context) error { return nil }
+
+// MayHoldEarlier implements [Owners].
+func (f *File) MayHoldEarlier() bool { return f.mayHoldEarlier }
 
 // sweep deletes the records that have expired, and then their entries in indexes of earlier formats.
 func (f *File) sweep(ctx context.Context, now time.Time) error {

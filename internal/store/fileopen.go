@@ -37,7 +37,14 @@ func OpenFile(path string, logger Logger) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := f.update(migrate); err != nil {
+	err = f.update(func(tx *bbolt.Tx) error {
+		if err := migrate(tx); err != nil {
+			return err
+		}
+		f.mayHoldEarlier = tx.Bucket(metaBucket).Get(firstVersionKey) == nil
+		return nil
+	})
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.db.Close())
 	}
 	_ = f.update(f.fillReserve) // if the disk is full, the test write tries again
@@ -72,7 +79,10 @@ func migrate(tx *bbolt.Tx) error {
 		if name, _ := tx.Cursor().First(); name != nil {
 			return errors.New("the file is another program's database")
 		}
-		return setUpCurrentFormat(tx)
+		if err := setUpCurrentFormat(tx); err != nil {
+			return err
+		}
+		return tx.Bucket(metaBucket).Put(firstVersionKey, []byte(formatVersion))
 	}
 	switch version := string(meta.Get(versionKey)); version {
 	case formatVersion:

@@ -48,6 +48,9 @@ func newMigration() migration {
 
 func (m migration) isDone() bool { return m.done.Err() != nil }
 
+// MayHoldEarlier implements [Owners]. Gateways of several releases may share one Redis.
+func (*Redis) MayHoldEarlier() bool { return true }
+
 // Migrated implements [Owners]. A migration that is forbidden holds nothing up, since most stores
 // have nothing to migrate. Records of earlier formats are found without it.
 func (r *Redis) Migrated(ctx context.Context) error {

@@ -63,6 +63,8 @@ type Owners interface {
 	// Migrated returns an error while the records of earlier formats are getting their notes under
 	// [InheritanceKey] and [SpellingKey].
 	Migrated(ctx context.Context) error
+	// MayHoldEarlier reports whether the store may have records that an earlier format has keyed.
+	MayHoldEarlier() bool
 	// EarlierEntries returns the first entries of an index of an earlier format, and DropEarlier
 	// removes some, even if the store is full.
 	EarlierEntries(ctx context.Context, index Key) ([]EarlierEntry, error)

@@ -113,8 +113,9 @@ func (p *Proxy) send(w *response, r *http.Request, route *replica.Route, body *b
 	if route != nil { // It is then one of several, which [Next] knows by its URL.
 		r = r.Clone(replica.NewContext(r.Context(), route))
 	}
+	// Later handlers may change the request.
+	unchanged, target, header := *r, *r.URL, make(savedHeader, 0, usualHeaderValues).with(r.Header)
 	for waits := 0; ; {
-		unchanged := r.Clone(r.Context()) // Later handlers may change the request.
 		err := p.callNext(w, r)
 		switch {
 		case !errors.Is(err, ErrNotSent) || body != nil && body.Started():
@@ -126,7 +127,8 @@ func (p *Proxy) send(w *response, r *http.Request, route *replica.Route, body *b
 		case !route.Retry():
 			return err
 		}
-		r = unchanged
+		r = new(unchanged)
+		r.URL, r.Header = new(target), header.restore()
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"math/bits"
-	"strings"
 )
 
 // This file checks the syntax of JSON (RFC 8259) while it steps through it. A general decoder looks
@@ -151,45 +150,50 @@ func (r *jsonReader) digits() {
 
 func (r *jsonReader) text() {
 	r.require(r.take('"'))
-	for !r.broken {
-		r.at += plainLength(r.data[r.at:])
-		if r.take('"') {
-			return
-		}
-		length := escapeLength(r.data[r.at:])
-		r.require(length > 0)
-		r.at += length
+	if !r.broken {
+		r.at += contentLength(r.data[r.at:])
+		r.require(r.take('"'))
 	}
 }
 
-// escapeLength returns the length of the escape with which a text begins, or 0 if that has none.
-func escapeLength(text []byte) int {
-	if len(text) < 2 || text[0] != '\\' {
-		return 0
+// isShortEscape has the bytes that complete an escape right after its backslash.
+var isShortEscape = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
+
+// contentLength returns the number of bytes before the first quote that is not escaped, or the first fault.
+func contentLength(text []byte) int {
+	rest := text
+	for {
+		for len(rest) >= 8 {
+			if found := specialBytes(binary.LittleEndian.Uint64(rest)); found != 0 {
+				rest = rest[bits.TrailingZeros64(found)/8:]
+				break
+			}
+			rest = rest[8:]
+		}
+		switch {
+		case len(rest) > 1 && rest[0] == '\\' && isShortEscape[rest[1]]:
+			rest = rest[2:]
+		case len(rest) > 5 && rest[0] == '\\' && rest[1] == 'u' && isHex(rest[2:6]):
+			rest = rest[6:]
+		case len(rest) > 0 && rest[0] >= ' ' && rest[0] != '"' && rest[0] != '\\':
+			rest = rest[1:]
+		default:
+			return len(text) - len(rest)
+		}
 	}
-	if strings.IndexByte(`"\/bfnrt`, text[1]) >= 0 {
-		return 2
-	}
+}
+
+func isHex(digits []byte) bool {
 	var unit [2]byte
-	if decoded, _ := hex.Decode(unit[:], text[2:min(len(text), 6)]); text[1] == 'u' && decoded == len(unit) {
-		return 6
-	}
-	return 0
+	_, err := hex.Decode(unit[:], digits)
+	return err == nil
 }
 
-// plainLength returns the number of bytes before the first quote, backslash or control character.
-func plainLength(text []byte) (n int) {
-	// Eight bytes are tested at once. Taking x from a byte below x sets its high bit, and the XOR
-	// makes the byte that is looked for 0. Bytes whose high bit was set before are masked out.
+// specialBytes tests eight bytes at once. The lowest bit that it returns is in the first quote, backslash
+// or control character.
+func specialBytes(word uint64) uint64 {
+	// Taking x from a byte below x sets its high bit. One XOR turns a quote into the byte just above the
+	// control characters, and the other a backslash into 0. Bytes whose high bit was set before are masked out.
 	const ones, highBits = 0x0101010101010101, 0x8080808080808080
-	for ; n+8 <= len(text); n += 8 {
-		word := binary.LittleEndian.Uint64(text[n:])
-		if found := ((word - ' '*ones) | ((word ^ '"'*ones) - ones) | ((word ^ '\\'*ones) - ones)) &^ word & highBits; found != 0 {
-			return n + bits.TrailingZeros64(found)/8
-		}
-	}
-	for n < len(text) && text[n] >= ' ' && text[n] != '"' && text[n] != '\\' {
-		n++
-	}
-	return n
+	return (((word ^ 2*ones) - 0x21*ones) | ((word ^ '\\'*ones) - ones)) &^ word & highBits
 }

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"slices"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/segmentio/asm/utf8" // which checks 32 bytes at a time
 )
 
 // This file finds the members that a type knows in JSON.

@@ -10,6 +10,7 @@ import (
 	"log"
 	"math"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
@@ -26,7 +27,7 @@ func main() {
 	length := flag.Duration("time", 400*time.Millisecond, "how long each time")
 	only := flag.String("only", "", "a regular expression for the titles of the tables to measure")
 	rows := flag.String("rows", "", "a regular expression for the rows to measure beside each table's first")
-	against := flag.String("against", "", "the absolute path of another build of Caddy, to measure beside this one")
+	against := flag.String("against", "", "the absolute paths of other builds of Caddy, with colons between them, to measure beside this one")
 	profiles := flag.String("profiles", "", "the absolute path of a directory that gets each row's profiles")
 	flag.Parse()
 
@@ -47,7 +48,7 @@ func main() {
 	for _, t := range tables {
 		log.Print(t.title)
 		if *against != "" {
-			t = t.beside(*against)
+			t = t.beside(filepath.SplitList(*against))
 		}
 		if t.streams {
 			t.print(r.measureStreams(t, min(*rounds, streamRounds)))

@@ -108,13 +108,13 @@ func (r *rig) measureLoad(t table, rounds int) [][]sample {
 }
 
 // profileLength is how long a row is under load for its profile.
-const profileLength = 8 * time.Second
+const profileLength = 10 * time.Second
 
 var notInFileName = regexp.MustCompile(`[^A-Za-z0-9]+`)
 
-// profile writes where a row spends its processor time and its allocations, if that is wanted.
+// profile writes where a row of the gateway spends its processor time and its allocations, if that is wanted.
 func (r *rig) profile(t table, row row, p proxy, c call) {
-	if r.profiles == "" || p.admin == "" || row.newTokens {
+	if r.profiles == "" || !strings.HasPrefix(row.caddy, "a2a {") || row.newTokens {
 		return
 	}
 	var all sync.WaitGroup

@@ -30,14 +30,17 @@ type row struct {
 	h2c            bool
 }
 
-// beside returns the table with each row of the gateway a second time, for another build of it.
-func (t table) beside(binary string) table {
+// beside returns the table with each row of the gateway again for each other build of it.
+func (t table) beside(binaries []string) table {
 	var rows []row
 	for _, own := range t.rows {
 		rows = append(rows, own)
 		if strings.HasPrefix(own.caddy, "a2a {") {
-			own.name, own.binary = own.name+", the other build", binary
-			rows = append(rows, own)
+			for _, binary := range binaries {
+				other := own
+				other.name, other.binary = own.name+", with "+binary, binary
+				rows = append(rows, other)
+			}
 		}
 	}
 	t.rows = rows

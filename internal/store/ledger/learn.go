@@ -23,13 +23,15 @@ type Sighting struct {
 // task in another's context could be read by neither.
 func (l *Ledger) Learn(ctx context.Context, call *protocol.Call, seen Sighting, route *replica.Route) *protocol.Error {
 	subjects := l.with(l.with(make([]subject, 0, maxRecent), taskKind, seen.Tasks...), contextKind, seen.Contexts...)
+	save := l.create
 	if !call.Operation.Sends() || call.TaskID != "" { // any other send makes its task anew
+		save = l.update
 		if refusal := l.CheckSameTask(ctx, cmp.Or(seen.Tasks...), cmp.Or(seen.Contexts...)); refusal != nil {
 			return refusal
 		}
 	}
 	sawOthers := false
-	refusal := l.update(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
+	refusal := save(ctx, subjects, func(s subject, record *store.Record) (needed need, _ *protocol.Error) {
 		if !record.Exists() {
 			if !l.Claims.cover(call, s) {
 				return unchanged, nil

@@ -168,13 +168,31 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 				l.reportFinished(edited.finished)
 			}
 		}
-		l.recentSubjects, l.recent = subjects, records
-		if len(subjects) > maxRecent {
-			l.recentSubjects, l.recent = nil, nil
-		}
+		l.remember(subjects, records)
 		return nil
 	}
 	return storeFailed(errContended)
+}
+
+// create is update for subjects that are unlikely to have records. It spares their lookup, as the
+// store makes no change if one of them has.
+func (l *Ledger) create(ctx context.Context, subjects []subject, change edit) *protocol.Error {
+	if l.owners == nil || len(l.recentSubjects) > 0 || len(subjects) == 0 || l.book.Store.MayHoldEarlier() {
+		return l.update(ctx, subjects, change)
+	}
+	records := make([]located, len(subjects))
+	for i, s := range subjects {
+		records[i].key = s.key
+	}
+	// The store checks only the records that it is to change.
+	if edited, _ := apply(subjects, records, change); len(edited.changes) == len(subjects) {
+		if swapped, _ := l.book.Store.Swap(ctx, edited.changes); swapped { // update reports a failure
+			l.reportFinished(edited.finished)
+			l.remember(subjects, records)
+			return nil
+		}
+	}
+	return l.update(ctx, subjects, change)
 }
 
 // edits are the changes to some records.
@@ -221,6 +239,13 @@ func (l *Ledger) reportFinished(tasks []*store.Record) {
 
 // maxRecent is enough for the task and the context of one message.
 const maxRecent = 2
+
+func (l *Ledger) remember(subjects []subject, records []located) {
+	l.recentSubjects, l.recent = subjects, records
+	if len(subjects) > maxRecent {
+		l.recentSubjects, l.recent = nil, nil
+	}
+}
 
 // recall returns a copy of the records of some subjects, if all of them are recent.
 func (l *Ledger) recall(subjects []subject) (records []located, known bool) {

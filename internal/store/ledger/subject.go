@@ -44,7 +44,7 @@ func (l *Ledger) keyOf(kind, id string) store.Key {
 // a UUID's record under the id as it was spelled.
 func (l *Ledger) appendKeys(keys []store.Key, s subject) []store.Key {
 	keys = append(keys, s.key)
-	if s.uuid == "" {
+	if s.uuid == "" || !l.book.Store.MayHoldEarlier() {
 		return keys
 	}
 	// Any caller may take a context that seems to have no owner, so its record has to be
@@ -85,7 +85,7 @@ type located struct {
 // read looks up the record of each subject. The first time, it also finds out which owners
 // the caller is.
 func (l *Ledger) read(ctx context.Context, subjects []subject) ([]located, *protocol.Error) {
-	keys := make([]store.Key, 0, 12) // which is enough for a task and its context
+	keys := make([]store.Key, 0, 1+len(subjects))
 	if l.owners == nil {
 		for _, name := range l.names {
 			keys = append(keys, l.book.successorKey(name))
