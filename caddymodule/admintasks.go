@@ -103,7 +103,7 @@ func writeArray[T any](w http.ResponseWriter, h *Handler, each func(write func(T
 	})
 	switch started := separator != "["; {
 	case err != nil && started:
-		h.logger.Error("a caller's records were not listed whole", zap.Error(err))
+		h.logger.Error("a caller's records were not listed whole", zap.String("event", "records_not_listed"), zap.Error(err))
 		panic(http.ErrAbortHandler)
 	case err != nil:
 		return unavailable(err)
@@ -127,7 +127,7 @@ func forgetCaller(w http.ResponseWriter, r *http.Request, h *Handler) error {
 		return unavailable(fmt.Errorf("the caller is not wholly forgotten, so call this again: %w", err))
 	}
 	query := r.URL.Query()
-	h.logger.Info("caller forgotten", zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("tasks", tasks))
+	h.logger.Info("caller forgotten", zap.String("event", "caller_forgotten"), zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("tasks", tasks))
 	return writeJSON(w, map[string]int{"forgotten_tasks": tasks})
 }
 

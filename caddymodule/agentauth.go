@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/agentauth"
 	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
@@ -73,7 +74,7 @@ func (h *Handler) agentAuth(s *settings, ctx caddy.Context, c gateway.Config) *c
 // URLs get one. A card may be on another host than its agent, and that must not.
 func (h *Handler) connectAgent(c *gateway.Config) error {
 	if c.ForwardCredentials && c.MCP != nil && c.AgentAuth == nil {
-		h.logger.Warn("`forward_credentials` does not hold for `mcp`, as MCP forbids passing a client's token on; if the agent needs a credential, add `agent_auth`")
+		h.logger.Warn("`forward_credentials` does not hold for `mcp`, as MCP forbids passing a client's token on; if the agent needs a credential, add `agent_auth`", zap.String("event", "mcp_forwards_nothing"))
 	}
 	if c.AgentAuth == nil && c.IdentityTokens == nil {
 		return nil
@@ -89,7 +90,7 @@ func (h *Handler) connectAgent(c *gateway.Config) error {
 		return err
 	}
 	if c.AgentAuth.ActsAsCaller() && len(h.Bearer)+len(h.OAuth2)+len(h.OIDC) == 0 {
-		h.logger.Warn("`agent_auth` exchanges each caller's token, but no scheme takes tokens, so every call will be refused")
+		h.logger.Warn("`agent_auth` exchanges each caller's token, but no scheme takes tokens, so every call will be refused", zap.String("event", "no_token_to_exchange"))
 	}
 	c.CardIsAgents = agents.hasUpstreamAt
 	if chosen := h.Card.AgentAuth; chosen != nil {
@@ -97,7 +98,7 @@ func (h *Handler) connectAgent(c *gateway.Config) error {
 	}
 	for _, u := range cardURLs {
 		if !c.CardIsAgents(u) {
-			h.logger.Warn("the card at " + u.Host + " is fetched without the credential of `agent_auth`, as no upstream has that address; settle it with `agent_auth on` or `agent_auth off` in the block of `card`")
+			h.logger.Warn("the card at "+u.Host+" is fetched without the credential of `agent_auth`, as no upstream has that address; settle it with `agent_auth on` or `agent_auth off` in the block of `card`", zap.String("event", "card_fetched_without_credential"))
 		}
 	}
 	return nil

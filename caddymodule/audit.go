@@ -104,12 +104,12 @@ func (h *Handler) openRecord() (*audit.Log, error) {
 		if err != nil {
 			return nil, fmt.Errorf("audit: %w", err)
 		}
-		h.logger.Info("keeping the audit record", zap.String("output", output))
+		h.logger.Info("keeping the audit record", zap.String("event", "audit_opened"), zap.String("output", output))
 		paced := &rate.Sometimes{Interval: time.Minute}
 		log := audit.NewLog(out, func(err error) {
 			auditErrors.Inc()
 			paced.Do(func() {
-				storeLogger().Error("the audit record cannot be written, so sends are refused", zap.String("output", output), zap.Error(err))
+				storeLogger().Error("the audit record cannot be written, so sends are refused", zap.String("event", "audit_not_written"), zap.String("output", output), zap.Error(err))
 			})
 		}, auditLosses.Inc)
 		if isFile && endsInsideLine(output) {

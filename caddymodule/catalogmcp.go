@@ -70,7 +70,7 @@ func (h *Handler) takeHandoff(w http.ResponseWriter, r *http.Request, handoff *g
 	e := &errand{handoff: handoff}
 	err := h.enter(w, r, handoff.Path, e)
 	if !e.arrived {
-		h.logger.Warn("a tool call from the catalog's MCP address has not reached `a2a`; either a handler before that has answered it, or `public_url` does not lead there",
+		h.logger.Warn("a tool call from the catalog's MCP address has not reached `a2a`; either a handler before that has answered it, or `public_url` does not lead there", zap.String("event", "tool_call_diverted"),
 			zap.String("path", h.gateway.PublicURL.Path+handoff.Path))
 	}
 	return err

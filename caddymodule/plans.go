@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/gateway"
 	"github.com/caddya2a/caddy-a2a/internal/rules/quota"
@@ -72,7 +74,7 @@ func (h *Handler) warnOfQuotas(c *gateway.Config) {
 		return count
 	}
 	if calls, streams := highest(c.Calls), highest(c.Streams); streams > calls {
-		h.logger.Warn(fmt.Sprintf("`max_streams %d` cannot be reached, as streams also count towards `max_calls`, which is %d; raise that", streams, calls))
+		h.logger.Warn(fmt.Sprintf("`max_streams %d` cannot be reached, as streams also count towards `max_calls`, which is %d; raise that", streams, calls), zap.String("event", "max_streams_unreachable"))
 	}
 }
 
@@ -93,7 +95,7 @@ func (s *settings) plan(option string, p Plan, auth authn.Rules) quota.Plan {
 func warnOfShadowed[T interface{ Shadows(T) bool }](h *Handler, option string, limits []T) {
 	for i, limit := range limits {
 		if slices.ContainsFunc(limits[:i], func(earlier T) bool { return earlier.Shadows(limit) }) {
-			h.logger.Warn(fmt.Sprintf("%s number %d never applies: an earlier one matches all of its callers, and only the first that matches counts", option, i+1))
+			h.logger.Warn(fmt.Sprintf("%s number %d never applies: an earlier one matches all of its callers, and only the first that matches counts", option, i+1), zap.String("event", "limit_never_applies"))
 		}
 	}
 }

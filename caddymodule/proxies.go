@@ -173,7 +173,7 @@ func (h *Handler) adoptProxies(agent string, agentURLs []*url.URL) (proxies, err
 	case markIsMissing:
 		return nil, fmt.Errorf("%w; if the host of the card is not the agent, write `agent_auth off` in the block of `card`", errWhichProxy(others))
 	case len(others) > 0:
-		h.logger.Info("proxies without `transport a2a` get neither the credential of `agent_auth` nor an identity token", zap.Stringer("proxies", others))
+		h.logger.Info("proxies without `transport a2a` get neither the credential of `agent_auth` nor an identity token", zap.String("event", "proxies_without_secrets"), zap.Stringer("proxies", others))
 	}
 	h.walkProxies(func(handler jsonObject, onlyGRPC bool) {
 		if p := readProxy(handler, onlyGRPC); !p.marked && all.leadsToAgent(p) {

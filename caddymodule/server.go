@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddytls"
+	"go.uber.org/zap"
 )
 
 // This file reads the settings of the HTTP server that the handler runs in.
@@ -41,9 +42,9 @@ func (h *Handler) clientsChooseAddress() bool {
 // warnOfServer names the server's settings that undermine the handler's.
 func (h *Handler) warnOfServer() {
 	if len(h.MTLS) > 0 && h.server != nil && !h.asksForCertificates() {
-		h.logger.Warn("`mtls` can let nobody in: the site's `tls` has no `client_auth` with `mode verify_if_given` and a `trust_pool`")
+		h.logger.Warn("`mtls` can let nobody in: the site's `tls` has no `client_auth` with `mode verify_if_given` and a `trust_pool`", zap.String("event", "mtls_without_client_auth"))
 	}
 	if h.clientsChooseAddress() {
-		h.logger.Warn("the server has `trusted_proxies` without `trusted_proxies_strict`, so a client can choose its own address, and escape the throttle on guessing and the limits for anonymous callers; add `trusted_proxies_strict`")
+		h.logger.Warn("the server has `trusted_proxies` without `trusted_proxies_strict`, so a client can choose its own address, and escape the throttle on guessing and the limits for anonymous callers; add `trusted_proxies_strict`", zap.String("event", "trusted_proxies_not_strict"))
 	}
 }

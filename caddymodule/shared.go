@@ -70,7 +70,7 @@ func (refs *poolRefs) add(key string) {
 
 func release(key string) {
 	if _, err := pool.Delete(key); err != nil {
-		storeLogger().Error("a store or an audit record was not closed", zap.Error(err))
+		storeLogger().Error("a store or an audit record was not closed", zap.String("event", "not_closed"), zap.Error(err))
 	}
 }
 

@@ -58,6 +58,6 @@ func endStreams(w http.ResponseWriter, r *http.Request) error {
 		isAnother := slices.ContainsFunc(identities, func(identity authn.Identity) bool { return !caller.Is(identity) })
 		return (chosen == "" || chosen == agent) && !isAnother && caller.Anonymous() == (len(identities) == 0)
 	})
-	caddy.Log().Named("admin.api.a2a").Info("streams ended", zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("streams", ended))
+	caddy.Log().Named("admin.api.a2a").Info("streams ended", zap.String("event", "streams_ended"), zap.Strings("scheme", query["scheme"]), zap.Strings("caller", query["caller"]), zap.Int("streams", ended))
 	return writeJSON(w, map[string]int{"ended_streams": ended})
 }

@@ -28,7 +28,7 @@ func TestCallNeedsTheScopesOfAllThatItDoes(t *testing.T) {
 		pushing, bob := message("hello"), alice.as(asBob)
 		pushing.Config = &a2a.SendMessageConfig{PushConfig: &a2a.PushConfig{URL: webhook}}
 		for _, op := range []p.Operation{p.SendMessage, p.SendStreamingMessage} {
-			refusals := func() int { return strings.Count(c.Log.String(), "insufficient_scope: the caller lacks admin") }
+			refusals := func() int { return c.logged("outcome=unauthorized", "reason~insufficient_scope", "reason~admin") }
 			before := refusals()
 			a.untouched(t, func() { _, _ = bob.do(op, pushing) }) // not every client reads a 403's reason
 			eventually(t, "the refusal to be logged", func() bool { return refusals() == before+1 })
@@ -39,7 +39,7 @@ func TestCallNeedsTheScopesOfAllThatItDoes(t *testing.T) {
 
 	asBob := []string{"X-API-Key", bobKey}
 	c.reload(config("operation SendMessage GetTask {\nscopes admin\n}"))
-	c.awaitLog("ListTasks returns the same data")
+	c.awaitLog("event=card_warning", "warning~ListTasks")
 	a.untouched(t, func() { c.rpc("SendStreamingMessage", hello, asBob...).expect(t, 403, "admin") })
 	c.reload(config("operation SendMessage {\nscopes admin\n}\noperation SendStreamingMessage {\nscopes use\n}"))
 	c.rpc("SendStreamingMessage", hello, asBob...).expect(t, 200, "COMPLETED")
@@ -170,7 +170,7 @@ func TestTrustedProxiesMustBeStrict(t *testing.T) {
 		caddyfile := c.caddyfile(site(a.address, "card http://"+a.address+"\nallow_anonymous\nrate_limit 1 1h"))
 		return c.run(strings.Replace(caddyfile, "servers {\n", "servers {\n"+serverOptions+"\n", 1))
 	}
-	const lax, warning = "trusted_proxies static 127.0.0.1/32", "without `trusted_proxies_strict`"
+	const lax, warning = "trusted_proxies static 127.0.0.1/32", "event=trusted_proxies_not_strict"
 	start(lax).awaitLog(warning)
 	start("trusted_proxies_unix").awaitLog(warning)
 
@@ -178,7 +178,7 @@ func TestTrustedProxiesMustBeStrict(t *testing.T) {
 		c := start(options)
 		c.send("X-Forwarded-For", "198.51.100.1, 192.0.2.1").expect(t, 200, "COMPLETED")
 		a.untouched(t, func() { c.send("X-Forwarded-For", "198.51.100.2, 192.0.2.1").expect(t, 429) })
-		if strings.Contains(c.Log.String(), warning) {
+		if c.logged(warning) > 0 {
 			t.Errorf("%q causes the warning", options)
 		}
 	}

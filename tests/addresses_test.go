@@ -72,7 +72,7 @@ func TestACardThatNamesItselfAsTheEndpoint(t *testing.T) {
 	a.setCard(card03("http://"+a.address+"/rpc"+cardPath, "JSONRPC"))
 	const line = "interface JSONRPC 0.3 /rpc"
 	c := front(t, a.address, partners)
-	c.awaitLog("is the card's own address; unless the agent takes calls there too, name its endpoint, such as `" + line + "`")
+	c.awaitLog("event=card_warning", "field=supportedInterfaces", "warning~"+line)
 	c.expectCLI(words("check", "http://"+a.address), 0, "warning", line)
 	initialised(t, a).rpc("tasks/get", `{"id":"T"}`, "A2A-Version", "").expect(t, 200, "-32001")
 

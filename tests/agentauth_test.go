@@ -97,7 +97,7 @@ func TestClientCredentialsFromTheRealProvider(t *testing.T) {
 
 	c.reload(config("http://"+a.address, "client_id jwt-client\nclient_secret a-wrong-secret"))
 	a.untouched(t, func() { c.send().expect(t, 503) })
-	c.awaitLog("401 Unauthorized (invalid_client)")
+	c.awaitLog("event=agent_auth_failed", "error~invalid_client")
 
 	// A token outlasts the provider, also across a reload.
 	clientID.Store("jwt-client")
@@ -185,7 +185,7 @@ func TestARefusedTokenIsRenewedOnce(t *testing.T) {
 			if status := c.sendOverGRPC(); status.Code() != 14 || a.requests() != before+6 {
 				t.Errorf("got %v after %d requests", status, a.requests()-before)
 			}
-			c.awaitLog("agent_auth: the agent refused the gateway's credential with HTTP status 401, also after renewing it")
+			c.awaitLog("outcome=agent_auth_failed", "cause~401")
 			eventually(t, "the metrics", func() bool {
 				return c.metric(`caddy_a2a_agent_auth_refusals_total{agent="a"}`) == 3 &&
 					c.metric(`caddy_a2a_requests_total{agent="a",binding="JSONRPC",operation="SendMessage",outcome="agent_auth_failed"}`) == 1
@@ -245,7 +245,7 @@ func TestTokenExchange(t *testing.T) {
 			}
 			c.send(bearer("unwelcome-carol")...).expect(t, 503, "has not exchanged your token")
 		})
-		c.awaitLog("(invalid_grant, AADSTS65001)")
+		c.awaitLog("event=agent_auth_failed", "error~invalid_grant", "error~AADSTS65001")
 		c.expectNotLogged("issued-", "of-alice", "unwelcome", tokenSecret)
 
 		// Only a protected card makes the gateway ask for a token of its own.
@@ -276,14 +276,14 @@ func TestAHeaderFromAFile(t *testing.T) {
 	}
 	eventually(t, "the file to be read again", func() bool { return sends("Key third-secret") })
 	must(t, os.Remove(file))
-	c.awaitLog("no credential for the agent obtained")
+	c.awaitLog("event=agent_auth_failed")
 	if !sends("Key third-secret") {
 		t.Error("the last good value is gone")
 	}
 
 	// Caddy warns of a stream that is left, with the request that it sent.
 	c.open("/rpc", rpcBody("SendStreamingMessage", sendParams("wait", "", ""))).close()
-	c.awaitLog("aborting with incomplete response")
+	c.awaitLog("logger=http.handlers.reverse_proxy", "level=warn")
 	c.expectNotLogged("-secret")
 
 	testkit.Replace(t, file, "fourth-secret")
@@ -311,7 +311,7 @@ func TestSecretsGoOnlyToTheAgent(t *testing.T) {
 	}
 
 	c.start(config("card http://" + other.address))
-	c.awaitLog("is fetched without the credential of `agent_auth`")
+	c.awaitLog("event=card_fetched_without_credential")
 	c.send().expect(t, 200, "COMPLETED")
 	if other.last().URL.Path != "/policy" || a.last().Header["X-Agent-Key"] == nil || a.last().Header["X-A2a-Identity"] == nil {
 		t.Errorf("the agent got %v", a.last().Header)
@@ -321,7 +321,7 @@ func TestSecretsGoOnlyToTheAgent(t *testing.T) {
 		http.Redirect(w, r, "http://"+other.address+cardPath, http.StatusTemporaryRedirect)
 	})
 	c.reload(config("card http://" + a.address + "/moved.json"))
-	c.awaitLog("name the final address")
+	c.awaitLog("event=card_failed", "error~redirect")
 	asked := other.requests()
 	c.reload(config("card http://" + a.address + " {\ntrust http://" + other.address + "/keys\nagent_auth on\n}"))
 	eventually(t, "the keys to be fetched", func() bool { return other.requests() > asked })

@@ -104,7 +104,7 @@ func TestTheREADMEsFirstConfigLeaksNothing(t *testing.T) {
 	})
 	c.getTask(task).expect(t, 200, "COMPLETED")
 	c.Signal(os.Interrupt)
-	c.awaitLog(`"X-Api-Key":["REDACTED"]`)
+	c.awaitLog("X-Api-Key=REDACTED")
 	c.expectNotLogged(aliceKey, bobKey)
 }
 
@@ -180,7 +180,7 @@ func TestAnIDThatIsGivenOutTwiceIsNobodys(t *testing.T) {
 			})
 			c.sendIn("", id).expect(t, 200, "withheld")
 		}
-		c.awaitLog("has given its id to more than one caller")
+		c.awaitLog("rule=ownership", "cause~more than one caller")
 
 		// A context that only one of them has had stays that caller's.
 		c.sendIn("alices", "3").expect(t, 200, "COMPLETED")
@@ -228,7 +228,7 @@ func TestAnIDIsLostEvenIfTheSecondResponseDoesNotHaveIt(t *testing.T) {
 		if got := c.rpc(method, params); strings.Contains(got.body, "secret") || method == "ListTasks" && !strings.Contains(got.body, `"totalSize":0`) {
 			t.Errorf("%s: got %v", method, got)
 		}
-		c.awaitLog("the task has changed its context")
+		c.awaitLog("event=task_not_listed")
 		a.untouched(t, func() { c.rpc("CancelTask", byID("1")).expect(t, 200, "TASK_NOT_FOUND") })
 	}
 }
@@ -301,7 +301,7 @@ func TestOwnershipSurvivesEviction(t *testing.T) {
 	must(t, client.ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
 	eventually(t, "the new policy to be noticed", func() bool { return c.getTask(task).status == http.StatusServiceUnavailable })
 	a.untouched(t, func() { c.send().expect(t, 503) })
-	c.awaitLog("set the policy to noeviction or volatile-lru")
+	c.awaitLog("outcome=unavailable", "cause~noeviction")
 	other := newCaddy(t).start(site(a.address, options+unisolated))
 	if got := other.tryReload(site(a.address, options)); !strings.Contains(got.body, "allkeys-lru") {
 		t.Errorf("got %v", got)

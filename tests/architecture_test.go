@@ -51,7 +51,7 @@ func TestDocumentedRuleAndStepWork(t *testing.T) {
 					a.untouched(t, func() { sdk.refused(p.SendMessage, request, p.InvalidParams, "ten tasks at most") })
 				}
 			})
-			c.awaitLog(`"rule":"references"`)
+			c.awaitLog("rule=references")
 			if got := c.tool(aliceKey, "send_message", fields{"message": withNames}).in(t, "completed").Output.Text; got != withoutNames {
 				t.Errorf("MCP got %q", got)
 			}

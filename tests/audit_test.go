@@ -137,7 +137,7 @@ func TestSendsWaitForTheRecordsCollector(t *testing.T) {
 		return strings.Contains(c.adminCall("GET", "/a2a/agents", "").body, "audit_error")
 	})
 	isRefused()
-	if log := c.Log.String(); strings.Contains(log, "on record") || strings.Contains(log, "never sent") || !strings.Contains(log, "the audit record cannot be written") {
+	if log := c.Log.String(); strings.Contains(log, "on record") || strings.Contains(log, "never sent") || c.logged("event=audit_not_written") == 0 {
 		t.Errorf("the log is %s", log)
 	}
 }

@@ -69,7 +69,7 @@ func TestAPIKeys(t *testing.T) {
 	}
 
 	testkit.Replace(t, keys, "only-one-column\n"+carol["line"])
-	c.awaitLog("line 1")
+	c.awaitLog("event=keys_failed", "error~line 1")
 	send("?key="+carol["key"]).expect(t, 200, "COMPLETED")
 	testkit.Replace(t, keys, "dave daves-new-key\n")
 	eventually(t, "the new key", func() bool {
@@ -167,7 +167,7 @@ func TestRequirements(t *testing.T) {
 		if got := c.send(bearer(first.Token(t, testkit.Claims{"aud": "elsewhere"}))...).expect(t, 401); !strings.Contains(fmt.Sprint(got.header), "invalid_token") {
 			t.Errorf("headers: %v", got.header)
 		}
-		c.awaitLog(`expected the audience [\"` + testkit.Audience + `\"] in claim aud, received [\"elsewhere\"]`)
+		c.awaitLog("outcome=unauthenticated", "cause~"+testkit.Audience, `cause~"elsewhere"`)
 
 		for scope, got := range map[string]answer{
 			"use": c.send(bearer(first.Token(t, nil))...), "admin": c.rpc("CancelTask", `{"id":"T"}`, basicAuth("ben", "other")...),
@@ -292,6 +292,6 @@ func TestMutualTLS(t *testing.T) {
 		c.Signal(os.Interrupt)
 		c.start(config("mode request"))
 		send(with(&stranger, billing())).expect(t, 401)
-		c.awaitLog("verify_if_given")
+		c.awaitLog("outcome=unauthenticated", "cause~verify_if_given")
 	})
 }

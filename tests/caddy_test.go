@@ -134,7 +134,7 @@ func (c *caddy) run(caddyfile string) *caddy {
 			c.t.Errorf("Caddy reported a race or a panic:\n%s", log)
 		}
 	})
-	c.awaitLog("serving initial configuration")
+	c.awaitLog("msg=serving initial configuration")
 	return c
 }
 
@@ -148,9 +148,58 @@ func reportsRace(log string) bool {
 	return slices.ContainsFunc(strings.Split(log, "DATA RACE")[1:], func(report string) bool { return !caddysOwnRace.MatchString(report) })
 }
 
-func (c *caddy) awaitLog(text string) {
+// logEntry has the values of a line of the log by their names, however deeply they are nested.
+type logEntry map[string][]string
+
+func (e logEntry) add(name string, value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		for inner, member := range value {
+			e.add(inner, member)
+		}
+	case []any:
+		for _, element := range value {
+			e.add(name, element)
+		}
+	default:
+		e[name] = append(e[name], fmt.Sprint(value))
+	}
+}
+
+func (e logEntry) meets(conditions []string) bool {
+	return !slices.ContainsFunc(conditions, func(condition string) bool {
+		sign := strings.IndexAny(condition, "=~")
+		name, want := condition[:sign], condition[sign+1:]
+		return !slices.ContainsFunc(e[name], func(got string) bool { return got == want || condition[sign] == '~' && strings.Contains(got, want) })
+	})
+}
+
+// logged counts the lines of the log that meet all conditions, as [Caddy.AwaitLog] takes them.
+func (c *caddy) logged(conditions ...string) int { return countEntries(c.Log.String(), conditions) }
+
+func countEntries(log string, conditions []string) (count int) {
+	for line := range strings.Lines(log) {
+		var members map[string]any
+		if entry := (logEntry{}); json.Unmarshal([]byte(line), &members) == nil {
+			entry.add("", members)
+			if entry.meets(conditions) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// awaitLog waits for a line of the log that meets all conditions. "name=value" asks for a field with that
+// value, and "name~text" for one that holds the text, such as a provider's code within a cause.
+func (c *caddy) awaitLog(conditions ...string) {
 	c.t.Helper()
-	eventually(c.t, "the log to say "+text, func() bool { return strings.Contains(c.Log.String(), text) })
+	read := 0
+	eventually(c.t, fmt.Sprintf("the log to have %q", conditions), func() bool {
+		unread := c.Log.String()[read:]
+		read += strings.LastIndexByte(unread, '\n') + 1
+		return countEntries(unread, conditions) > 0
+	})
 }
 
 func (c *caddy) tryReload(sites string) answer {

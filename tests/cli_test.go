@@ -172,7 +172,7 @@ func TestInitSaysWhatIsLeftToDo(t *testing.T) {
 	gateway := initialised(t, a)
 	a.demand(hasHeader("X-API-Key", aliceKey))
 	gateway.send().expect(t, 401)
-	gateway.awaitLog("the agent answered 401, and gets no credential")
+	gateway.awaitLog("event=agent_needs_credential")
 
 	otherHost := fields{"url": "grpc.test:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"}
 	hostile := fields{"url": "http://" + a.address + "/rest", "protocolBinding": "HTTP+JSON", "protocolVersion": "0.3", "tenant": "{$HOME}\n}"}

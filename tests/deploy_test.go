@@ -53,7 +53,7 @@ func (d deployment) guardsItsAgent() {
 		d.get("/metrics").expect(t, 404)
 		d.getAt("9180", "/rest/tasks")
 	})
-	d.awaitLog("handled request")
+	d.awaitLog("logger=http.log.access")
 	if strings.Contains(d.Log.String(), aliceKey) {
 		t.Error("the log has a key")
 	}

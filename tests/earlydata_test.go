@@ -98,7 +98,7 @@ func TestSendAsEarlyDataOverHTTP3(t *testing.T) {
 		_, err = io.WriteString(stream, body)
 		must(t, err)
 		must(t, stream.Close())
-		c.awaitLog("too_early")
+		c.awaitLog("outcome=too_early")
 
 		startListening()
 		response, err := stream.ReadResponse()

@@ -86,7 +86,7 @@ func TestAUserWhoHasToLogInAgainGetsTheClaimsChallenge(t *testing.T) {
 			}
 		}
 	})
-	c.awaitLog("interaction_required, AADSTS50079")
+	c.awaitLog("outcome=unauthenticated", "cause~interaction_required", "cause~AADSTS50079")
 	c.expectNotLogged(token, `"level":"error"`)
 	if failures := c.metric(`caddy_a2a_agent_auth_errors_total{agent="a"}`) + c.metric(`caddy_a2a_agent_auth_refusals_total{agent="a"}`); failures != 0 {
 		t.Errorf("the alert would fire for %v failures", failures)

@@ -147,10 +147,10 @@ func TestShutdownLetsOlderStreamsFinish(t *testing.T) {
 	s.until("WORKING")
 	config := strings.Replace(c.caddyfile(sites), "grace_period 1s", "grace_period 1m", 1)
 	c.adminCall("POST", "/load", config, "Content-Type", "text/caddyfile").expect(t, 200)
-	c.awaitLog("server graceful shutdown 1s timeout") // Caddy itself no longer waits for the stream
+	c.awaitLog("logger=http", "error~timeout") // Caddy itself no longer waits for the stream
 
 	must(t, c.Process.Process.Signal(syscall.SIGTERM))
-	c.awaitLog("exiting")
+	c.awaitLog("msg~exiting")
 	for range 40 { // in which the stream is checked several times
 		s.until("keepalive")
 	}
@@ -159,7 +159,7 @@ func TestShutdownLetsOlderStreamsFinish(t *testing.T) {
 	if rest, err := io.ReadAll(s.lines); err != nil || !strings.Contains(string(rest), "COMPLETED") {
 		t.Errorf("the stream ended with %q, %v", rest, err)
 	}
-	c.awaitLog("shutdown complete")
+	c.awaitLog("exit_code=0")
 }
 
 func TestShutdownDoesNotWaitForAWebSocket(t *testing.T) {
@@ -178,7 +178,7 @@ func TestShutdownDoesNotWaitForAWebSocket(t *testing.T) {
 	stream{t: t, lines: bufio.NewReader(c.dial("GET /socket", "Connection: Upgrade\r\nUpgrade: websocket\r\n", ""))}.until("through the socket")
 
 	must(t, c.Process.Process.Signal(syscall.SIGTERM))
-	c.awaitLog("shutdown complete")
+	c.awaitLog("exit_code=0")
 }
 
 func TestACallThatNoHandlerAnswersIsAnError(t *testing.T) {
@@ -200,7 +200,7 @@ func TestACallThatNoHandlerAnswersIsAnError(t *testing.T) {
 				t.Errorf("got %v", got)
 			}
 		})
-		c.awaitLog("no handler after `a2a` answered the call")
+		c.awaitLog("outcome=agent_unavailable", "cause~reverse_proxy")
 	}
 }
 

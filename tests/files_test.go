@@ -2,8 +2,8 @@ package tests
 
 import (
 	"net/http"
-	"regexp"
 	"slices"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -100,9 +100,7 @@ func TestADownloadGoesToItsReplicaWithTheGatewaysCredential(t *testing.T) {
 			}
 		}
 	}
-	eventually(t, "the download to be logged", func() bool {
-		return regexp.MustCompile(`"operation":"Download".*"caller":"alice".*"file":"/files/`).MatchString(c.Log.String())
-	})
+	c.awaitLog("operation=Download", "caller=alice", "file~/files/")
 	if _, secret, _ := strings.Cut(linkPattern.FindString(responses[0]), "="); strings.Contains(c.Log.String(), secret) {
 		t.Error("a link is in the log")
 	}

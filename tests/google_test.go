@@ -184,7 +184,7 @@ func TestGoogleCredentialsThatGetNoIDToken(t *testing.T) {
 		t.Run(test.name+" in "+test.place, func(t *testing.T) {
 			c, a := g.gateway(t, test.file, test.place)
 			a.untouched(t, func() { c.send().expect(t, 503) })
-			c.awaitLog(test.want)
+			c.awaitLog("event=agent_auth_failed", "error~"+test.want)
 			c.expectNotLogged(workloadToken, googleAccessToken, "the-refresh-token")
 		})
 	}

@@ -157,7 +157,7 @@ func TestAPlantedValueGetsNowhere(t *testing.T) {
 				isRedacted(t, "the notifications", withoutBeginnings(t, webhook.Taken(path)), cuts+10)
 			})
 
-			c.awaitLog(`"guard":"cards","kind":"card_number","direction":"response"`)
+			c.awaitLog("event=guard_finding", "guard=cards", "kind=card_number", "direction=response")
 			lacksValue(t, "the log", c.Log.String())
 			eventually(t, "the record", func() bool {
 				return strings.Contains(read(t, record), `"direction":"notification","outcome":"passed","state":"completed"`)
@@ -214,7 +214,7 @@ func TestAGuardRefuses(t *testing.T) {
 		t.Errorf("MCP got %s", toJSON(got))
 	}
 
-	c.awaitLog(`"rule":"guard"`)
+	c.awaitLog("rule=guard")
 	lacksValue(t, "the log", c.Log.String())
 	eventually(t, "the record", func() bool { return strings.Contains(read(t, record), `"outcome":"refused","size":13`) })
 	isRedacted(t, "the record", read(t, record), len(clients1))

@@ -149,11 +149,11 @@ func TestOneAgentCallsAnotherAsTheUser(t *testing.T) {
 
 		planner.reload(strings.Replace(plannerSite, " "+billing.url, "", 1))
 		billing.send(bearer(tokenOf())...).expect(t, 401)
-		billing.awaitLog("expected the audience")
+		billing.awaitLog("outcome=unauthenticated", "cause~audience")
 
 		billing.reload(strings.Replace(billingSite, "token_type a2a-identity+jwt", "", 1))
 		billing.send(bearer(token)...).expect(t, 401)
-		billing.awaitLog("so it is no access token")
+		billing.awaitLog("outcome=unauthenticated", "cause~access token")
 	})
 }
 

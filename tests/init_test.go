@@ -115,7 +115,7 @@ func TestOneProxyKeepsTheJSONInterfaces(t *testing.T) {
 	a, _, _ := threePortAgent(t)
 	c := newCaddy(t).start("http://ADDRESS {\n" + guard("card http://"+a.address+partners) + "reverse_proxy " + a.address + "\n}")
 	c.expectPublished(jsonInterfaces)
-	c.awaitLog("add `interface GRPC 0.3`")
+	c.awaitLog("event=card_warning", "warning~`interface GRPC 0.3`")
 	eachClient(t, c.url, goClients(p.JSONRPC, p.REST), sendsAndGets)
 }
 

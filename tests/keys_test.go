@@ -43,24 +43,24 @@ func TestKeysEndAndRotate(t *testing.T) {
 		return "http://ADDRESS {\nlog\n" + guard("card http://"+a.address+"\nname a\nisolate_tasks\napi_key partners {\nkeys_file "+file+"\n"+line+"\n}") + proxy(a.address) + "}"
 	}
 	c.start(sites("key alice {env.ALICE_KEY} use colour=red not_after=2020-01-31 id=winter"))
-	c.awaitLog("if that is meant as an attribute")
+	c.awaitLog("event=card_warning", "warning~attribute")
 
 	a.untouched(t, func() { c.send().expect(t, 401, "the API key has expired") })
-	c.awaitLog(`the API key winter of \"alice\" expired at 2020-01-31T23:59:59Z`)
+	c.awaitLog("outcome=unauthenticated", "cause~winter", "cause~2020-01-31T23:59:59Z")
 	task, _ := c.send(old.header()...).ids()
 	c.getTask(task, fresh.header()...).expect(t, 200, "COMPLETED")
 	if a.identity() != "acme|partners|use" {
 		t.Errorf("the agent got %s", a.identity())
 	}
-	c.awaitLog(`"caller":"acme","scheme":"partners","key_id":"` + old.ID + `"`)
-	c.awaitLog(`"caller":"acme","scheme":"partners","key_id":"summer"`)
+	c.awaitLog("caller=acme", "scheme=partners", "key_id="+old.ID)
+	c.awaitLog("caller=acme", "scheme=partners", "key_id=summer")
 	const nextExpiry = `caddy_a2a_next_key_expiry_timestamp_seconds{agent="a",scheme="partners"}`
 	if got := c.metric(nextExpiry); got != float64(old.NotAfter.Unix()) || c.metric(`caddy_a2a_auth_failures_total{agent="a",reason="expired"}`) != 1 {
 		t.Errorf("the next expiry is %v", got)
 	}
 
 	testkit.Replace(t, file, fresh.Line+"\n"+other.Line+" notafter=2200-01-31\n")
-	c.awaitLog("line 2: a word looks like an attribute")
+	c.awaitLog("event=keys_failed", "error~line 2")
 	a.untouched(t, func() { c.send(old.header()...).expect(t, 401) })
 	c.send(fresh.header()...).expect(t, 200, "COMPLETED")
 	c.send(other.header()...).expect(t, 200, "COMPLETED")
@@ -112,7 +112,7 @@ func TestStreamsEndWithTheirCredential(t *testing.T) {
 	for _, s := range []stream{bob, ann, carol, dave} {
 		s.ends("expired or been withdrawn")
 	}
-	c.awaitLog(`the API key of \"dave\" expired`)
+	c.awaitLog("outcome=unauthenticated", `cause~"dave"`, "cause~expired")
 	eventually(t, "the token to expire", func() bool { return c.send(shortLived...).status == http.StatusUnauthorized })
 	// Once a further key's stream has ended, the token's has been checked since it expired.
 	c.reload(sites(""))
@@ -205,5 +205,5 @@ func TestABadKeyFileCountsAlsoIfARefreshFindsIt(t *testing.T) {
 			t.Errorf("after %d refreshes the count is %v", i+1, got)
 		}
 	}
-	c.awaitLog("keys not refreshed")
+	c.awaitLog("event=keys_failed")
 }

@@ -112,7 +112,7 @@ func TestMaxCalls(t *testing.T) {
 		a := goAgent(t)
 		sites := site(a.address, "card http://"+a.address+partners+store+"name a\nmax_streams 5\nmax_calls 1\nmax_calls 2 {\nscope admin\n}")
 		c := newCaddy(t).start(sites)
-		c.awaitLog("`max_streams 5` cannot be reached")
+		c.awaitLog("event=max_streams_unreachable")
 		wait := sendParams("wait", "", "")
 		c.open("/rest/message:stream", wait, byBob...)
 		first := c.open("/rest/message:stream", wait)
@@ -146,7 +146,7 @@ func TestMaxTasksIsVisibleBeforeItIsReached(t *testing.T) {
 	for range 5 {
 		c.send().expect(t, 200, "COMPLETED")
 	}
-	c.awaitLog(`"caller":"alice","stored":8,"max_tasks":10`)
+	c.awaitLog("event=near_max_tasks", "caller=alice", "stored=8", "max_tasks=10")
 	a.untouched(t, func() {
 		c.send().expect(t, 429, "10 tasks and contexts")
 		c.call("POST", "/mcp", rpcBody("tools/call", sayHello), "Accept", "application/json, text/event-stream").expect(t, 200, "10 tasks and contexts")

@@ -67,7 +67,7 @@ func TestBadCardKeepsTheLastGoodOne(t *testing.T) {
 		eventually(t, want, func() bool { return strings.Contains(c.status().Card.LastError, want) })
 		inForce()
 	}
-	c.awaitLog("card not refreshed")
+	c.awaitLog("event=card_failed")
 
 	// Not even a reload while the agent is away leaves a gap.
 	a.stop()
@@ -226,7 +226,7 @@ func TestCardFileThatTurnsBad(t *testing.T) {
 	file := writeFile(t, a.cardWith(nil))
 	c := newCaddy(t).start(site(a.address, "card "+file+partners))
 	must(t, os.Remove(file))
-	c.awaitLog("card not refreshed")
+	c.awaitLog("event=card_failed")
 	c.send().expect(t, 200, "COMPLETED")
 	testkit.Replace(t, file, "\ufeff// saved on Windows\r\n"+a.cardWith(fields{"version": "2"}))
 	eventually(t, "the new card", func() bool { return c.status().Card.Version == "2" })

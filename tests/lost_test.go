@@ -141,7 +141,7 @@ func TestStoreThatCannotWriteStopsSends(t *testing.T) {
 					c.rpc(method, hello, "X-API-Key", bobKey).expect(t, 503, "try again")
 				}
 			})
-			c.awaitLog("it cannot be written")
+			c.awaitLog("outcome=unavailable", "rule=ownership")
 			c.rpc("CancelTask", byID(task)).expect(t, 200, "CANCELED")
 			c.rpc("GetTask", byID(task)).expect(t, 200, "CANCELED")
 			c.rpc("ListTasks", `{"status":"TASK_STATE_CANCELED"}`).expect(t, 200, task)
@@ -206,12 +206,12 @@ func TestDamagedFileNeverEndsCaddy(t *testing.T) {
 		c.rpc("GetTask", byID(task)).expect(t, 503)
 		c.send().expect(t, 503)
 	})
-	c.awaitLog(path + " is damaged")
+	c.awaitLog("outcome=unavailable", "cause~"+path)
 
-	if strings.Contains(c.Log.String(), "exists but is empty") {
+	if c.logged("event=store_empty") > 0 {
 		t.Error("a new file got a warning")
 	}
 	c.reload(with(writeFile(t, "")))
-	c.awaitLog("exists but is empty")
+	c.awaitLog("event=store_empty")
 	c.send().expect(t, 200, "COMPLETED")
 }

@@ -240,8 +240,8 @@ func TestMCPCallsAreOrdinaryCalls(t *testing.T) {
 	if a.identity() != "bob|partners|use" || a.identityToken() == "" || got.URL.Path != "/rpc" || strings.Contains(toJSON(got.Header), "Mcp-") || strings.Contains(toJSON(got.Header), bobKey) {
 		t.Errorf("the agent got %s with %v", got.URL, got.Header)
 	}
-	c.awaitLog(`"operation":"SendStreamingMessage","binding":"MCP","mcp_method":"send_message","version":"1.0","caller":"bob"`)
-	c.awaitLog(`"task_id":"` + task + `","task_state":"completed","outcome":"ok"`)
+	c.awaitLog("operation=SendStreamingMessage", "binding=MCP", "mcp_method=send_message", "version=1.0", "caller=bob")
+	c.awaitLog("task_id="+task, "task_state=completed", "outcome=ok")
 
 	// A task is its caller's by either door, and both count towards one limit.
 	id := `{"id":"` + task + `"}`
@@ -263,7 +263,7 @@ func TestMCPCallsAreOrdinaryCalls(t *testing.T) {
 		series := `caddy_a2a_requests_total{agent="a",binding="MCP",` + labels + `}`
 		eventually(t, series+" to be 1", func() bool { return c.metric(series) == 1 })
 	}
-	c.awaitLog(`"reason":"insufficient_scope: the caller lacks admin"`)
+	c.awaitLog("outcome=unauthorized", "reason~insufficient_scope", "reason~admin")
 }
 
 func TestMCPTenants(t *testing.T) {
@@ -319,7 +319,7 @@ func TestMCPOrigins(t *testing.T) {
 			t.Errorf("the preflight got %v", preflight.header)
 		}
 	})
-	c.awaitLog("name it with `origin`")
+	c.awaitLog("rule=protocol", "cause~`origin`")
 }
 
 func TestMCPConfigThatCannotWork(t *testing.T) {

@@ -97,7 +97,7 @@ func TestMigrationOfRedisSurvivesKill(t *testing.T) {
 
 	a, issuer, c := namingAgent(t), testkit.NewIssuer(t), newCaddy(t)
 	sites := googleSite(a, issuer, location, "1h")
-	c.start(sites).awaitLog("the store was not migrated")
+	c.start(sites).awaitLog("event=store_not_migrated")
 	as := bearer(issuer.Token(t, testkit.Claims{"sub": "2", "iss": googleURL}))
 	c.rpc("ListTasks", "{}", as...).expect(t, 503)
 	c.rpc("GetTask", byID("full"), as...).expect(t, 200, "-32001")
@@ -162,7 +162,7 @@ func TestSearchForOldTasksOutlastsAHugeTask(t *testing.T) {
 	as := bearer(issuer.Token(t, testkit.Claims{"sub": "2", "iss": googleURL}))
 	a.answers(200, "application/json", strings.Repeat(" ", 5<<20))
 	c.listed(as...)
-	c.awaitLog("may be missing from a list")
+	c.awaitLog("event=agents_list_unreadable")
 	a.untouched(t, func() { c.listed(as...) })
 
 	a.setScript(func(w http.ResponseWriter, r *http.Request) {

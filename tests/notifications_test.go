@@ -208,13 +208,13 @@ func TestTheOperatorSeesAndEndsDeliveries(t *testing.T) {
 	c.global = "debug"
 	keys := writeFile(t, "alice "+aliceKey+"\nbob "+bobKey+"\n")
 	sites := strings.Replace(site(a.address, "card http://"+a.address+onLoopback+"api_key partners {\nkeys_file "+keys+"\n}"), "a2a {", "log\na2a {", 1)
-	c.start(sites).awaitLog("AllowPrivateNetworks")
+	c.start(sites).awaitLog("event=callback_url_private")
 	webhook.Fail(http.StatusBadGateway)
 	for _, key := range []string{aliceKey, bobKey} {
 		c.rpc("SendMessage", withWebhook("hello", webhook.URL+"/path-of-the-hook"), "X-API-Key", key).expect(t, 200)
 	}
 	secret := regexp.MustCompile(`a2a_callback=(\w+)`).FindStringSubmatch(a.last().body)[1]
-	c.awaitLog("a notification was not delivered")
+	c.awaitLog("event=notification_not_delivered")
 	eventually(t, "all to wait", func() bool { return c.sum("waiting_notifications", "") == 8 })
 	c.reload(sites)
 	c.adminCall("GET", "/a2a/notifications?scheme=partners&caller=alice", "").expect(t, 200, `"notifications":4`, "502", `"endpoint":"`+webhook.URL+`"`)
@@ -258,7 +258,7 @@ func TestWebhookOptions(t *testing.T) {
 
 	c.reload(with("webhooks off"))
 	c.rpc("SendMessage", withWebhook("hello", "http://"+c.admin+"/stop")).expect(t, 200)
-	c.awaitLog("admin API is at this address")
+	c.awaitLog("event=notification_not_delivered", "error~admin API")
 	c.send().expect(t, 200, "COMPLETED")
 
 	for options, want := range map[string]string{
@@ -276,7 +276,7 @@ func TestAnAgentThatCannotCallBackIsReported(t *testing.T) {
 	a := goAgent(t)
 	c := front(t, a.address, partners+"webhooks {\nallow 127.0.0.1\ncallback_url http://"+testkit.FreeAddress(t)+"\n}")
 	c.rpc("SendMessage", strings.Replace(withWebhook("hello", unusedWebhook(t)), "true", "false", 1)).expect(t, 200, "COMPLETED")
-	c.awaitLog("no callback has reached this gateway")
+	c.awaitLog("event=no_callback")
 }
 
 // Each check in the manual takes a real notification, and refuses it with another body.

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -100,12 +99,11 @@ func TestAccessLogAndTraces(t *testing.T) {
 	c.start("http://ADDRESS {\nlog\ntracing\n" + guard("card http://"+a.address+"\nname a"+isolated) + proxy(a.address) + "}")
 
 	task, context := c.send().ids()
-	c.awaitLog(`"a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","caller":"alice","scheme":"partners","task_id":"` + task + `","task_state":"completed","outcome":"ok"}`)
+	c.awaitLog("agent=a", "operation=SendMessage", "binding=JSONRPC", "version=1.0", "caller=alice", "scheme=partners", "task_id="+task, "task_state=completed", "outcome=ok")
 	c.rpc("GetTask", `{"id":"one\n\"two"}`, "X-API-Key", bobKey)
-	refusal := regexp.MustCompile(`http.log.access.*"caller":"bob".*"task_id":"one\\n\\"two","outcome":"task_not_found","reason":"task not found","cause":"the task is unknown`)
-	eventually(t, "the refusal in the access log", func() bool { return refusal.MatchString(c.Log.String()) })
+	c.awaitLog("logger=http.log.access", "caller=bob", "task_id=one\n\"two", "outcome=task_not_found", "cause~unknown")
 	c.rpc("GetTask", `{"id":"`+task+`"}`, "X-API-Key", bobKey)
-	c.awaitLog(`"reason":"task not found","cause":"the task belongs to another caller"`)
+	c.awaitLog("outcome=task_not_found", "rule=ownership", "cause~another caller")
 	c.rpc("CancelTask", byID(task)).expect(t, 200, "error")
 
 	ofAll := "a2a.protocol.version=1.0 gen_ai.agent.name=Test Agent a2a.agent=a"
@@ -167,7 +165,7 @@ func TestNoCredentialIsLogged(t *testing.T) {
 			send("/rest/message:stream", aliceKey).expect(t, 200, "AGENT_UNAVAILABLE")
 			a.stop()
 			send("/rest/message:send", aliceKey).expect(t, 502)
-			c.awaitLog(`"status":502`)
+			c.awaitLog("status=502")
 
 			saved, err := os.ReadFile(filepath.Join(c.home, "caddy", "autosave.json"))
 			must(t, err)
@@ -193,8 +191,8 @@ func TestFailedTasksAreVisible(t *testing.T) {
 			t.Error("the series does not begin at 0")
 		}
 		task, _ := c.rpc("SendMessage", sendParams("fail", "", "")).ids()
-		c.awaitLog(`"task_id":"` + task + `","task_state":"failed","outcome":"ok"`)
-		c.awaitLog(`"caller":"alice","task_id":"` + task + `","task_state":"failed"}`)
+		c.awaitLog("task_id="+task, "task_state=failed", "outcome=ok")
+		c.awaitLog("event=task_failed", "caller=alice", "task_id="+task, "task_state=failed")
 		c.rpc("SendStreamingMessage", sendParams("fail", "", "")).expect(t, 200, "FAILED")
 		// This one's end is first seen by a list. A task counts once, however often it is fetched.
 		c.rpc("SendMessage", sendParams("steps", "", `,"configuration":{"returnImmediately":true}`)).expect(t, 200)

@@ -38,7 +38,7 @@ func TestPlans(t *testing.T) {
 		if strings.Contains(store, "redis") {
 			gateways[1] = newCaddy(t).start(site(a.address, options))
 		}
-		first.awaitLog("`rate_limit` number 4 never applies")
+		first.awaitLog("event=limit_never_applies", "msg~number 4")
 		token := func(name, scope string) []string {
 			return bearer(issuer.Token(t, testkit.Claims{"sub": name, "scope": scope}))
 		}

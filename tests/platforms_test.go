@@ -298,7 +298,7 @@ func TestGoogleCredentialsFile(t *testing.T) {
 	c.start(config("granted")).send().expect(t, 200, "COMPLETED")
 	c.reload(config("denied"))
 	a.untouched(t, func() { c.send().expect(t, 503) })
-	c.awaitLog("(401, invalid_client)")
+	c.awaitLog("event=agent_auth_failed", "error~(401, invalid_client)")
 }
 
 func TestACloudsRefusalIsLoggedWithoutItsText(t *testing.T) {
@@ -321,7 +321,7 @@ func TestACloudsRefusalIsLoggedWithoutItsText(t *testing.T) {
 		impersonate(t, c, http.NotFound) // so that no mistake leads to the real one
 		c.start(site(a.address, "card "+writeFile(t, a.cardWith(nil))+partners+"agent_auth "+option))
 		a.untouched(t, func() { c.send().expect(t, 503) })
-		c.awaitLog(want)
+		c.awaitLog("event=agent_auth_failed", "error~"+want)
 		c.expectNotLogged("the-workloads-token")
 	}
 }

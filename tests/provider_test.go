@@ -121,7 +121,7 @@ func TestRealProvider(t *testing.T) {
 	eventually(t, "the revocation", func() bool { return c.send(bearer(opaque)...).status == http.StatusUnauthorized })
 
 	idp.stop()
-	c.awaitLog("keys not refreshed")
+	c.awaitLog("event=keys_failed")
 	c.send(bearer(jwt)...).expect(t, 200, "COMPLETED")
 	c.send(bearer("another-opaque-token")...).expect(t, 503)
 
@@ -183,7 +183,7 @@ func TestCertificateBoundTokens(t *testing.T) {
 			}
 		}
 	}
-	c.awaitLog("bound to another certificate")
+	c.awaitLog("outcome=unauthenticated", "cause~certificate")
 
 	// Beside an mtls scheme, a certificate that only its token knows is no wrong credential.
 	c.Signal(os.Interrupt)

@@ -159,8 +159,8 @@ func TestProviderRecipes(t *testing.T) {
 					}
 				}
 			})
-			if log := c.Log.String(); strings.Contains(log, `scheme \"`+strings.Fields(block)[1]+`\": anyone`) || strings.Contains(log, "keys not refreshed") {
-				t.Errorf("the recipe causes a complaint:\n%s", log)
+			if c.logged("event=card_warning", `warning~"`+strings.Fields(block)[1]+`"`, "warning~`claim ") > 0 || c.logged("event=keys_failed") > 0 {
+				t.Errorf("the recipe causes a complaint:\n%s", c.Log)
 			}
 		})
 	}

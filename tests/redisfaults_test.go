@@ -93,7 +93,7 @@ func TestRedisThatForbidsScan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a := goAgent(t)
 			c := front(t, a.address, isolated+"store redis://"+testkit.StartRedis(t, args...).Address)
-			c.awaitLog("may not run SCAN")
+			c.awaitLog("event=scan_forbidden")
 			task, _ := c.sendIn("11111111-aaaa-4bbb-8ccc-dddddddddddd", "hello").expect(t, 200, "COMPLETED").ids()
 			if got := c.listed(); !slices.Equal(got, []string{task}) {
 				t.Errorf("listed %q", got)

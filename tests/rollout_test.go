@@ -112,7 +112,7 @@ func TestRolloutBreaksNobody(t *testing.T) {
 
 		options := "card http://" + a.address + "\nname a" + partners + "require partners\nisolate_tasks\n" + store
 		change(func() { c.reload(site(a.address, options+"report_only")) })
-		c.awaitLog("NOT enforced")
+		c.awaitLog("event=report_only")
 		if c.wouldRefuse("auth", "unauthenticated") < 1 || c.wouldRefuse("webhooks", "invalid_params") < 1 || c.metric(`caddy_a2a_report_only{agent="a"}`) != 1 || !slices.Contains(c.status().ReportOnly, "auth") {
 			t.Errorf("the mode is not loud: %+v", c.status())
 		}
@@ -169,8 +169,8 @@ func TestReportOnlyPassesWhatAProxyWould(t *testing.T) {
 	if h := a.last().Header; h.Get("X-API-Key") != "the agent's own" || h.Get("X-A2A-Caller")+h.Get("X-A2A-Identity")+h.Get("X-Agent-Key") != "" {
 		t.Errorf("for an unverified caller the agent got %v", h)
 	}
-	c.awaitLog(`"request_id":"mine","a2a":{"agent":"a","operation":"SendMessage","binding":"JSONRPC","version":"1.0","outcome":"would_refuse","refusal":"unauthenticated"`)
-	c.awaitLog(`the API key is none of those configured","rule":"auth"`)
+	c.awaitLog("request_id=mine", "agent=a", "operation=SendMessage", "binding=JSONRPC", "version=1.0", "outcome=would_refuse", "refusal=unauthenticated")
+	c.awaitLog("outcome=would_refuse", "rule=auth", "cause~API key")
 	for range 2 {
 		c.open("/rest/message:stream", sendParams("wait", "", ""), append(forged, "Early-Data", "1")...).until("WORKING")
 	}
@@ -200,7 +200,7 @@ func TestReportOnlyPassesWhatAProxyWould(t *testing.T) {
 	if a.identity() != "" {
 		t.Errorf("the agent got %v", a.last().Header)
 	}
-	c.awaitLog(`for \"/upload\"","rule":"protocol"`)
+	c.awaitLog("outcome=would_refuse", "rule=protocol", "reason~/upload")
 	c.get("/gone").expect(t, 410, "the site's own page")
 	a.untouched(t, func() {
 		c.rpc("own/method", "{}", "X-Ruled-Out", "yes").expect(t, 403, "-31403", "ruled out")
@@ -210,7 +210,7 @@ func TestReportOnlyPassesWhatAProxyWould(t *testing.T) {
 
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
 	c.rpc("own/method", "{}").expect(t, 500)
-	c.awaitLog(`"agent_error":"http_500"`)
+	c.awaitLog("agent_error=http_500")
 
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
 		conn, _, err := http.NewResponseController(w).Hijack()
@@ -293,7 +293,7 @@ func TestOwnershipIsLearntOnlyFromWhatIsServed(t *testing.T) {
 	}
 	c.rpc("CreateTaskPushNotificationConfig", `{"taskId":"`+pushed+`","url":"`+hook+`"}`).expect(t, 200, hook)
 	c.getTask(old, asBob...).expect(t, 200, "COMPLETED")
-	c.awaitLog(`"cause":"the task belongs to another caller","rule":"ownership"`)
+	c.awaitLog("outcome=would_refuse", "rule=ownership", "cause~another caller")
 
 	// Neither a response that cannot be read nor a store that is down fails a call.
 	for _, mediaType := range []string{"text/plain", "text/event-stream"} {

@@ -68,13 +68,13 @@ func TestNoCredentialReachesAnyLog(t *testing.T) {
 		}
 	}
 	c.call("POST", "/a/rpc?key="+bobKey, `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":`+hello+`}`, "X-API-Key", "")
-	c.awaitLog(`"reason":"no /rpc?key=REDACTED here either"`)
+	c.awaitLog("reason=no /rpc?key=REDACTED here either")
 	c.call("POST", "/a/rest/message:send", hello, "X-API-Key", "", "X-Declared", aliceKey, "A2A-Version", bobKey)
 	c.Signal(os.Interrupt)
-	for _, entry := range []string{`"logger":"http.log.access"`, `"logger":"http.log.error"`, "upstream roundtrip", "rewrote request", `"logger":"http.log.trace"`} {
+	for _, entry := range []string{"logger=http.log.access", "logger=http.log.error", "logger=http.handlers.reverse_proxy", "logger=http.handlers.rewrite", "logger=http.log.trace"} {
 		c.awaitLog(entry)
 	}
-	c.awaitLog(`"uri":"/a/rest/message:send?before=1&k%65y=REDACTED&theirs=REDACTED&after=2"`)
+	c.awaitLog("uri=/a/rest/message:send?before=1&k%65y=REDACTED&theirs=REDACTED&after=2")
 	c.expectNotLogged(aliceKey, bobKey, wrongKey, agentsOwn)
 }
 
@@ -83,7 +83,7 @@ func TestAKeyIsNotLoggedBeforeTheCardSaysWhereItIs(t *testing.T) {
 	address := testkit.FreeAddress(t)
 	c := newCaddy(t).start("http://ADDRESS {\nlog\n" + guard("card http://"+address+partners) + proxy(address) + "}")
 	c.send("X-API-Key", "", "X-Declared", aliceKey).expect(t, 503)
-	c.awaitLog(`"X-Declared":["REDACTED"]`)
+	c.awaitLog("X-Declared=REDACTED")
 }
 
 func TestLogEntriesAreOtherwiseCaddysOwn(t *testing.T) {

@@ -87,7 +87,7 @@ func TestACallerIsOfferedTheAgentsThatAcceptIt(t *testing.T) {
 		return c.mcp("tools/list", "{}", "X-Other", fmt.Sprint("guess", guesses)).status == 429
 	})
 	c.offered()
-	c.awaitLog(`"outcome":"unauthenticated"`)
+	c.awaitLog("outcome=unauthenticated")
 }
 
 func TestASharedCallPassesAllThatTheAgentsOwnWould(t *testing.T) {
@@ -105,7 +105,7 @@ func TestASharedCallPassesAllThatTheAgentsOwnWould(t *testing.T) {
 			t.Errorf("the progress was %q, and the agent got %v", asked.Progress, got)
 		}
 	}
-	c.awaitLog(`"agent":"guarded","operation":"SendStreamingMessage","binding":"MCP","mcp_method":"send_message"`)
+	c.awaitLog("agent=guarded", "operation=SendStreamingMessage", "binding=MCP", "mcp_method=send_message")
 	a.untouched(t, func() {
 		c.tool(bobKey, "send_message", fields{"agent": "guarded", "message": "write to someone@example.com"}).failed(t, "INVALID_PARAMS", "email")
 		c.callShared("send_message", fields{"agent": "guarded", "message": strings.Repeat("a", 100_000)}).expect(t, 413)

@@ -168,7 +168,7 @@ func TestAdminListsAndForgetsACaller(t *testing.T) {
 				}
 			}
 		})
-		c.awaitLog("a caller who has been forgotten")
+		c.awaitLog("outcome=task_not_found", "cause~forgotten")
 		fresh, _ := c.send("X-API-Key", newKey).ids()
 		if got := slices.Concat(c.listed("X-API-Key", newKey), c.listed("X-API-Key", bobKey)); !slices.Equal(got, []string{fresh, bobs}) || len(c.tasksOf(alice)) != 1 {
 			t.Errorf("listed %q", got)

@@ -29,7 +29,7 @@ func TestIssuerOutranksTheCard(t *testing.T) {
 			c.send(bearer(testkit.Sign(t, testkit.Key(1, "k1"), nil, ours.Claims(nil)))...).expect(t, 401)
 		})
 		c.send(bearer(ours.Token(t, nil))...).expect(t, 200, "COMPLETED")
-		c.awaitLog("contradicts the issuer")
+		c.awaitLog("event=card_warning", "warning~issuer")
 		if card := c.get(cardPath).expect(t, 200, ours.DiscoveryURL()); strings.Contains(card.body, theirs.DiscoveryURL()) {
 			t.Errorf("the card sends clients to the other provider: %s", card.body)
 		}

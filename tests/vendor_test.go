@@ -33,14 +33,14 @@ func TestEveryChangeOfACardIsLogged(t *testing.T) {
 	c.reload(sites)
 	a.setCard(fields{"signatures": []fields{{"protected": "e30", "signature": "AA"}}})
 	c.refresh().expect(t, 200)
-	if c.cardChanges("accepted") != 0 || strings.Contains(c.Log.String(), "card changed") {
+	if c.cardChanges("accepted") != 0 || c.logged("event=card_changed") > 0 {
 		t.Error("a start, a reload or a signature counts as a change")
 	}
 
 	a.setCard(movesMoney)
-	c.awaitLog(`{"field":"skills[pay].name","new":"\"Moves money\""}`)
+	c.awaitLog("event=card_changed", "field=skills[pay].name", `new="Moves money"`)
 	c.refresh().expect(t, 200)
-	if c.cardChanges("accepted") != 1 || !strings.Contains(c.Log.String(), `"accepted":true,"digest":"`+c.digestOf("http://"+a.address)) {
+	if c.cardChanges("accepted") != 1 || c.logged("accepted=true", "digest="+c.digestOf("http://"+a.address)) == 0 {
 		t.Errorf("%v changes are counted", c.cardChanges("accepted"))
 	}
 
@@ -53,7 +53,7 @@ func TestEveryChangeOfACardIsLogged(t *testing.T) {
 	}
 	padded["description"] = padded["description"].(string) + "Also pays."
 	a.setCard(padded)
-	c.awaitLog(`Echoes. Also pays.`)
+	c.awaitLog("event=card_changed", "new~Echoes. Also pays.")
 
 	c.rpc("GetExtendedAgentCard", "{}").expect(t, 200, "members")
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
@@ -61,15 +61,15 @@ func TestEveryChangeOfACardIsLogged(t *testing.T) {
 		fmt.Fprint(w, `{"jsonrpc":"2.0","id":"1","result":`+a.cardWith(fields{"skills": []fields{skill("extra")}})+`}`)
 	})
 	c.rpc("GetExtendedAgentCard", "{}").expect(t, 200, "extra")
-	c.awaitLog(`{"field":"skills[extra].name","new":"\"extra\""}`)
+	c.awaitLog("event=card_changed", "field=skills[extra].name", `new="extra"`)
 
 	a.setCard(movesMoney)
 	c.refresh().expect(t, 200)
 	c.Signal(os.Interrupt)
 	a.setCard(fields{"version": "2", "documentationUrl": "https://docs.test/?key=Hunter2"})
 	c.start(sites)
-	c.awaitLog(`{"field":"skills[pay].name","old":"\"Moves money\""}`)
-	c.awaitLog(`{"field":"version","old":"\"1\"","new":"\"2\""}`)
+	c.awaitLog("event=card_changed", "field=skills[pay].name", `old="Moves money"`)
+	c.awaitLog("event=card_changed", "field=version", `old="1"`, `new="2"`)
 	if strings.Contains(c.Log.String(), "Hunter2") {
 		t.Error("the query of a URL is logged")
 	}
@@ -94,8 +94,8 @@ func TestAPinnedCard(t *testing.T) {
 	a.setCard(movesMoney)
 	second := c.digestOf("http://" + a.address)
 	c.adminCall("POST", "/a2a/refresh?accept=true", "").expect(t, 502, "not the pinned one", second)
-	c.awaitLog(`"accepted":false,"digest":"` + second)
-	c.awaitLog(`"field":"skills[pay].name"`)
+	c.awaitLog("event=card_changed", "accepted=false", "digest="+second)
+	c.awaitLog("accepted=false", "field=skills[pay].name")
 	eventually(t, "calls to stop", func() bool { return c.send().status == 503 })
 	c.reload(strings.Replace(pinned(first), "refresh 50ms", "refresh 50ms\nheader X-Token rotated", 1))
 	a.untouched(t, func() {
@@ -158,7 +158,7 @@ func TestHideCallers(t *testing.T) {
 	if id := a.last().Header.Get("X-Request-Id"); id != sent.header.Get("X-Request-Id") {
 		t.Errorf("the agent got the id %s, and the client %v", id, sent.header)
 	}
-	c.awaitLog(`"caller":"alice","scheme":"partners","task_id":"` + task)
+	c.awaitLog("caller=alice", "scheme=partners", "task_id="+task)
 	a.untouched(t, func() { c.rpc("GetTask", byID(task), "X-API-Key", bobKey).expect(t, 200, "TASK_NOT_FOUND") })
 
 	for _, option := range []string{"forward_credentials", "identity_token", "webhooks {\nrelay off\n}"} {

@@ -29,7 +29,7 @@ func TestEveryCallHasARequestID(t *testing.T) {
 				t.Fatalf("for %q the client got %q, and the agent %v", own, ids, a.last().Header)
 			}
 			made = append(made, ids[0])
-			c.awaitLog(`"request_id":"` + ids[0] + `"`)
+			c.awaitLog("request_id=" + ids[0])
 		}
 	}
 
@@ -45,7 +45,7 @@ func TestEveryCallHasARequestID(t *testing.T) {
 		if id == "" || !strings.Contains(fmt.Sprint(status.Convert(err).Details()), id) {
 			t.Errorf("gRPC: %v with %v", err, trailer)
 		}
-		c.awaitLog(`"request_id":"` + id + `","a2a":{"agent":"` + c.url + `","operation":"GetTask","binding":"GRPC"`)
+		c.awaitLog("request_id="+id, "agent="+c.url, "operation=GetTask", "binding=GRPC")
 	})
 
 	a.setScript(func(w http.ResponseWriter, _ *http.Request) {
@@ -78,7 +78,7 @@ func TestAgentErrorsAreCounted(t *testing.T) {
 					})
 					if agentError != "" {
 						counts[agentError]++
-						c.awaitLog(`"outcome":"ok","agent_error":"` + agentError + `"`)
+						c.awaitLog("outcome=ok", "agent_error="+agentError)
 					}
 				})
 			}

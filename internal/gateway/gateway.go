@@ -309,6 +309,11 @@ func (g *Gateway) IsCredential(field authn.Field) bool {
 	return g.Auth.HasKeyIn(field) || s != nil && slices.ContainsFunc(s.DeclaredSchemes, field.IsKeyOf)
 }
 
+// faultEvents name the faults in the log.
+var faultEvents = map[Fault]string{
+	CardFault: "card_failed", KeySetFault: "keys_failed", SigningKeyFault: "signing_failed", AgentAuthFault: "agent_auth_failed", RelayFault: "relay_failed",
+}
+
 type loggedFault struct {
 	text string
 	at   time.Time
@@ -320,13 +325,13 @@ func (g *Gateway) fault(kind Fault, message string, err error) {
 		return
 	}
 	g.OnFault(kind)
-	g.logFault(message, err)
+	g.logFault(faultEvents[kind], message, err)
 }
 
-func (g *Gateway) logFault(message string, err error) {
+func (g *Gateway) logFault(event, message string, err error) {
 	if last, ok := g.faults.Load(message); ok && last.(loggedFault).text == err.Error() && time.Since(last.(loggedFault).at) < time.Minute {
 		return
 	}
 	g.faults.Store(message, loggedFault{err.Error(), time.Now()})
-	g.Logger.Error(message, zap.Error(err))
+	g.Logger.Error(message, zap.String("event", event), zap.Error(err))
 }

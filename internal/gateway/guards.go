@@ -52,7 +52,7 @@ func (x *exchange) checks(direction guardservice.Direction, guards guard.Guards)
 		OnWithheld: x.recordWithheld,
 		OnFailure: func(name string, err error) {
 			g.OnGuardFailure(name)
-			g.logFault("the service of the guard "+name+" has failed", err)
+			g.logFault("guard_service_failed", "the service of the guard "+name+" has failed", err)
 		},
 	}
 }
@@ -65,7 +65,7 @@ func (x *exchange) reportFindings(direction guardservice.Direction, found guard.
 		if finding.Refuses {
 			action = "refuse"
 		}
-		g.Logger.Info("a guard has found content",
+		g.Logger.Info("a guard has found content", zap.String("event", "guard_finding"),
 			zap.String("request_id", record.RequestID), zap.String("caller", record.Caller.Name), zap.String("operation", string(record.Call.Operation)),
 			zap.String("guard", finding.Guard), zap.String("kind", finding.Kind), zap.String("direction", string(direction)), zap.Int("count", count),
 			zap.String("action", action), zap.Bool("enforced", g.enforces(rules.Guard)))

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/caddya2a/caddy-a2a/authn"
 	"github.com/caddya2a/caddy-a2a/internal/base/address"
 	"github.com/caddya2a/caddy-a2a/internal/base/buffer"
@@ -266,7 +268,7 @@ func (x *exchange) hintAtCredential(err *protocol.Error) {
 	refused := x.client.head.Status == http.StatusUnauthorized || err.AgentReason() == protocol.Unauthenticated
 	if refused && g.AgentAuth == nil && !x.forwardsCredentials() {
 		g.credentialHint.Do(func() {
-			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on an A2A caller's with `forward_credentials`")
+			g.Logger.Warn("the agent answered 401, and gets no credential; give the gateway its own with `agent_auth`, or pass on an A2A caller's with `forward_credentials`", zap.String("event", "agent_needs_credential"))
 		})
 	}
 }

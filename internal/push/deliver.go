@@ -102,7 +102,7 @@ func (r *Relay) begin(j job) (*delivery, error) {
 func (r *Relay) endForCaller(ctx context.Context, hook *Hook, why error) error {
 	dropped, err := r.dropQueue(ctx, hook.record.Key)
 	if dropped > 0 {
-		r.log(hook).Info("notifications are given up", zap.String("outcome", string(Ended)), zap.Int("notifications", dropped), zap.Error(why))
+		r.log(hook).Info("notifications are given up", zap.String("event", "notifications_given_up"), zap.String("outcome", string(Ended)), zap.Int("notifications", dropped), zap.Error(why))
 	}
 	return err
 }
@@ -184,7 +184,7 @@ func (d *delivery) settle(failure error) (*queue, error) {
 		if q != nil && len(q.Waiting) > 0 {
 			log = log.With(zap.Int("waiting", len(q.Waiting)), zap.Duration("next_try_in", time.Until(q.record.Due)))
 		}
-		log.Warn("a notification was not delivered", zap.Error(failure))
+		log.Warn("a notification was not delivered", zap.String("event", "notification_not_delivered"), zap.Error(failure))
 	}
 	if q != nil {
 		d.discard(context.Background(), d.hook, q, why, givenUp)

@@ -34,7 +34,9 @@ func (r *Relay) watchSchedule() {
 // storeFault logs a failure in the background, unless it is nil. It does so once a minute at most.
 func (r *Relay) storeFault(err error) {
 	if err != nil && r.running.Err() == nil {
-		r.faultLog.Do(func() { r.Book.Logger.Error("notifications wait, as the store cannot be used", zap.Error(err)) })
+		r.faultLog.Do(func() {
+			r.Book.Logger.Error("notifications wait, as the store cannot be used", zap.String("event", "notifications_wait"), zap.Error(err))
+		})
 	}
 }
 

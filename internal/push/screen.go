@@ -112,7 +112,7 @@ func (r *Relay) releaseAt(due time.Time, c Callback) {
 		r.releaseAt(time.Time{}, c)
 		if err := untilSaved(func() (bool, error) { return r.releaseHeld(context.WithoutCancel(r.running), c) }); err != nil {
 			r.faultLog.Do(func() {
-				r.Book.Logger.Error("a notification that a guard holds back waits for the next one", zap.Error(err))
+				r.Book.Logger.Error("a notification that a guard holds back waits for the next one", zap.String("event", "notification_held"), zap.Error(err))
 			})
 		}
 	}))

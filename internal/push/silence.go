@@ -26,7 +26,7 @@ const privateHint = "an agent on a2a-go 2.7.0 or later refuses a private callbac
 func (r *Relay) WarnOfPrivateCallback() {
 	r.silence.checkAddress.Do(func() {
 		if address.PrivateHost(r.CallbackURL.Hostname()) {
-			r.Book.Logger.Warn(privateHint+"; `callback_url` in the block of `webhooks` names another address", zap.Stringer("callback_url", r.CallbackURL))
+			r.Book.Logger.Warn(privateHint+"; `callback_url` in the block of `webhooks` names another address", zap.String("event", "callback_url_private"), zap.Stringer("callback_url", r.CallbackURL))
 		}
 	})
 }
@@ -37,7 +37,7 @@ func (r *Relay) ExpectCallback() {
 		time.AfterFunc(r.Timing.Lease, func() {
 			if !r.silence.broken.Load() && r.running.Err() == nil {
 				r.Book.Logger.Warn("a task with a push config has settled, but no callback has reached this gateway; if the agent cannot reach this address, "+
-					"name another with `callback_url` in the block of `webhooks`, or write `relay off` there; "+privateHint, zap.Stringer("callback_url", r.CallbackURL))
+					"name another with `callback_url` in the block of `webhooks`, or write `relay off` there; "+privateHint, zap.String("event", "no_callback"), zap.Stringer("callback_url", r.CallbackURL))
 			}
 		})
 	})

@@ -22,7 +22,7 @@ func OpenFile(path string, logger Logger) (*File, error) {
 		return nil, err
 	}
 	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
-		logger().Warn("the store exists but is empty, so it starts anew; if it held tasks, stop Caddy and restore a backup", zap.String("file", path))
+		logger().Warn("the store exists but is empty, so it starts anew; if it held tasks, stop Caddy and restore a backup", zap.String("event", "store_empty"), zap.String("file", path))
 	} else if err == nil {
 		if err := verify(path); err != nil {
 			return nil, err
@@ -50,7 +50,7 @@ func OpenFile(path string, logger Logger) (*File, error) {
 	_ = f.update(f.fillReserve) // if the disk is full, the test write tries again
 	f.stopSweeping = periodic.Start(context.Background(), soonSweep, func(ctx context.Context) time.Duration {
 		if err := f.sweep(ctx, time.Now()); err != nil {
-			logger().Error("expired tasks not swept", zap.Error(err))
+			logger().Error("expired tasks not swept", zap.String("event", "store_not_swept"), zap.Error(err))
 		}
 		return sweepInterval
 	})

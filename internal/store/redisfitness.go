@@ -74,7 +74,7 @@ func (r *Redis) checkEvictionPolicy(ctx context.Context) error {
 	switch {
 	case policy == "":
 		r.fitness.warnOfPolicy.Do(func() {
-			r.logger().Warn("Redis does not tell its maxmemory-policy; make sure that it is noeviction or volatile-*, or a full Redis loses task ownership", zap.Error(err))
+			r.logger().Warn("Redis does not tell its maxmemory-policy; make sure that it is noeviction or volatile-*, or a full Redis loses task ownership", zap.String("event", "eviction_policy_unknown"), zap.Error(err))
 		})
 	case policy != "noeviction" && !strings.HasPrefix(policy, "volatile-"):
 		return fmt.Errorf("%w: with the maxmemory-policy %.40q it evicts ownership when it is full, and callers could then enter each other's contexts; set the policy to noeviction or volatile-lru", ErrUnfit, policy)

@@ -61,17 +61,17 @@ func (s *sweeper) run(ctx context.Context) time.Duration {
 	} else if time.Now().Before(s.due) {
 		return upkeepPause
 	}
-	failure, pause, err := "the store was not migrated", upkeepPause, s.migrate(ctx)
+	event, failure, pause, err := "store_not_migrated", "the store was not migrated", upkeepPause, s.migrate(ctx)
 	if err == nil && (mends || !s.hasSwept || s.client.Exists(ctx, sweptKey).Val() == 0) {
-		failure, pause, err = "the store was not swept", soonSweep, s.sweep(ctx)
+		event, failure, pause, err = "store_not_swept", "the store was not swept", soonSweep, s.sweep(ctx)
 	}
 	switch {
 	case errors.Is(err, errScanForbidden):
 		s.migration.giveUp()
-		s.logger().Warn("without SCAN, expired records are deleted only when their caller lists its tasks or reaches max_tasks, and records from earlier releases are not migrated", zap.Error(err))
+		s.logger().Warn("without SCAN, expired records are deleted only when their caller lists its tasks or reaches max_tasks, and records from earlier releases are not migrated", zap.String("event", "scan_forbidden"), zap.Error(err))
 		pause = sweepInterval
 	case err != nil:
-		s.logFailure(ctx, failure, err)
+		s.logFailure(ctx, event, failure, err)
 	default:
 		pause = sweepInterval
 	}
@@ -79,9 +79,9 @@ func (s *sweeper) run(ctx context.Context) time.Duration {
 	return upkeepPause
 }
 
-func (s *sweeper) logFailure(ctx context.Context, message string, err error) {
+func (s *sweeper) logFailure(ctx context.Context, event, message string, err error) {
 	if ctx.Err() == nil {
-		s.failureLog.Do(func() { s.logger().Error(message, zap.Error(err)) })
+		s.failureLog.Do(func() { s.logger().Error(message, zap.String("event", event), zap.Error(err)) })
 	}
 }
 

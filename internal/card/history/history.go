@@ -84,7 +84,7 @@ func (l *Log) Note(ctx context.Context, document []byte, refusal error) {
 // noteFailure is no error of the gateway's, which may well run on storage that it can only read.
 func (l *Log) noteFailure(err error) {
 	if err != nil {
-		l.Logger.Info("the card is not kept in Caddy's storage, so a change during a restart goes unreported", zap.Error(err))
+		l.Logger.Info("the card is not kept in Caddy's storage, so a change during a restart goes unreported", zap.String("event", "card_not_kept"), zap.Error(err))
 	}
 }
 

@@ -32,7 +32,7 @@ func (l *Log) report(content agentcard.Content, refusal error) {
 	}
 	l.OnChange(refusal == nil)
 	message, logger := "card changed", l.Logger.With(
-		zap.Bool("accepted", refusal == nil), zap.String("digest", content.Digest()), zap.String("previous_digest", l.inForce.Digest()),
+		zap.String("event", "card_changed"), zap.Bool("accepted", refusal == nil), zap.String("digest", content.Digest()), zap.String("previous_digest", l.inForce.Digest()),
 		zap.Int("changed_fields", len(changes)), zap.Bool("logged_whole", isWhole), zap.Error(refusal))
 	for some := range slices.Chunk(shown, fieldsPerEntry) {
 		logger.Warn(message, zap.Reflect("changes", some))

@@ -227,8 +227,8 @@ func (n *notes) log(logger *zap.Logger, card *a2apb.AgentCard) {
 		if f.Level == agentcard.Repair {
 			repairs = append(repairs, f.String())
 		} else {
-			logger.Warn("card warning", zap.String("field", f.Field), zap.String("warning", f.Message))
+			logger.Warn("card warning", zap.String("event", "card_warning"), zap.String("field", f.Field), zap.String("warning", f.Message))
 		}
 	}
-	logger.Info("card loaded", zap.String("card", card.GetName()), zap.String("version", card.GetVersion()), zap.Strings("repairs", repairs))
+	logger.Info("card loaded", zap.String("event", "card_loaded"), zap.String("card", card.GetName()), zap.String("version", card.GetVersion()), zap.Strings("repairs", repairs))
 }

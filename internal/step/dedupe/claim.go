@@ -103,7 +103,7 @@ func (c *claim) conclude(result note, content []byte) {
 	result.Holder = c.note.Holder
 	c.note, c.content, c.concludedAt = result, content, time.Now()
 	if err := c.save(); err != nil {
-		c.log().Warn("the result of a send is not stored yet, so a repeat may be told that it is unknown", zap.Error(err))
+		c.log().Warn("the result of a send is not stored yet, so a repeat may be told that it is unknown", zap.String("event", "reply_not_stored"), zap.Error(err))
 	}
 }
 

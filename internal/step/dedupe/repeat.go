@@ -62,7 +62,7 @@ func alreadySent(sequel string) *protocol.Error {
 // replay answers with the Message that the first send got.
 func (r *repeat) replay(record sealed.Record) *protocol.Error {
 	if record.Err != nil {
-		r.Ledger.Log().Error("a kept reply cannot be read", zap.Error(record.Err))
+		r.Ledger.Log().Error("a kept reply cannot be read", zap.String("event", "reply_unreadable"), zap.Error(record.Err))
 	}
 	if len(record.Content) == 0 {
 		return alreadySent("the agent has answered it with a Message, which the gateway no longer has").Because(record.Err)

@@ -116,7 +116,7 @@ func (d *send) clientLeft() {
 }
 
 func (d *send) giveUp(why string) {
-	d.step.Log().Warn("a client left a send, and any task that it made has no owner", zap.String("cause", why))
+	d.step.Log().Warn("a client left a send, and any task that it made has no owner", zap.String("event", "send_abandoned"), zap.String("cause", why))
 	d.cancel()
 }
 

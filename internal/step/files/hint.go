@@ -52,7 +52,7 @@ func (h *hintReceiver) Receive(reply upstream.Reply) *protocol.Error {
 			continue
 		}
 		if prefix := firstSegment.FindString(u.RawPath); prefix != "" && h.Given.CompareAndSwap(false, true) {
-			h.Logger.Warn("the agent has returned a file at its own address, which clients cannot reach; if it keeps its files there, write `files "+prefix+"` in the a2a block",
+			h.Logger.Warn("the agent has returned a file at its own address, which clients cannot reach; if it keeps its files there, write `files "+prefix+"` in the a2a block", zap.String("event", "file_at_agents_address"),
 				zap.String("address", u.Host))
 		}
 	}

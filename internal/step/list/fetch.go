@@ -54,7 +54,7 @@ func (l *listing) find(ctx context.Context, c *candidate, historyLength int, kee
 			return present, nil
 		}
 		if refusal.CausedBy(ledger.ErrGivenOutTwice) {
-			l.Ledger.Log().Error("a task is left out of a list", zap.String("task_id", c.id), zap.Error(refusal.Cause))
+			l.Ledger.Log().Error("a task is left out of a list", zap.String("event", "task_not_listed"), zap.String("task_id", c.id), zap.Error(refusal.Cause))
 		}
 		if l.asksMany && refusal.AgentReason() == protocol.Unavailable { // The replica may only be busy with this very list.
 			return undecided, refusal

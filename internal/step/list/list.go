@@ -164,7 +164,7 @@ func (s *Step) newListing(request *upstream.Request) (*listing, *protocol.Error)
 // saveFindings stores what the agent has said, so that later lists need not ask.
 func (l *listing) saveFindings() {
 	if refusal := l.Ledger.Note(context.WithoutCancel(l.ctx), l.heard.findings, false); refusal != nil {
-		l.Ledger.Log().Warn("what a list found out was not stored", zap.Error(refusal.Cause))
+		l.Ledger.Log().Warn("what a list found out was not stored", zap.String("event", "task_not_updated"), zap.Error(refusal.Cause))
 	}
 }
 

@@ -67,7 +67,7 @@ func (l *listing) summary(c candidate, failure *protocol.Error) ([]byte, *protoc
 	} else if failure.CausedBy(failover.ErrReplicaDown) || failure.Reason == protocol.AgentUnavailable {
 		why = "the agent cannot return this task right now"
 	}
-	l.Ledger.Log().Warn("a task is listed without its content", zap.String("task_id", c.id), zap.Error(failure.ForLog()))
+	l.Ledger.Log().Warn("a task is listed without its content", zap.String("event", "task_listed_bare"), zap.String("task_id", c.id), zap.Error(failure.ForLog()))
 
 	out := l.request.Memory.Buffer(buffer.Response, l.MaxTask)
 	defer out.Release()

@@ -25,7 +25,7 @@ const (
 func (s *Step) learnLater(send *upstream.Request, seen ledger.Sighting) {
 	own := s.Ledger.Copy()
 	giveUp := func(why string) {
-		own.Log().Error("the store could not record a task, so it has no owner if it is new", zap.Strings("task_id", seen.Tasks), zap.String("cause", why))
+		own.Log().Error("the store could not record a task, so it has no owner if it is new", zap.String("event", "owner_not_stored"), zap.Strings("task_id", seen.Tasks), zap.String("cause", why))
 	}
 	if !s.Unsaved.Open(s.QuotaKey, maxUnsaved) {
 		giveUp("its caller has too many sends that are waiting")

@@ -60,7 +60,7 @@ func (s *Step) delete(request *upstream.Request, to upstream.Receiver) *protocol
 		return err
 	}
 	if err := s.Relay.Delete(ctx, s.task(), configID); err != nil {
-		s.Ledger.Log().Warn("the notifications that wait for a deleted config will still be delivered", zap.Error(err))
+		s.Ledger.Log().Warn("the notifications that wait for a deleted config will still be delivered", zap.String("event", "notifications_not_dropped"), zap.Error(err))
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (s *Step) keepTask(request *upstream.Request, registration *push.Registrati
 		return push.Failure(registration.KeepTask(ctx, task, request.Memory))
 	})
 	if err != nil && !err.FromAgent { // The agent is going to refuse the config too.
-		s.Ledger.Log().Warn("notifications will lack what a task holds so far", zap.String("task_id", s.Client.TaskID), zap.Error(err.ForLog()))
+		s.Ledger.Log().Warn("notifications will lack what a task holds so far", zap.String("event", "notifications_lack_task"), zap.String("task_id", s.Client.TaskID), zap.Error(err.ForLog()))
 	}
 }
 

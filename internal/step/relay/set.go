@@ -96,6 +96,6 @@ func (r *setting) note(result *view.Message) {
 // warnOf does not fail the call, as the hook works all the same. Its first callback gives it its task.
 func (r *setting) warnOf(err error) {
 	if err != nil {
-		r.step.Ledger.Log().Warn("the agent's answer to a push config was not stored", zap.Error(err))
+		r.step.Ledger.Log().Warn("the agent's answer to a push config was not stored", zap.String("event", "push_config_not_stored"), zap.Error(err))
 	}
 }

@@ -142,7 +142,7 @@ func (r *receiver) screenGRPCStatus() {
 	if cause == nil || r.step.Refuse(protocol.Errorf(protocol.InvalidAgentResponse, withheldError).Because(cause)) == nil {
 		return
 	}
-	r.step.Ledger.Log().Error(withheldError, zap.Error(cause))
+	r.step.Ledger.Log().Error(withheldError, zap.String("event", "error_withheld"), zap.Error(cause))
 	for _, prefix := range [...]string{"", http.TrailerPrefix} {
 		delete(header, prefix+"Grpc-Status-Details-Bin")
 		if header[prefix+"Grpc-Message"] != nil {

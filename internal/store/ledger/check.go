@@ -183,7 +183,7 @@ func (l *Ledger) Release(ctx context.Context) {
 		return useful, nil
 	})
 	if refusal != nil {
-		l.Log().Warn("an unused context was not given up", zap.Error(refusal.Cause))
+		l.Log().Warn("an unused context was not given up", zap.String("event", "context_not_released"), zap.Error(refusal.Cause))
 	}
 	l.unconfirmed = nil
 }

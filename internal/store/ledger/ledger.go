@@ -160,7 +160,7 @@ func (l *Ledger) update(ctx context.Context, subjects []subject, change edit) *p
 			case err != nil && edited.most == essential:
 				return storeFailed(err)
 			case err != nil:
-				l.Log().Warn("a task's record was not brought up to date", zap.Error(err))
+				l.Log().Warn("a task's record was not brought up to date", zap.String("event", "task_not_updated"), zap.Error(err))
 				l.lostUpdate = true
 			case !swapped:
 				continue
@@ -232,7 +232,7 @@ func (l *Ledger) reportFinished(tasks []*store.Record) {
 			l.book.OnFinished(task.State)
 		}
 		if task.State == view.Failed {
-			l.Log().Warn("a task has failed", zap.String("task_id", task.TaskID), zap.String("task_state", view.StateName(task.State)))
+			l.Log().Warn("a task has failed", zap.String("event", "task_failed"), zap.String("task_id", task.TaskID), zap.String("task_state", view.StateName(task.State)))
 		}
 	}
 }

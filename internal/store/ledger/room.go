@@ -66,7 +66,7 @@ func (l *Ledger) usage(ctx context.Context, isTooMuch func(usage) bool) (usage, 
 		used.tasks--
 	}
 	if l.book.Fullest.note(l.owners[0], max(used.tasks, used.sealedKiB), l.book.MaxTasks) {
-		l.Log().Warn("a caller is near or at max_tasks", zap.Int("stored", used.tasks), zap.Int("max_tasks", l.book.MaxTasks), zap.Int("encrypted_kib", used.sealedKiB))
+		l.Log().Warn("a caller is near or at max_tasks", zap.String("event", "near_max_tasks"), zap.Int("stored", used.tasks), zap.Int("max_tasks", l.book.MaxTasks), zap.Int("encrypted_kib", used.sealedKiB))
 	}
 	return used, nil
 }

@@ -124,7 +124,7 @@ func (l *Searcher) search(s *search) *protocol.Error {
 			continue
 		case refusal == nil && next == "", refusal != nil && (refusal.Reason == protocol.MethodNotFound || refusal.Reason == protocol.UnsupportedOperation):
 		case refusal == nil:
-			l.Ledger.Log().Error("the agent's list has no end, so some tasks from format version 1 are listed only after their next use")
+			l.Ledger.Log().Error("the agent's list has no end, so some tasks from format version 1 are listed only after their next use", zap.String("event", "agents_list_endless"))
 		case refusal.Reason == protocol.AgentUnavailable || refusal.Reason == protocol.Unavailable || refusal.Reason == protocol.RateLimited:
 			// The agent's own error could quote its page token, which is not the caller's.
 			return protocol.Errorf(refusal.Reason, "the list cannot be made right now").Because(refusal.ForLog()).Retry(refusal.RetryAfter, "try again shortly")
@@ -132,7 +132,7 @@ func (l *Searcher) search(s *search) *protocol.Error {
 			if tooLarge {
 				s.PausedAt = time.Now()
 			}
-			l.Ledger.Log().Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.Error(refusal.ForLog()))
+			l.Ledger.Log().Warn("the agent's list cannot be read, so tasks from format version 1 may be missing from a list", zap.String("event", "agents_list_unreadable"), zap.Error(refusal.ForLog()))
 			return nil
 		}
 		*s = search{Finished: append(s.Finished, chosen.Address)}
