@@ -30,7 +30,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # Tests start programs, read files that they wrote, and hold made-up secrets.
-      - path: (_test\.go|tests/testkit/|tests/bench/)
+      - path: (_test\.go|tests/testkit/|tests/harness/|tests/bench/)
         linters: [gosec]
         text: G(101|107|115|204|304|404|602|70[1-6])
       # Usage texts name secrets. The finding comes and goes, so nolint cannot mark it.
@@ -40,6 +40,10 @@ linters:
       - path: _test\.go
         linters: [revive]
         text: dot-imports
+      # The harness exports all that tests share, and most of its names need no comment.
+      - path: tests/harness/
+        linters: [revive]
+        text: should have comment
 
 issues:
   max-issues-per-linter: 0

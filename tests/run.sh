@@ -14,7 +14,9 @@ need jq jq
 [ "$(uname)" != Linux ] || need prlimit util-linux
 (cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
 
-flags=(-count 1 -timeout 45m -vet off) # .ci/run vets
+# Most tests wait for a process, so more of them run at once than there are cores. .ci/run vets.
+flags=(-count 1 -timeout 45m -vet off -p 4 -parallel 4)
+build=()
 if [ "${1:-}" = --all ]; then
 	shift
 	need git git
@@ -24,6 +26,9 @@ if [ "${1:-}" = --all ]; then
 		need_promtool
 	fi
 	export CGO_ENABLED=1 A2A_TEST_ALL=1
-	flags+=(-race)
+	flags+=(-race -p 2 -parallel 2)
+	build=(-race)
 fi
+export A2A_TEST_BINARY=$PWD/bin/test${build[*]:-}/caddy
+go build ${build[@]+"${build[@]}"} -o "$A2A_TEST_BINARY" ./cmd/caddy
 go test "${flags[@]}" "$@" ./...

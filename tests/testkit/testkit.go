@@ -4,6 +4,7 @@
 package testkit
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -51,11 +52,18 @@ func Replace(t testing.TB, path, content string) {
 	Must(t, os.Rename(path+".new", path))
 }
 
-var usedAddresses sync.Map
+// The ports that tests use are below the system's ephemeral range, so no outgoing connection can take
+// one before it is used, or while its server restarts. Several processes of tests run at once. Each
+// claims a block of ports by listening on its first, for as long as the process lasts.
+const firstPort, portsInBlock, blocks = 10_000, 100, 200
 
-// FreeAddress returns a loopback address that nothing listens on. Its port is below the
-// system's ephemeral range, so no outgoing connection can take it before it is used, or
-// while its server restarts.
+var ports struct {
+	sync.Mutex
+	claims []net.Listener
+	last   int
+}
+
+// FreeAddress returns a loopback address that nothing listens on.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	// A child that is forked during the probe would hold the port until it has started its
@@ -64,13 +72,19 @@ func FreeAddress(t testing.TB) string {
 		syscall.ForkLock.RLock()
 		defer syscall.ForkLock.RUnlock()
 	}
-	const first, count = 10_000, 20_000
-	for i := range count {
-		address := "127.0.0.1:" + strconv.Itoa(first+(os.Getpid()*997+i)%count)
-		if _, taken := usedAddresses.LoadOrStore(address, true); taken {
-			continue
-		}
-		if listener, err := net.Listen("tcp", address); err == nil {
+	ports.Lock()
+	defer ports.Unlock()
+	ports.last = cmp.Or(ports.last, firstPort+os.Getpid()%blocks*portsInBlock-1)
+	for range blocks * portsInBlock {
+		ports.last = firstPort + (ports.last+1-firstPort)%(blocks*portsInBlock)
+		address := "127.0.0.1:" + strconv.Itoa(ports.last)
+		listener, err := net.Listen("tcp", address)
+		switch startsBlock := ports.last%portsInBlock == 0; {
+		case startsBlock && err != nil:
+			ports.last += portsInBlock - 1
+		case startsBlock:
+			ports.claims = append(ports.claims, listener)
+		case err == nil:
 			Must(t, listener.Close())
 			return address
 		}
