@@ -84,6 +84,9 @@ func (s Signer) Sign(card *a2apb.AgentCard, hybrid bool) (Signed, error) {
 
 // payloadsOf returns every payload that some verifier computes for a card. The
 // specification's payload comes first, and the list may hold duplicates.
+//
+// The JavaScript SDK drops securitySchemes from a card that it has resolved. That payload is never
+// signed, as a card with a changed token URL would then verify.
 func payloadsOf(spec, served object) (payloads [][]byte, _ error) {
 	for _, doc := range []object{spec, pruned(spec), served} {
 		payload, err := canonicalJSON(doc)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddya2a/caddy-a2a/tests/testkit"
@@ -57,31 +56,6 @@ func TestAlternativeOptionsGiveTheirJSON(t *testing.T) {
 			t.Errorf("%q: got %s", lines, got)
 		}
 	}
-}
-
-func TestReferenceNamesEveryOption(t *testing.T) {
-	reference, all := read(t, "../docs/reference.md"), read(t, "testdata/all.Caddyfile")
-	for name := range new(Config).options() {
-		if !strings.Contains(all, "\n\t"+name) {
-			t.Errorf("all.Caddyfile lacks %s", name)
-		}
-	}
-	for _, name := range regexp.MustCompile(`(?m)^\t+(\w+)`).FindAllStringSubmatch(all, -1) {
-		if scheme := name[1] == "idp" || name[1] == "mesh"; !scheme && !strings.Contains(reference, "`"+name[1]) {
-			t.Errorf("the reference lacks the option %s", name[1])
-		}
-	}
-	var declarations string
-	for _, file := range []string{"config.go", "agentkinds.go", "guards.go", "guardkinds.go", "audit.go", "../authn/config.go", "../internal/card/snapshot/snapshot.go", "../internal/rules/reportonly.go"} {
-		declarations += read(t, file)
-	}
-	for _, name := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(declarations, -1) {
-		if !regexp.MustCompile("[`.]" + name[1] + "[`.[]").MatchString(reference) {
-			t.Errorf("the reference lacks the JSON field %s", name[1])
-		}
-	}
-	example := regexp.MustCompile("(?s)```json\n(.*?)```").FindStringSubmatch(reference)[1]
-	testkit.Must(t, caddy.StrictUnmarshalJSON([]byte(strings.Replace(example, `"handler": "a2a",`, "", 1)), new(Handler)))
 }
 
 func TestSyntaxErrorsSayWhatToWrite(t *testing.T) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # tests/run.sh [--all] [go test arguments], as in: tests/run.sh -run Bridge
 # Sets up what the tests need, and runs them. --all adds what takes long: the race
-# detector, the tests that build Caddy anew, the checks of deploy/, and the soak test.
+# detector, the tests that build Caddy anew or need much data, the checks of deploy/, and the soak test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . tests/setup.sh

@@ -48,7 +48,8 @@ func (s *stream) refusal() *rules.Refusal {
 	return s.ended.Load()
 }
 
-// end reports whether the stream had not been ended before.
+// end reports whether the stream had not been ended before. A client that has stopped reading gets
+// no more events, but its stream counts as open until Caddy's write timeout.
 func (s *stream) end(refusal rules.Refusal) bool {
 	defer s.cancel(upstream.ErrEnded)
 	return s.ended.CompareAndSwap(nil, &refusal)

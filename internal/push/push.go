@@ -7,7 +7,7 @@
 // agent are on one schedule, by the time of their next try. A gateway leases a queue while it delivers
 // from it, so only one does, and another takes over when the lease lapses.
 //
-// Everything is in sealed records, which docs/architecture.md describes. Their JSON is a stored format.
+// Everything is in sealed records, which internal/store/format.go lists. Their JSON is a stored format.
 package push
 
 import (

@@ -20,7 +20,7 @@ var (
 	countsBucket       = []byte("counts")
 	earlierIndexBucket = []byte("index")
 	versionKey         = []byte("version")
-	// firstVersionKey has the format in which a file was made. Formats before 4 did not write it.
+	// firstVersionKey has the format in which a file was made. A file without it may hold records of any format.
 	firstVersionKey = []byte("first version")
 )
 

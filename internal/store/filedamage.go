@@ -50,7 +50,8 @@ func (d *damage) guard(use func() error) (err error) {
 }
 
 // verify reads a whole file, and changes nothing. Opened for writing, bbolt would
-// panic before it can be closed, and so keep the file locked.
+// panic before it can be closed, and so keep the file locked. If one of the two header pages is
+// damaged, bbolt takes the other, which may undo the last write.
 func verify(path string) error {
 	db, err := openBolt(path, true)
 	if err != nil {

@@ -10,7 +10,8 @@ import (
 
 // bbolt writes each changed page to a new place, so even a deletion fails in a file that cannot
 // grow. This file keeps a reserve of pages within the file, and frees it for the changes that
-// make room.
+// make room. The reserve is up to about a sixteenth of the file, which never shrinks, but uses
+// its free pages again.
 
 const (
 	// The reserve is a series of buckets, each twice as large as the one before. Freeing a small one

@@ -9,9 +9,6 @@ import (
 // Records of earlier formats lack something that ownership needs now. This file holds the
 // notes that a migration adds for them, in both stores.
 
-// formatVersion is the format of ownership that this release writes.
-const formatVersion = "4"
-
 // Contested is the owner of an id that several callers have had. It is no caller's hash.
 var Contested = Hash("contested")
 

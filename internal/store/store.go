@@ -2,7 +2,7 @@
 // records such as those of deduplication, an index of all that for each owner, and how
 // many calls each caller has made.
 //
-// docs/architecture.md describes the stored formats. Any change to [Hash], the
+// format.go describes the stored formats. Any change to [Hash], the
 // [Record] or a store's layout needs a new version and a migration.
 package store
 

@@ -114,7 +114,7 @@ func (p *Proxy) send(w *response, r *http.Request, route *replica.Route, body *b
 		r = r.Clone(replica.NewContext(r.Context(), route))
 	}
 	// Later handlers may change the request.
-	unchanged, target, header := *r, *r.URL, make(savedHeader, 0, usualHeaderValues).with(r.Header)
+	unchanged, target, header := *r, *r.URL, make(SavedHeader, 0, usualHeaderValues).with(r.Header)
 	for waits := 0; ; {
 		err := p.callNext(w, r)
 		switch {
@@ -128,7 +128,8 @@ func (p *Proxy) send(w *response, r *http.Request, route *replica.Route, body *b
 			return err
 		}
 		r = new(unchanged)
-		r.URL, r.Header = new(target), header.restore()
+		r.URL, r.Header = new(target), http.Header{}
+		header.Restore(r.Header)
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 )
 
 // This file finds ids in what no type describes: an agent's errors, and the events and members
-// of a later version.
+// of a later version. If an agent repeats a user's text in those, a client can tell whether an id
+// that it knows is in use.
 
 // MaxMentions is the number of ids past which a search stops.
 const MaxMentions = 1000

@@ -172,7 +172,7 @@ func TestDocumentedChecksOfTheIdentityToken(t *testing.T) {
 	alice, _ := verifiedClaims(c, tokens[0])
 	want := alice["sub"].(string) + strings.Repeat("\nrefused", len(tokens)-1)
 	snippet := func(language string) string {
-		code := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(Read(t, "docs/identity.md"))[1]
+		code := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(Read(t, "docs/agent-auth.md"))[1]
 		return strings.ReplaceAll(code, "https://agent.example.com", c.URL)
 	}
 

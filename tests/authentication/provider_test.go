@@ -87,7 +87,8 @@ func TestRecipeForTheRealProvider(t *testing.T) {
 	a, idp, c := GoAgent(t), NewProvider(t), NewCaddy(t)
 	idp.Start(testkit.Key(0, "k1"))
 	c.Env = []string{"INTROSPECTION_SECRET=gateway-secret"}
-	c.Start(Site(a.Address, "card http://"+a.Address+"\n"+strings.Replace(DocumentedWith(t, "require idp use\n"), "https://login.example.com", idp.URL, 1)))
+	c.Start(strings.NewReplacer("agent.example.com {", "http://ADDRESS {", "public_url https://agent.example.com", "public_url http://ADDRESS",
+		"127.0.0.1:9000", a.Address, "https://login.example.com", idp.URL).Replace(DocumentedWith(t, "introspect gateway {env.INTROSPECTION_SECRET}")))
 	for _, client := range []string{"jwt-client", "opaque-client"} {
 		c.Send(Bearer(idp.Token(client, "use", agentAudience))...).Expect(t, 200, "COMPLETED")
 		a.Untouched(t, func() { c.Send(Bearer(idp.Token(client, "admin", agentAudience))...).Expect(t, 403) })

@@ -107,7 +107,7 @@ func TestACallToThePrefixItself(t *testing.T) {
 	send("/reports/").Expect(t, 200, "COMPLETED")
 	a.Untouched(t, func() {
 		send("/reports", "X-API-Key", "").Expect(t, 401)
-		send("/reports-of-another")
+		send("/reports-of-another").Expect(t, 404)
 	})
 
 	c = NewCaddy(t).Initialise(a, "/reports")

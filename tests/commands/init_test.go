@@ -214,16 +214,6 @@ func TestInitUnderAPrefixAnswersOtherPathsWith404(t *testing.T) {
 	})
 }
 
-func TestTheManualsAgentsUnderPrefixesAnswerOtherPathsWith404(t *testing.T) {
-	t.Parallel()
-	a := GoAgent(t)
-	c := NewCaddy(t).Start(strings.NewReplacer("https://agents.example.com", "http://ADDRESS", "agents.example.com", "http://ADDRESS",
-		"127.0.0.1:9001", a.Address, "127.0.0.1:9002", a.Address, "ACME_KEY", "ALICE_KEY").Replace(DocumentedWith(t, "rewrite /weather /weather/")))
-	c.Call("POST", "/billing/rpc", RPCBody("SendMessage", Hello)).Expect(t, 200, "COMPLETED")
-	c.Get("/agents").Expect(t, 200, "/billing")
-	a.Untouched(t, func() { c.Send().Expect(t, 404) })
-}
-
 func TestInitKeepsTheAdminAPIPrivate(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {

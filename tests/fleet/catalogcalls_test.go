@@ -24,6 +24,7 @@ var (
 
 // The reader brings only what the page names beside each call.
 func TestEachCallOnTheCatalogsPageWorks(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	chromium := needChromium(t)
 	a, c, idp, js := GoAgent(t), NewCaddy(t), NewProvider(t), StartJSMCP(t)

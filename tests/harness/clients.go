@@ -88,18 +88,12 @@ func Result[T any](c Client, op p.Operation, request any) T {
 
 // EachClient runs a subtest as alice with each kind of client.
 func EachClient(t *testing.T, url string, all []Kind, test func(*testing.T, Client)) {
-	var js JSClients
 	for _, k := range all {
-		parent := t
 		t.Run(k.String(), func(t *testing.T) {
 			c := Client{Kind: k, T: t, Headers: AsAlice}
 			switch {
 			case k.SDK == "js":
-				if js == "" {
-					NeedNode(t)
-					js = StartJSClients(parent)
-				}
-				c.Exchange = js.exchange(url)
+				c.Exchange = StartJSClients(t).exchange(url)
 			case k.SDK == "go" && k.Version == p.V03:
 				c.Exchange = goExchange03(t, url, k)
 			default:

@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
+	"os/exec"
+	"sync"
 	"testing"
 
 	p "github.com/caddya2a/caddy-a2a/protocol"
@@ -13,10 +16,40 @@ import (
 // JSClients is the address of tests/js/clients.mjs.
 type JSClients string
 
-func StartJSClients(t *testing.T) JSClients {
-	address := testkit.FreeAddress(t)
-	node(t, address, "clients.mjs", Port(address))
-	return JSClients(address)
+func StartJSClients(t *testing.T) JSClients { return sharedScript(t, "clients.mjs") }
+
+// scripts has the clients that all tests of a package share, by the name of their script. Node.js takes
+// longer to load the SDKs than most tests take to run.
+var scripts = struct {
+	sync.Mutex
+	addresses map[string]string
+	running   []*exec.Cmd
+}{addresses: map[string]string{}}
+
+func sharedScript(t *testing.T, name string) JSClients {
+	t.Helper()
+	NeedNode(t)
+	scripts.Lock()
+	defer scripts.Unlock()
+	if scripts.addresses[name] == "" {
+		address := testkit.FreeAddress(t)
+		cmd := exec.Command("node", "--import", "./orphan.mjs", name, Port(address))
+		cmd.Dir, cmd.Stderr = "tests/js", os.Stderr
+		_, err := cmd.StdinPipe() // which closes when this process ends, and so ends the script
+		Must(t, err)
+		Must(t, cmd.Start())
+		scripts.running = append(scripts.running, cmd)
+		Eventually(t, name+" to listen", func() bool { return testkit.Listening(address) })
+		scripts.addresses[name] = address
+	}
+	return JSClients(scripts.addresses[name])
+}
+
+func stopScripts() {
+	for _, cmd := range scripts.running {
+		_ = cmd.Process.Kill() // it may have ended already
+		_ = cmd.Wait()
+	}
 }
 
 func (js JSClients) Run(t *testing.T, path string, request Fields) ([]json.RawMessage, error) {

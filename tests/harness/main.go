@@ -24,6 +24,7 @@ func Main(m *testing.M) {
 	if err := os.Chdir("../.."); err != nil {
 		panic(err)
 	}
+	defer stopScripts()
 	Binary = os.Getenv("A2A_TEST_BINARY")
 	if Binary != "" {
 		m.Run()

@@ -36,7 +36,11 @@ func Documented(t *testing.T) (all []string) {
 // DocumentedWith returns the documented Caddyfile that holds a text.
 func DocumentedWith(t *testing.T, holds string) string {
 	all := Documented(t)
-	return all[slices.IndexFunc(all, func(text string) bool { return strings.Contains(text, holds) })]
+	i := slices.IndexFunc(all, func(text string) bool { return strings.Contains(text, holds) })
+	if i < 0 {
+		t.Fatalf("no Caddyfile in the manual holds %q", holds)
+	}
+	return all[i]
 }
 
 // Recipe runs the documented Caddyfile that holds a text, before an agent. Changes are pairs

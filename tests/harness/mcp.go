@@ -11,8 +11,6 @@ import (
 	"testing"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
-	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 func SendTool(text string) string {
@@ -129,11 +127,7 @@ func CallTool(t *testing.T, transport sdk.Transport, revision, tool string, args
 	return *got
 }
 
-func StartJSMCP(t *testing.T) JSClients {
-	address := testkit.FreeAddress(t)
-	node(t, address, "mcp.mjs", Port(address))
-	return JSClients(address)
-}
+func StartJSMCP(t *testing.T) JSClients { return sharedScript(t, "mcp.mjs") }
 
 func (js JSClients) CallTool(t *testing.T, path string, request Fields) ToolResult {
 	t.Helper()

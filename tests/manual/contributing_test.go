@@ -20,7 +20,7 @@ import (
 // The rule and the step that the architecture shows are built into Caddy as they stand there.
 func TestDocumentedRuleAndStepWork(t *testing.T) {
 	TakesLong(t)
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(Read(t, "docs/architecture.md"), -1)
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(Read(t, "CONTRIBUTING.md"), -1)
 	ruleFile, ruleLine, stepFile, stepLine := blocks[0][1], blocks[1][1], blocks[2][1], blocks[3][1]
 	overlay := WriteFile(t, ToJSON(Fields{"Replace": Fields{
 		"internal/rules/example.go":   WriteFile(t, ruleFile),

@@ -16,7 +16,7 @@ import (
 	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
-// The tutorial and the guides are followed as a reader would follow them:
+// The guides, and all other pages that have a file to save, are followed as a reader would follow them:
 //
 //   - A block after "Save this as `NAME`:" is saved under that name.
 //   - An sh block runs in one shell, which lasts for the whole page. A bash block does not run.
@@ -35,8 +35,9 @@ func TestGuidesCanBeFollowed(t *testing.T) {
 	Output(t, ".", nil, "go", "build", "-o", programs, "./examples/agent")
 	Must(t, os.Symlink(Binary, filepath.Join(programs, "caddy")))
 
-	for _, path := range Glob(t, "docs/tutorial.md", "docs/guides/*.md") {
-		if filepath.Base(path) == "deploy.md" { // its commands need Docker or root; see tests/operating
+	for _, path := range Glob(t, "docs/*.md", "docs/guides/*.md") {
+		isGuide := filepath.Dir(path) == "docs/guides" || strings.Contains(Read(t, path), "Save this as")
+		if !isGuide || filepath.Base(path) == "deploy.md" { // whose commands need Docker or root; see tests/operating
 			continue
 		}
 		t.Run(filepath.Base(path), func(t *testing.T) {

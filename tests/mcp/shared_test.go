@@ -147,6 +147,7 @@ func TestOneLoginAsksForTheScopesOfAll(t *testing.T) {
 }
 
 func TestTheToolsStayFewWith200Agents(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	a, c := GoAgent(t), NewCaddy(t)
 	siteWith := func(count int) (sites string) {

@@ -347,7 +347,7 @@ func TestTheManualsMCPRecipe(t *testing.T) {
 	t.Parallel()
 	c := Recipe(t, "}\n\t\tmcp\n", GoAgent(t))
 	config := regexp.MustCompile(`\{"mcpServers".*`).FindString(Read(t, "docs/mcp.md"))
-	if got := SendWithConfig(t, strings.NewReplacer("https://agent.example.com", c.URL, "YOUR_API_KEY", AliceKey).Replace(config), "hello"); got != "hello" {
+	if got := SendWithConfig(t, strings.NewReplacer("http://127.0.0.1:8080", c.URL, "YOUR_API_KEY", AliceKey).Replace(config), "hello"); got != "hello" {
 		t.Errorf("the agent said %q", got)
 	}
 }

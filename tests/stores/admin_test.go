@@ -183,6 +183,7 @@ func TestBackupWhileRunning(t *testing.T) {
 }
 
 func TestForgetMakesRoomInAFullStore(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	// Each returns the store's option, and a function that leaves the store little room.
 	for name, open := range map[string]func(*testing.T) (string, func(*Caddy)){

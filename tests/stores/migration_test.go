@@ -52,6 +52,7 @@ func listsVersion1(t *testing.T, c *Caddy, a *Agent, issuer *testkit.Issuer) {
 }
 
 func TestMigrationOfAFileSurvivesKill(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	path := version1File(t)
 	db, err := bbolt.Open(path, 0o600, nil)
@@ -82,6 +83,7 @@ func TestMigrationOfAFileSurvivesKill(t *testing.T) {
 }
 
 func TestMigrationOfRedisSurvivesKill(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	location := version1Redis(t)
 	client := redisClient(t, strings.TrimPrefix(location, "redis://"))

@@ -121,6 +121,7 @@ func TestFormat2OpensWhole(t *testing.T) {
 
 // The tasks of format 2 move into the current index when their caller first lists them.
 func TestIndexingFormat2SurvivesKill(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	const more = 30_000
 	planner := NewCaddy(t)

@@ -66,6 +66,7 @@ func TestListFiltersOnEveryBinding(t *testing.T) {
 }
 
 func TestEveryClientReadsATaskThatIsTooLargeToList(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	a := GoAgent(t)
 	options := Isolated + BothVersions

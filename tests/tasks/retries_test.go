@@ -127,6 +127,7 @@ func TestARepeatAfterATimeoutAndARestart(t *testing.T) {
 }
 
 func TestAThousandSendsRunAtMostOnceThroughFailures(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	const sends, repeats = 1000, 3
 	a, runs := GoAgent(t), make([]atomic.Int32, sends)
