@@ -12,7 +12,8 @@ need curl curl
 need jq jq
 [ -n "${CHROMIUM:-}" ] || need chromium chromium
 [ "$(uname)" != Linux ] || need prlimit util-linux
-(cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
+[ tests/js/node_modules/.package-lock.json -nt tests/js/package-lock.json ] ||
+	(cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
 
 # Most tests wait for a process, so more of them run at once than there are cores. .ci/run vets.
 flags=(-count 1 -timeout 45m -vet off -p 4 -parallel 4)
@@ -28,6 +29,8 @@ if [ "${1:-}" = --all ]; then
 	export CGO_ENABLED=1 A2A_TEST_ALL=1
 	flags+=(-race -p 2 -parallel 2)
 	build=(-race)
+else
+	export GOGC=${GOGC:-400} # Each of the many short processes would spend a quarter of its time on collecting.
 fi
 export A2A_TEST_BINARY=$PWD/bin/test${build[*]:-}/caddy
 go build ${build[@]+"${build[@]}"} -o "$A2A_TEST_BINARY" ./cmd/caddy

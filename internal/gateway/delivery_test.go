@@ -184,6 +184,7 @@ func TestAFullQueueKeepsTheLastState(t *testing.T) {
 }
 
 func TestChunksAreJoinedBeforeAnyIsLost(t *testing.T) {
+	testkit.TakesLong(t)
 	k := newKeeper(newRig(t, native, isolated, relayed))
 	k.webhook.Fail(503)
 	callback, want, got := k.start("T"), map[string][]string{}, map[string][]string{}

@@ -116,6 +116,7 @@ func (m *mirror) SendStreamingMessage(_ context.Context, r *a2a.SendMessageReque
 }
 
 func TestValuesSurviveTheRoundTrip(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	m := new(mirror)
 	for version, handler := range map[string]http.Handler{"1.0": a2asrv.NewJSONRPCHandler(m), "0.3": a2av0.NewJSONRPCHandler(m)} {

@@ -45,6 +45,7 @@ func expectLines(c *Caddy, args []string, status int, patterns ...string) string
 }
 
 func TestADozenAgentsFromTheFleetExample(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	c, idp, redis, js := NewCaddy(t), NewProvider(t), testkit.StartRedis(t), StartJSMCP(t)
 	idp.Start(testkit.Key(0, "k1"))

@@ -4,8 +4,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/caddya2a/caddy-a2a/internal/gateway"
 )
 
 // Listed is an agent below a prefix, with its card in a file.
@@ -14,9 +12,28 @@ func Listed(t *testing.T, a *Agent, prefix string, card Fields, options string) 
 	return "handle_path /" + prefix + "/* {\n" + guarded + Proxy(a.Address) + "}\n"
 }
 
-func (c *Caddy) Status() gateway.Status {
+// Status is what tests read of an agent in the admin API.
+type Status struct {
+	Ready bool
+	Card  struct {
+		Version    string
+		Stale      bool
+		LastError  string  `json:"last_error"`
+		AgeSeconds float64 `json:"age_seconds"`
+	}
+	Providers map[string]struct {
+		OK     bool
+		KeyIDs []string `json:"key_ids"`
+	}
+	SigningKeys []string `json:"signing_keys"`
+	OpenStreams int      `json:"open_streams"`
+	ReportOnly  []string `json:"report_only"`
+}
+
+// Status returns that of the first agent.
+func (c *Caddy) Status() Status {
 	c.T.Helper()
-	var all []gateway.Status
+	var all []Status
 	c.AdminCall("GET", "/a2a/agents", "").Decode(c.T, &all)
 	return all[0]
 }

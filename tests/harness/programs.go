@@ -13,15 +13,8 @@ import (
 var (
 	Must       = testkit.Must
 	Eventually = testkit.Eventually
+	TakesLong  = testkit.TakesLong
 )
-
-// TakesLong skips a test unless all tests are asked for.
-func TakesLong(t *testing.T) {
-	t.Helper()
-	if os.Getenv("A2A_TEST_ALL") == "" {
-		t.Skip("runs with tests/run.sh --all")
-	}
-}
 
 // Output runs a command, which must succeed, and returns what it printed.
 func Output(t *testing.T, dir string, env []string, command ...string) string {

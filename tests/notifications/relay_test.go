@@ -81,6 +81,7 @@ func sum(c *Caddy, name, label string) (sum float64) {
 }
 
 func TestEveryClientGetsEveryNotificationThroughAnOutageAndACrash(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	bridgedClients := slices.Concat(Clients1, BothSDKs(p.V03, p.JSONRPC))
 	agents := []struct {

@@ -118,6 +118,14 @@ func Skip(t testing.TB, needs string) {
 	t.Skip(message)
 }
 
+// TakesLong skips a test unless all tests are asked for.
+func TakesLong(t *testing.T) {
+	t.Helper()
+	if os.Getenv("A2A_TEST_ALL") == "" {
+		t.Skip("runs with tests/run.sh --all")
+	}
+}
+
 // Need calls [Skip] unless all the programs are on the PATH.
 func Need(t testing.TB, programs ...string) {
 	t.Helper()
