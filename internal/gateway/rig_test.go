@@ -197,6 +197,9 @@ func (o outcome) String() string {
 
 func (o outcome) expect(status int, texts ...string) outcome {
 	o.t.Helper()
+	if status == http.StatusOK && len(texts) == 0 && testkit.IsRPCError(o.body) {
+		o.t.Errorf("got the error %v", o)
+	}
 	for _, text := range append(texts, "") {
 		if o.status != status || !strings.Contains(o.body, text) {
 			o.t.Errorf("got %v, want %d with %q", o, status, text)

@@ -162,3 +162,18 @@ func TestDamageToAnOpenFileIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAFileThatBeganInThisFormatHoldsNothingEarlier(t *testing.T) {
+	released, err := os.ReadFile("../../tests/testdata/ownership-2.db")
+	must(t, err)
+	for path, want := range map[string]bool{filepath.Join(t.TempDir(), "new.db"): false, testkit.WriteFile(t, "old.db", string(released)): true} {
+		for range 2 { // the second time, either has the current format
+			f, err := OpenFile(path, zap.NewNop)
+			must(t, err)
+			if f.MayHoldEarlier() != want {
+				t.Errorf("%s: got %t", path, !want)
+			}
+			must(t, f.Close())
+		}
+	}
+}

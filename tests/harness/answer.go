@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // Answer is a whole HTTP response.
@@ -25,9 +27,13 @@ func (a Answer) Decode(t *testing.T, into any) {
 	}
 }
 
-// Expect fails unless the answer has a status and holds some texts.
+// Expect fails unless the answer has a status and holds some texts. JSON-RPC has its errors with status
+// 200, so without a text the answer may not be such an error.
 func (a Answer) Expect(t *testing.T, status int, texts ...string) Answer {
 	t.Helper()
+	if status == http.StatusOK && len(texts) == 0 && testkit.IsRPCError(a.Body) {
+		t.Errorf("got the error %v", a)
+	}
 	if a.Status != status || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(a.Body, text) }) {
 		t.Errorf("got %v, want %d with %q", a, status, texts)
 	}

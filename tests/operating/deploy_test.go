@@ -146,7 +146,7 @@ func TestAlertRules(t *testing.T) {
 	Output(t, "deploy/prometheus", nil, "promtool", "test", "rules", "alerts_test.yml")
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(Read(t, "deploy/prometheus/alerts.yml"), -1) {
 		for _, path := range []string{"deploy/prometheus/alerts_test.yml", "docs/guides/deploy.md"} {
-			if !strings.Contains(Read(t, path), alert[1]) {
+			if !regexp.MustCompile(`\b` + alert[1] + `\b`).MatchString(Read(t, path)) {
 				t.Errorf("%s lacks %s", path, alert[1])
 			}
 		}

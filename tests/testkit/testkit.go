@@ -5,6 +5,7 @@ package testkit
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -35,6 +37,13 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 			t.Fatalf("still waiting for: %s", what)
 		}
 	}
+}
+
+// IsRPCError reports whether a body is a JSON-RPC error, or a stream that begins with one.
+func IsRPCError(body string) bool {
+	var response struct{ Error json.RawMessage }
+	_ = json.NewDecoder(strings.NewReader(strings.TrimPrefix(body, "data: "))).Decode(&response) // what is no JSON is no such error
+	return response.Error != nil
 }
 
 // WriteFile puts a file into a new temporary directory.
