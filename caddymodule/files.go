@@ -26,11 +26,6 @@ func (c *Config) fileOptions(args []string) (options, func() error) {
 }
 
 func (h *Handler) configureFiles(s *settings, c *gateway.Config) {
-	h.walkProxies(func(handler jsonObject, onlyGRPC bool) {
-		if p := readProxy(handler, onlyGRPC); !p.passesOn {
-			c.Upstreams = append(c.Upstreams, p.listeners...)
-		}
-	})
 	if h.Files == nil {
 		return
 	}

@@ -153,9 +153,9 @@ func explain(err error, header http.Header) error {
 	}
 	if dial, ok := errors.AsType[reverseproxy.DialError](err); ok {
 		if noteShortage(dial) {
-			return fmt.Errorf("%w: %w", upstream.ErrNoDescriptor, err)
+			return fmt.Errorf("%w: %w", upstream.ErrNoDescriptor, dial)
 		}
-		return fmt.Errorf("%w: %w", upstream.ErrNotSent, err)
+		return fmt.Errorf("%w: %w", upstream.ErrNotSent, dial)
 	}
 	declined, ok := errors.AsType[caddyhttp.HandlerError](err)
 	// Only the trace says which handler made an error.

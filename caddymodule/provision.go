@@ -54,6 +54,7 @@ func (h *Handler) gatewayConfig(ctx caddy.Context) (gateway.Config, error) {
 	}
 	c.Name = cmp.Or(s.text("name", h.Name), c.PublicURL.String())
 	c.GRPCReachable = c.PublicURL.Path == "" && h.speaksHTTP2(c.PublicURL)
+	h.describeProxies(&c.Config)
 	c.ClientCertificates = h.asksForCertificates()
 	c.MCP = h.mcp(s, c.PublicURL)
 	if p := c.JWKSPath; !isPlainPath(p) || p == cardcache.WellKnownPath || p == cardcache.LegacyPath {

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddya2a/caddy-a2a/internal/base/fetch"
+	"github.com/caddya2a/caddy-a2a/internal/card/snapshot"
 )
 
 // This file decides which proxies after a handler lead to the agent, and so add the gateway's
@@ -40,6 +41,8 @@ type proxy struct {
 	// passesOn says that a call may go on to further handlers once the proxy has its response.
 	passesOn bool
 	onlyGRPC bool
+	// onlyHTTP1 says that the proxy is sure not to speak HTTP/2, which gRPC needs.
+	onlyHTTP1 bool
 }
 
 func readProxy(handler jsonObject, onlyGRPC bool) proxy {
@@ -58,6 +61,8 @@ func readProxy(handler jsonObject, onlyGRPC bool) proxy {
 	protocol := cmp.Or(member[string](settings, "protocol"), "http")
 	p.marked = protocol == transportName && member[[]string](settings, "adopted_for") == nil
 	p.canAddSecrets = protocol == transportName || protocol == "http"
+	versions := member[[]string](settings, "versions")
+	p.onlyHTTP1 = p.canAddSecrets && member[jsonObject](settings, "tls") == nil && !slices.ContainsFunc(versions, func(v string) bool { return v != "1.1" })
 
 	rewrite := member[jsonObject](handler, "rewrite")
 	headers := member[http.Header](member[jsonObject](member[jsonObject](handler, "headers"), "request"), "set")
@@ -140,6 +145,17 @@ func (all proxies) leadsToAgent(p proxy) bool {
 	marked := all.where(func(other proxy) bool { return other.marked })
 	besideMarked := slices.ContainsFunc(marked, p.hasDestinationOf)
 	return p.marked || p.canAddSecrets && !p.isForwardAuth && (len(marked) == 0 || besideMarked)
+}
+
+// describeProxies tells the gateway where its proxies lead, and whether they can carry gRPC.
+func (h *Handler) describeProxies(c *snapshot.Config) {
+	var answering proxies
+	h.walkProxies(func(handler jsonObject, onlyGRPC bool) {
+		if p := readProxy(handler, onlyGRPC); !p.passesOn {
+			answering, c.Upstreams = append(answering, p), append(c.Upstreams, p.listeners...)
+		}
+	})
+	c.ProxiesLackHTTP2 = len(answering) > 0 && !slices.ContainsFunc(answering, func(p proxy) bool { return !p.onlyHTTP1 })
 }
 
 // namedRouteHint is for a config whose proxy is out of sight: a named route does not know what follows it.

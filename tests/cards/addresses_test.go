@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	p "github.com/caddya2a/caddy-a2a/protocol"
 	. "github.com/caddya2a/caddy-a2a/tests/harness"
 )
 
@@ -112,4 +115,25 @@ func TestACallToThePrefixItself(t *testing.T) {
 
 	c = NewCaddy(t).Initialise(a, "/reports")
 	send("/reports").Expect(t, 200, "COMPLETED")
+}
+
+func TestGRPCIsPublishedOnlyIfAProxyCanCarryIt(t *testing.T) {
+	t.Parallel()
+	a := GoAgent(t)
+	start := func(options, proxies string) *Caddy {
+		return NewCaddy(t).Start("http://ADDRESS {\n" + Guard("card http://"+a.Address+Partners+options) + proxies + "}")
+	}
+	plain := "reverse_proxy " + a.Address + "\n"
+
+	c := start("", plain)
+	if card := c.Get(CardPath).Expect(t, 200, "JSONRPC"); strings.Contains(card.Body, "GRPC") {
+		t.Errorf("the card is %v", card)
+	}
+	c.AwaitLog("event=card_warning", "warning~h2c://")
+	start("interface JSONRPC 1.0 /rpc\ninterface GRPC 1.0", plain).Get(CardPath).Expect(t, 200, "GRPC")
+
+	for _, c := range []*Caddy{start("bridge", plain), start("", Proxy(a.Address))} {
+		c.Get(CardPath).Expect(t, 200, "GRPC")
+		EachClient(t, c.URL, Kinds("go", p.V1, p.GRPC), func(_ *testing.T, client Client) { Result[*a2a.Task](client, p.SendMessage, Message("hello")) })
+	}
 }

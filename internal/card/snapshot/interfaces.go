@@ -38,6 +38,15 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 		}
 		return nil, fmt.Errorf("%s has no interface to publish: %s", c.Card, strings.Join(why, "; "))
 	}
+	if c.ProxiesLackHTTP2 && slices.ContainsFunc(endpoints, isGRPC) {
+		const wayOut = "no `reverse_proxy` speaks HTTP/2; add `@grpc protocol grpc` and `reverse_proxy @grpc h2c://<the agent's address>`"
+		if others := slices.DeleteFunc(slices.Clone(endpoints), isGRPC); len(others) > 0 && len(c.Interfaces) == 0 {
+			endpoints = others
+			notes.warn("supportedInterfaces", "the agent's own gRPC is not published, as "+wayOut)
+		} else {
+			notes.warn("supportedInterfaces", "gRPC calls may not reach the agent, as "+wayOut)
+		}
+	}
 	if c.Bridge {
 		endpoints, err = bridge.Endpoints(endpoints, c.GRPCReachable)
 		if err != nil {
@@ -47,11 +56,13 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 	if slices.ContainsFunc(endpoints, func(e protocol.Endpoint) bool { return e.Path == c.JWKSPath }) {
 		return nil, fmt.Errorf("`jwks_path %s` would hide the interface at that path", c.JWKSPath)
 	}
-	if !c.GRPCReachable && slices.ContainsFunc(endpoints, func(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC }) {
+	if !c.GRPCReachable && slices.ContainsFunc(endpoints, isGRPC) {
 		notes.warn("supportedInterfaces", "gRPC clients may not get through: they need a public_url without a path, and HTTPS or the server option `protocols h1 h2c`")
 	}
 	return endpoints, c.checkTenants(endpoints, notes)
 }
+
+func isGRPC(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC }
 
 // AtCardsAddress warns of each endpoint that is the card's own address, by its name or
 // because the card has come from there.

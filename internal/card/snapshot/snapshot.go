@@ -42,6 +42,8 @@ type Config struct {
 	Upstreams []string
 	// GRPCReachable says whether a gRPC client can get through to the gateway.
 	GRPCReachable bool
+	// ProxiesLackHTTP2 says that no gRPC call can get from the gateway to the agent.
+	ProxiesLackHTTP2 bool
 	// KeepsAgentSecurity publishes the agent's own schemes too, as callers get through with those.
 	KeepsAgentSecurity bool
 	Logger             *zap.Logger

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/url"
 	"path/filepath"
 	"regexp"
@@ -155,6 +156,8 @@ func (d *draft) write(publicText, upstream string) string {
 			site[0] = "http://localhost:" + public.Port() + ", " + site[0]
 		}
 		site = append(site, "bind 127.0.0.1")
+	} else if host := strings.Replace(public.Hostname(), "localhost", "127.0.0.1", 1); net.ParseIP(host).IsLoopback() {
+		site = append(site, "# Without this line, Caddy listens on every address of this machine.", "bind "+host)
 	}
 	if d.clientAuth {
 		d.env = append(d.env, "A2A_CLIENT_CA_FILE")
