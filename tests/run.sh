@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # tests/run.sh [--all] [go test arguments], as in: tests/run.sh -run Bridge
 # Sets up what the tests need, and runs them. --all adds what takes long: the race
-# detector, the tests that build Caddy anew or need much data, the checks of deploy/, and the soak test.
+# detector, the tests that need a build, a browser or much data, the checks of deploy/, and the soak test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . tests/setup.sh
@@ -10,7 +10,6 @@ need redis-server redis-server
 need npm npm
 need curl curl
 need jq jq
-[ -n "${CHROMIUM:-}" ] || need chromium chromium
 [ "$(uname)" != Linux ] || need prlimit util-linux
 [ tests/js/node_modules/.package-lock.json -nt tests/js/package-lock.json ] ||
 	(cd tests/js && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
@@ -20,6 +19,7 @@ flags=(-count 1 -timeout 45m -vet off -p 4 -parallel 4)
 build=()
 if [ "${1:-}" = --all ]; then
 	shift
+	[ -n "${CHROMIUM:-}" ] || need chromium chromium
 	need git git
 	need gcc gcc # the race detector needs cgo
 	if [ "$(uname)" = Linux ]; then

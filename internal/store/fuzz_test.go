@@ -52,3 +52,17 @@ func FuzzDamagedFile(f *testing.F) {
 		must(t, file.Close())
 	})
 }
+
+func FuzzIndexEntry(f *testing.F) {
+	seed := Entry{Holdings, Position{time.Unix(1_800_000_000, 5), alice}}.encode()
+	f.Add(seed[:])
+	f.Fuzz(func(t *testing.T, encoded []byte) {
+		if earlier, err := decodeEarlierEntry(encoded); err == nil && !bytes.Equal(earlier.encode(), encoded) {
+			t.Errorf("%x came back as %x", encoded, earlier.encode())
+		}
+		entry, err := decodeEntry(encoded)
+		if err == nil && (entry.Section != Section(encoded) || !bytes.HasSuffix(encoded, entry.Key[:])) {
+			t.Errorf("%x is read as %+v", encoded, entry)
+		}
+	})
+}

@@ -21,8 +21,8 @@ type dataURL struct {
 
 func splitDataURL(address []byte) (u dataURL, isData bool) {
 	head, content, hasComma := bytes.Cut(address, []byte(","))
-	scheme, mediaType, _ := strings.Cut(string(head[:min(len(head), MaxID)]), ":")
-	if !hasComma || !strings.EqualFold(scheme, "data") {
+	scheme, mediaType, hasColon := strings.Cut(string(head[:min(len(head), MaxID)]), ":")
+	if !hasComma || !hasColon || !strings.EqualFold(scheme, "data") {
 		return u, false
 	}
 	u = dataURL{head: address[:len(head)+1], content: percentDecoded(content, ""), mediaType: mediaType}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -94,6 +95,22 @@ func FuzzEditTexts(f *testing.F) {
 			again := m.With([]byte(edited))
 			if _, _, err := replacing(again, "a", "b"); err != nil && !errors.Is(err, buffer.ErrTooLarge) {
 				t.Fatalf("%q became %q: %v", text, edited, err)
+			}
+		}
+	})
+}
+
+func FuzzDataURL(f *testing.F) {
+	f.Add("data:text/plain;base64,YQ%3D%3D", []byte("a%2"))
+	f.Add("data,a", []byte{})
+	f.Add("DATA:;charset=utf-8,%zz%4", []byte{0, 0xff, ','})
+	f.Fuzz(func(t *testing.T, address string, content []byte) {
+		if mediaType, read, isFile := view.ReadDataURL([]byte(address)); isFile && (len(read) > len(address) || !strings.EqualFold(address[:5], "data:")) {
+			t.Errorf("%q is a file of the type %q with %q", address, mediaType, read)
+		}
+		for _, written := range []string{"data:a/b;base64," + base64.StdEncoding.EncodeToString(content), "data:a/b," + url.PathEscape(string(content))} {
+			if mediaType, read, isFile := view.ReadDataURL([]byte(written)); !isFile || mediaType != "a/b" || !bytes.Equal(read, content) {
+				t.Errorf("%q gives %q, %q, %t", written, mediaType, read, isFile)
 			}
 		}
 	})

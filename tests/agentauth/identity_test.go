@@ -155,6 +155,7 @@ func TestOneAgentCallsAnotherAsTheUser(t *testing.T) {
 }
 
 func TestDocumentedChecksOfTheIdentityToken(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	NeedNode(t)
 	a := GoAgent(t)

@@ -28,7 +28,7 @@ func TestACallThatNoHandlerAnswersIsAnError(t *testing.T) {
 	t.Parallel()
 	a := GoAgent(t)
 	for _, options := range []string{"", Unisolated} {
-		c := NewCaddy(t).Start("http://ADDRESS {\n" + Guard("card http://"+a.Address+Partners+"mcp\n"+options) + "reverse_proxy /elsewhere " + a.Address + "\n}")
+		c := NewCaddy(t).Start("http://ADDRESS {\n" + Guard("card http://"+a.Address+Partners+"mcp\n"+options) + "reverse_proxy /elsewhere h2c://" + a.Address + "\n}")
 		a.Untouched(t, func() {
 			for _, got := range []Answer{
 				c.Send().Expect(t, 200, "AGENT_UNAVAILABLE"),

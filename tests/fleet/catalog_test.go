@@ -39,6 +39,7 @@ func needChromium(t *testing.T) string {
 }
 
 func TestCatalogInABrowser(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	chromium := needChromium(t)
 	a, canary := GoAgent(t), GoAgent(t)

@@ -45,6 +45,7 @@ func whole(text string) string {
 }
 
 func TestDocumentedCaddyfilesLoad(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	a, c, ca := NewAgent(t), NewCaddy(t), NewAuthority(t)
 	for name, content := range map[string]string{
@@ -108,13 +109,3 @@ var (
 	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notInID = regexp.MustCompile(`[^\w -]`)
 )
-
-// hasAnchor reports whether a heading has the id, as GitHub makes ids.
-func hasAnchor(page, id string) bool {
-	for _, found := range heading.FindAllStringSubmatch(page, -1) {
-		if strings.ReplaceAll(notInID.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-") == id {
-			return true
-		}
-	}
-	return false
-}

@@ -3,10 +3,21 @@ package manual
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	. "github.com/caddya2a/caddy-a2a/tests/harness"
 )
+
+// hasAnchor reports whether a heading has the id, as GitHub makes ids.
+func hasAnchor(page, id string) bool {
+	for _, found := range heading.FindAllStringSubmatch(page, -1) {
+		if strings.ReplaceAll(notInID.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-") == id {
+			return true
+		}
+	}
+	return false
+}
 
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 	for _, path := range Glob(t, Manual...) {

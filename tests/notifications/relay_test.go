@@ -242,6 +242,7 @@ func TestAnAgentThatCannotCallBackIsReported(t *testing.T) {
 
 // Each check in the manual takes a real notification, and refuses it with another body.
 func TestTheManualsChecksOfASignatureWork(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	NeedNode(t)
 	webhook, c := testkit.NewWebhook(t), Front(t, GoAgent(t).Address, Partners+OnLoopback)

@@ -158,6 +158,7 @@ func TestSearchForOldTasksGoesOnAfterKill(t *testing.T) {
 }
 
 func TestSearchForOldTasksOutlastsAHugeTask(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	a, issuer := namingAgent(t), testkit.NewIssuer(t)
 	sites := strings.Replace(googleSite(a, issuer, version1File(t), "1h"), "name agent", "name agent\nmax_body 1MiB", 1)

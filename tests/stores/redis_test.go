@@ -3,6 +3,7 @@ package stores
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -69,6 +70,7 @@ func TestRedisClosesIdleTLSConnections(t *testing.T) {
 }
 
 func TestCallsGoOnWhileTheirSlotMigrates(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	var addresses []string
 	for range 3 {
@@ -93,7 +95,7 @@ func TestCallsGoOnWhileTheirSlotMigrates(t *testing.T) {
 		a.Untouched(t, func() { c.RPC("SendMessage", send, ByBob...).Expect(t, 200, "-32001") })
 	}
 	works()
-	c.RPC("CancelTask", ByID(made[0])).Expect(t, 200)
+	c.RPC("CancelTask", ByID(made[0])).Expect(t, 200, "-32002")
 
 	from := slices.IndexFunc(addresses, func(address string) bool { return len(redisClient(t, address).Keys(ctx, "*index*").Val()) > 0 })
 	to := (from + 1) % len(addresses)
@@ -105,7 +107,7 @@ func TestCallsGoOnWhileTheirSlotMigrates(t *testing.T) {
 	setSlot(target, "importing", source)
 	setSlot(source, "migrating", target)
 	works()
-	c.RPC("CancelTask", ByID(made[0])).Expect(t, 200)
+	c.RPC("CancelTask", ByID(made[0])).Expect(t, 200, "-32002")
 	c.RPC("CancelTask", ByID(made[0])).Expect(t, 429)
 	for _, key := range source.ClusterGetKeysInSlot(ctx, slot, 1000).Val() {
 		Must(t, source.Do(ctx, "migrate", "127.0.0.1", Port(addresses[to]), key, 0, 5000).Err())
@@ -152,7 +154,56 @@ func TestALostIndexIsRebuilt(t *testing.T) {
 	Eventually(t, "the other task to be back", func() bool { return slices.Equal(c.Listed(), []string{fresh, unused, used}) })
 }
 
+// survivesFailover makes tasks, has the master die, and shows that nothing has changed.
+func survivesFailover(t *testing.T, store string, master func() *testkit.Redis) {
+	a := GoAgent(t)
+	c := Front(t, a.Address, Isolated+"allow_anonymous\nrate_limit 100000 1h\nrate_limit 2 1h CancelTask\n"+store)
+	works := func() bool { return strings.Contains(c.Send("X-API-Key", BobKey).Body, "COMPLETED") }
+	Eventually(t, "the store to work", func() bool { return works() && c.RPC("ListTasks", "{}").Status == 200 })
+	task, context := c.Send().IDs()
+	c.RPC("CancelTask", ByID(task)).Expect(t, 200, "-32002")
+
+	arrived, release := a.Hold()
+	answered := make(chan Answer)
+	go func() { answered <- c.Send("X-API-Key", "") }()
+	<-arrived
+	master().Signal(os.Kill)
+	release()
+	(<-answered).Expect(t, 200, "may have run")
+	a.Untouched(t, func() { c.Send().Expect(t, 503) })
+	Eventually(t, "a replica to take over", works)
+	Eventually(t, "the send that was under way to be recorded", func() bool { return len(tasksOf(c, "anonymous=true")) == 1 })
+	c.RPC("GetTask", ByID(task)).Expect(t, 200, "COMPLETED")
+	c.RPC("CancelTask", ByID(task)).Expect(t, 200, "-32002")
+	a.Untouched(t, func() {
+		c.RPC("CancelTask", ByID(task)).Expect(t, 429)
+		c.RPC("GetTask", ByID(task), "X-API-Key", BobKey).Expect(t, 200, "-32001")
+		c.RPC("SendMessage", SendParams("a", `,"contextId":"`+context+`"`, ""), "X-API-Key", BobKey).Expect(t, 200, "-32001")
+	})
+	if next, _ := c.Send().IDs(); !slices.Equal(c.Listed(), []string{next, task}) {
+		t.Errorf("listed %q", c.Listed())
+	}
+	if log := c.Log.String(); strings.Contains(log, "-secret") {
+		t.Errorf("a password is in the log:\n%s", log)
+	}
+}
+
+// awaitReplica returns once a master's replica has all that the master has.
+func awaitReplica(t *testing.T, master *testkit.Redis) {
+	client := redisClient(t, master.Address)
+	connection := client.Conn()
+	defer connection.Close()
+	connection.Auth(t.Context(), "redis-secret")
+	Eventually(t, "the replica to catch up", func() bool {
+		connection.Publish(t.Context(), "sync", "") // WAIT covers what its own connection has written
+		return connection.Wait(t.Context(), 1, 0).Val() == 1
+	})
+}
+
+var replicating = []string{"--requirepass", "redis-secret", "--masterauth", "redis-secret", "--repl-diskless-sync-delay", "0"}
+
 func TestSentinelFailover(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	master := testkit.StartRedis(t, replicating...)
 	testkit.StartRedis(t, append([]string{"--replicaof", "127.0.0.1", Port(master.Address)}, replicating...)...)
@@ -173,6 +224,7 @@ func TestSentinelFailover(t *testing.T) {
 }
 
 func TestClusterFailover(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	nodes, addresses := map[string]*testkit.Redis{}, []string(nil)
 	for range 6 {

@@ -176,6 +176,7 @@ func TestMadeUpContextGoesToItsFirstUser(t *testing.T) {
 }
 
 func TestNoSeenIDIsLostToKill(t *testing.T) {
+	TakesLong(t)
 	t.Parallel()
 	EachStore(t, func(t *testing.T, store string) {
 		a := GoAgent(t)
