@@ -72,7 +72,7 @@ func (js JSClients) exchange(url string) func(Client, p.Operation, any, int) ([]
 		if c.Version == p.V03 {
 			request, decode = to03(request), decode03
 		}
-		results, err := js.Run(c.T, "/call", Fields{"old": c.Version == p.V03, "url": url, "binding": c.Binding, "headers": c.Headers, "operation": op, "params": request, "limit": limit})
+		results, err := js.Run(c.T, "/call", Fields{"test": c.T.Name(), "old": c.Version == p.V03, "url": url, "binding": c.Binding, "headers": c.Headers, "operation": op, "params": request, "limit": limit})
 		for _, result := range results {
 			decoded = append(decoded, decode(c.T, op, result))
 		}

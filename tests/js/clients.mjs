@@ -44,7 +44,7 @@ async function connect({ old, url, binding }) {
 }
 
 async function call(request) {
-  const key = JSON.stringify([request.old, request.url, request.binding]);
+  const key = JSON.stringify([request.test, request.old, request.url, request.binding]);
   if (!clients.has(key)) clients.set(key, await connect(request));
   const client = clients.get(key);
   const [method, Request, Result, method03] = operations[request.operation];
@@ -83,8 +83,9 @@ process.on('uncaughtException', (error) => {
   if (error.code !== 1 && error.name !== 'AbortError') throw error;
 });
 
+// An idle connection stays open, or a test could write to one that is just being closed.
 http
-  .createServer(async (req, res) => {
+  .createServer({ keepAliveTimeout: 0 }, async (req, res) => {
     try {
       const results = await { '/call': call, '/verify': verify, '/sign': sign }[req.url](await json(req));
       res.end(JSON.stringify({ results }));

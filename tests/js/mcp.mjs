@@ -71,8 +71,9 @@ async function logIn(request) {
   return callTool(client, request);
 }
 
+// An idle connection stays open, or a test could write to one that is just being closed.
 http
-  .createServer(async (req, res) => {
+  .createServer({ keepAliveTimeout: 0 }, async (req, res) => {
     try {
       res.end(JSON.stringify({ results: await { '/call': call, '/login': logIn }[req.url](await json(req)) }));
     } catch (error) {
