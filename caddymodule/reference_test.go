@@ -24,7 +24,7 @@ type referenceRow struct {
 }
 
 var (
-	optionRow = regexp.MustCompile("(?m)^\\| ((?:› )*)(.*?) \\| (.*?) ?\\| .*\\|.*\\|$")
+	optionRow = regexp.MustCompile(`(?m)^\| ((?:› )*)(.*?) \| (.*?) ?\| .*\|.*\|$`)
 	firstWord = regexp.MustCompile("`(\\w+)[^`]*`")
 	anyWord   = regexp.MustCompile(`\w+`)
 )

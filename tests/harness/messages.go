@@ -85,7 +85,11 @@ const JWKSPath = "/.well-known/jwks.json"
 const ContestedUUID = "55555555-aaaa-4bbb-8ccc-dddddddddddd"
 
 // Planted is a card number for tests.
-const Planted, PlantedNumber, RedactedCard = "4111111111111111", 4111111111111111, "[card_number]"
+const (
+	Planted       = "4111111111111111"
+	PlantedNumber = 4111111111111111
+	RedactedCard  = "[card_number]"
+)
 
 // EveryPlace returns parts, and metadata, that have the planted value wherever those can.
 func EveryPlace() ([]*a2a.Part, Fields) {

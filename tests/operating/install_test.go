@@ -36,7 +36,7 @@ func snapshot(t *testing.T) string {
 		case !entry.Type().IsRegular():
 			return nil
 		}
-		content, err := os.ReadFile(path)
+		content, err := fs.ReadFile(os.DirFS("."), path)
 		Must(t, err)
 		return os.WriteFile(filepath.Join(dir, path), content, 0o600)
 	}))
