@@ -41,7 +41,6 @@ func TestSoak(t *testing.T) {
 		"store redis://" + redis.Address + `
 		require partners
 		require idp use
-		name soaked
 		bridge
 		mcp
 		rate_limit 1000000 1h
@@ -99,6 +98,8 @@ func TestSoak(t *testing.T) {
 		link := regexp.MustCompile(`/_a2a/files/[^"]+`).FindString(answer.Body)
 		return link != "" && c.Get(link).Body == "The report."
 	}
+	agentID := strings.NewReplacer(".", "-", ":", "-").Replace(c.Address)
+	sharedCall := RPCBody("tools/call", `{"name":"send_message","arguments":{"agent":"`+agentID+`","message":"hello"}}`)
 	round := func() {
 		message := fresh(Hello)
 		task, _ := c.RPC("SendMessage", message).IDs()
@@ -118,7 +119,7 @@ func TestSoak(t *testing.T) {
 			task != "" && repeated == task,
 			strings.Contains(c.RPC("SendMessage", fresh(SendParams("pay with "+Planted, "", ""))).Body, "COMPLETED"),
 			downloads(c.RPC("SendMessage", fresh(SendParams("file", "", "")))),
-			strings.Contains(c.Call("POST", "/shared", RPCBody("tools/call", `{"name":"send_message","arguments":{"agent":"soaked","message":"hello"}}`), "A2A-Version", "").Body, "completed"),
+			strings.Contains(c.Call("POST", "/shared", sharedCall, "A2A-Version", "").Body, "completed"),
 			strings.Contains(c.MCP("tools/call", `{"name":"send_message","arguments":{"message":"hello"}}`).Body, "completed"),
 			strings.Contains(c.RPC("ListTasks", `{"pageSize":2}`).Body, "totalSize"),
 			strings.Contains(c.RPC("SendMessage", fresh(Hello), "Early-Data", "1").Body, "COMPLETED"), // only reported
