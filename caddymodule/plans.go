@@ -95,7 +95,8 @@ func (s *settings) plan(option string, p Plan, auth authn.Rules) quota.Plan {
 func warnOfShadowed[T interface{ Shadows(T) bool }](h *Handler, option string, limits []T) {
 	for i, limit := range limits {
 		if slices.ContainsFunc(limits[:i], func(earlier T) bool { return earlier.Shadows(limit) }) {
-			h.logger.Warn(fmt.Sprintf("%s number %d never applies: an earlier one matches all of its callers, and only the first that matches counts", option, i+1), zap.String("event", "limit_never_applies"))
+			h.logger.Warn(fmt.Sprintf("%s number %d never applies: an earlier one matches all of its callers, and only the first that matches counts", option, i+1),
+				zap.String("event", "limit_never_applies"), zap.String("option", option), zap.Int("number", i+1))
 		}
 	}
 }

@@ -149,13 +149,13 @@ func (all proxies) leadsToAgent(p proxy) bool {
 
 // describeProxies tells the gateway where its proxies lead, and whether they can carry gRPC.
 func (h *Handler) describeProxies(c *snapshot.Config) {
-	var answering proxies
-	h.walkProxies(func(handler jsonObject, onlyGRPC bool) {
-		if p := readProxy(handler, onlyGRPC); !p.passesOn {
-			answering, c.Upstreams = append(answering, p), append(c.Upstreams, p.listeners...)
-		}
-	})
-	c.ProxiesLackHTTP2 = len(answering) > 0 && !slices.ContainsFunc(answering, func(p proxy) bool { return !p.onlyHTTP1 })
+	var all proxies
+	h.walkProxies(func(handler jsonObject, onlyGRPC bool) { all = append(all, readProxy(handler, onlyGRPC)) })
+	for _, p := range all.where(func(p proxy) bool { return !p.passesOn }) {
+		c.Upstreams = append(c.Upstreams, p.listeners...)
+	}
+	all = all.where(func(p proxy) bool { return !p.isForwardAuth })
+	c.ProxiesLackHTTP2 = h.takesWholeSite() && len(all) > 0 && !slices.ContainsFunc(all, func(p proxy) bool { return !p.onlyHTTP1 })
 }
 
 // namedRouteHint is for a config whose proxy is out of sight: a named route does not know what follows it.

@@ -170,3 +170,14 @@ func (h *Handler) enclosingRoutes() (lists []caddyhttp.RouteList) {
 	}
 	return lists
 }
+
+// takesWholeSite reports whether the handler stands directly in its site, and without a matcher. Otherwise
+// another handler for the same agent may get some of the calls.
+func (h *Handler) takesWholeSite() bool {
+	lists := h.enclosingRoutes()
+	if len(lists) == 0 || len(lists[0][0].MatcherSets) > 0 || lists[0][0].Group != "" {
+		return false
+	}
+	// Of the routes that hold others, only those of sites are terminal.
+	return !slices.ContainsFunc(lists[1:], func(outer caddyhttp.RouteList) bool { return !outer[0].Terminal })
+}

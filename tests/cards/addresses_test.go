@@ -132,7 +132,13 @@ func TestGRPCIsPublishedOnlyIfAProxyCanCarryIt(t *testing.T) {
 	c.AwaitLog("event=card_warning", "warning~h2c://")
 	start("interface JSONRPC 1.0 /rpc\ninterface GRPC 1.0", plain).Get(CardPath).Expect(t, 200, "GRPC")
 
-	for _, c := range []*Caddy{start("bridge", plain), start("", Proxy(a.Address))} {
+	guard := Guard("card http://" + a.Address + Partners)
+	inTwo := func(block string) *Caddy {
+		return NewCaddy(t).Start("http://ADDRESS {\n@grpc protocol grpc\n" +
+			block + " @grpc {\n" + guard + "reverse_proxy h2c://" + a.Address + "\n}\n" + block + " {\n" + guard + plain + "}\n}")
+	}
+	handlingResponses := "@grpc protocol grpc\nreverse_proxy @grpc h2c://" + a.Address + " {\n@teapot status 418\nhandle_response @teapot {\nrespond /tea 200\n}\n}\n" + plain
+	for _, c := range []*Caddy{start("bridge", plain), start("", Proxy(a.Address)), start("", handlingResponses), inTwo("handle"), inTwo("route")} {
 		c.Get(CardPath).Expect(t, 200, "GRPC")
 		EachClient(t, c.URL, Kinds("go", p.V1, p.GRPC), func(_ *testing.T, client Client) { Result[*a2a.Task](client, p.SendMessage, Message("hello")) })
 	}

@@ -261,7 +261,8 @@ func TestInitListensOnLoopbackForAPublicURLThatIs(t *testing.T) {
 	t.Parallel()
 	a, c := GoAgent(t), NewCaddy(t)
 	for publicURL, want := range map[string]string{
-		"http://127.0.0.1:8080": "127.0.0.1:8080", "http://localhost:8080": "127.0.0.1:8080", "http://[::1]:8080": "[::1]:8080", "http://localhost.test:8080": ":8080",
+		"http://127.0.0.1:8080": "127.0.0.1:8080", "http://localhost:8080": "127.0.0.1:8080", "http://agent.LOCALHOST:8080": "127.0.0.1:8080",
+		"http://[::1]:8080": "[::1]:8080", "http://localhost.test:8080": ":8080",
 	} {
 		printed := c.ExpectCLI(Words("init", "--public-url", publicURL, "http://"+a.Address), 0)
 		if adapted := Output(t, ".", nil, Binary, "adapt", "--config", testkit.WriteFile(t, "Caddyfile", printed)); !strings.Contains(adapted, `"listen":["`+want+`"]`) {

@@ -75,7 +75,7 @@ func (c Client) Do(op p.Operation, request any) (any, error) {
 	return results[0], nil
 }
 
-// Result is do for a call that has to succeed.
+// Result is [Client.Do] for a call that has to succeed.
 func Result[T any](c Client, op p.Operation, request any) T {
 	c.T.Helper()
 	got, err := c.Do(op, request)

@@ -63,7 +63,7 @@ func Initialised(t *testing.T, a *Agent, flags ...string) *Caddy {
 	return NewCaddy(t).Initialise(a, "", flags...)
 }
 
-// Initialise is initialised for an agent under a prefix.
+// Initialise is [Initialised] for an agent under a prefix.
 func (c *Caddy) Initialise(a *Agent, prefix string, flags ...string) *Caddy {
 	caddyfile := c.Draft(append(Words("--public-url", c.URL+prefix, "http://"+a.Address), flags...)...)
 	return c.Run(adminOption.ReplaceAllString(caddyfile, "admin "+c.Admin)) // where AdminCall looks

@@ -39,7 +39,7 @@ func TestPlans(t *testing.T) {
 		if strings.Contains(store, "redis") {
 			gateways[1] = NewCaddy(t).Start(Site(a.Address, options))
 		}
-		first.AwaitLog("event=limit_never_applies", "msg~number 4")
+		first.AwaitLog("event=limit_never_applies", "number=4")
 		token := func(name, scope string) []string {
 			return Bearer(issuer.Token(t, testkit.Claims{"sub": name, "scope": scope}))
 		}

@@ -196,11 +196,13 @@ func TestSoak(t *testing.T) {
 	if notified, recorded := len(webhook.Taken("/hook")), strings.Count(Read(t, record), "\n"); int64(min(notified, recorded)) < served.Load() {
 		t.Errorf("%d rounds left %d notifications and %d entries in the audit record", served.Load(), notified, recorded)
 	}
-	// The slack is for pooled connections. One leak for each reload would be 100.
+	// The slack is for pooled connections. One leak for each reload would be 100. The audit record
+	// remembers the ids of what it has recorded, up to a bound that a soak does not reach.
+	remembered := float64(sends.Load()) * 2048
 	var after usage
 	defer func() { t.Logf("%d rounds of traffic; before %+v, after %+v", served.Load(), before, after) }()
 	Eventually(t, "usage to settle", func() bool {
 		after = usageOf(c)
-		return after.goroutines <= before.goroutines+20 && after.descriptors <= before.descriptors+20 && after.heap <= before.heap+4<<20
+		return after.goroutines <= before.goroutines+20 && after.descriptors <= before.descriptors+20 && after.heap <= before.heap+4<<20+remembered
 	})
 }

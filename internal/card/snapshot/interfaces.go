@@ -38,6 +38,9 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 		}
 		return nil, fmt.Errorf("%s has no interface to publish: %s", c.Card, strings.Join(why, "; "))
 	}
+	if err := c.checkTenants(endpoints, notes); err != nil {
+		return nil, err
+	}
 	if c.ProxiesLackHTTP2 && slices.ContainsFunc(endpoints, isGRPC) {
 		const wayOut = "no `reverse_proxy` speaks HTTP/2; add `@grpc protocol grpc` and `reverse_proxy @grpc h2c://<the agent's address>`"
 		if others := slices.DeleteFunc(slices.Clone(endpoints), isGRPC); len(others) > 0 && len(c.Interfaces) == 0 {
@@ -59,7 +62,7 @@ func (c *Config) endpoints(card *agentcard.Card, notes *notes) (endpoints []prot
 	if !c.GRPCReachable && slices.ContainsFunc(endpoints, isGRPC) {
 		notes.warn("supportedInterfaces", "gRPC clients may not get through: they need a public_url without a path, and HTTPS or the server option `protocols h1 h2c`")
 	}
-	return endpoints, c.checkTenants(endpoints, notes)
+	return endpoints, nil
 }
 
 func isGRPC(e protocol.Endpoint) bool { return e.Binding == protocol.GRPC }

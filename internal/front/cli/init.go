@@ -156,7 +156,7 @@ func (d *draft) write(publicText, upstream string) string {
 			site[0] = "http://localhost:" + public.Port() + ", " + site[0]
 		}
 		site = append(site, "bind 127.0.0.1")
-	} else if host := strings.Replace(public.Hostname(), "localhost", "127.0.0.1", 1); net.ParseIP(host).IsLoopback() {
+	} else if host, isLoopback := loopbackAddress(public.Hostname()); isLoopback {
 		site = append(site, "# Without this line, Caddy listens on every address of this machine.", "bind "+host)
 	}
 	if d.clientAuth {
@@ -296,4 +296,12 @@ func indent(lines []string) string {
 		}
 	}
 	return text.String()
+}
+
+// loopbackAddress returns the address to listen on for a host that is on loopback.
+func loopbackAddress(host string) (_ string, isLoopback bool) {
+	if strings.HasSuffix("."+strings.ToLower(host), ".localhost") {
+		return "127.0.0.1", true
+	}
+	return host, net.ParseIP(host).IsLoopback()
 }
