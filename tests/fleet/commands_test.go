@@ -100,13 +100,13 @@ func TestADozenAgentsFromTheFleetExample(t *testing.T) {
 	}
 	c.Tool(BobKey, "send_message", Fields{"agent": "legal", "message": "hello"}).In(t, "completed")
 	for i := range 59 {
-		getTask([]string{"billing", "travel", "press"}[i%3], BobKey).Expect(t, 200)
+		getTask([]string{"billing", "travel", "press"}[i%3], BobKey).Expect(t, 200, "TASK_NOT_FOUND")
 	}
 	agents["sales"].Untouched(t, func() {
 		getTask("sales", BobKey).Expect(t, 429)
 		c.Tool(BobKey, "send_message", Fields{"agent": "sales", "message": "hello"}).Failed(t, "RESOURCE_EXHAUSTED", "rate limit")
 	})
-	getTask("sales", AliceKey).Expect(t, 200)
+	getTask("sales", AliceKey).Expect(t, 200, "TASK_NOT_FOUND")
 
 	// The commands act on a caller at all agents, and find the admin API in the Caddyfile.
 	testkit.Replace(t, filepath.Join(c.Home, "Caddyfile"), config)
