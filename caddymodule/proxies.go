@@ -147,10 +147,15 @@ func (all proxies) leadsToAgent(p proxy) bool {
 	return p.marked || p.canAddSecrets && !p.isForwardAuth && (len(marked) == 0 || besideMarked)
 }
 
+// laterProxies returns those that a call can reach after the handler.
+func (h *Handler) laterProxies() (all proxies) {
+	h.walkProxies(func(handler jsonObject, onlyGRPC bool) { all = append(all, readProxy(handler, onlyGRPC)) })
+	return all
+}
+
 // describeProxies tells the gateway where its proxies lead, and whether they can carry gRPC.
 func (h *Handler) describeProxies(c *snapshot.Config) {
-	var all proxies
-	h.walkProxies(func(handler jsonObject, onlyGRPC bool) { all = append(all, readProxy(handler, onlyGRPC)) })
+	all := h.laterProxies()
 	for _, p := range all.where(func(p proxy) bool { return !p.passesOn }) {
 		c.Upstreams = append(c.Upstreams, p.listeners...)
 	}
@@ -171,8 +176,7 @@ func errWhichProxy(candidates proxies) error {
 // adoptProxies gives the a2a transport to the proxies that lead to the agent, and returns those.
 // agentURLs are addresses at which the agent is likely to be.
 func (h *Handler) adoptProxies(agent string, agentURLs []*url.URL) (proxies, error) {
-	var all proxies
-	h.walkProxies(func(handler jsonObject, onlyGRPC bool) { all = append(all, readProxy(handler, onlyGRPC)) })
+	all := h.laterProxies()
 	candidates := all.where(func(p proxy) bool { return p.marked || !p.isForwardAuth })
 	agents, others := all.where(all.leadsToAgent), candidates.where(func(p proxy) bool { return !all.leadsToAgent(p) })
 	someMarked := slices.ContainsFunc(all, func(p proxy) bool { return p.marked })

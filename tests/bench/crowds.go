@@ -108,8 +108,7 @@ func (r *rig) measureReloads(reloads int) {
 		fmt.Fprintf(&keys, "caller-%d sha256:%x use\n", i, sha256.Sum256(fmt.Append(nil, i)))
 	}
 	write("keys", keys.String())
-	admin := freeAddress()
-	p := r.start(row{name: reloadsName, caddy: r.gateway(strings.Replace(bothKeys, "}", "keys_file keys\n}", 1), "bridge\nisolate_tasks"), admin: admin})
+	p := r.start(row{name: reloadsName, caddy: r.gateway(strings.Replace(bothKeys, "}", "keys_file keys\n}", 1), "bridge\nisolate_tasks")})
 	defer p.stop()
 	r.backend.next.Store(new(make(chan struct{})))
 	before, succeeded, calls := r.backend.calls.Load(), 0, 0
@@ -118,7 +117,7 @@ func (r *rig) measureReloads(reloads int) {
 		defer stream.Body.Close()
 		write("keys", fmt.Sprintf("%snewcomer newcomer-key-%06d use\n", keys.String(), i))
 		config := string(must(os.ReadFile("config")))
-		if body, status, _ := (call{"http://" + admin + "/load", config, []string{"Content-Type: text/caddyfile", "Cache-Control: must-revalidate", "Connection: close"}}).send(); status != http.StatusOK || stream.StatusCode != http.StatusOK {
+		if body, status, _ := (call{"http://" + p.admin + "/load", config, []string{"Content-Type: text/caddyfile", "Cache-Control: must-revalidate", "Connection: close"}}).send(); status != http.StatusOK || stream.StatusCode != http.StatusOK {
 			log.Panicf("the stream got %s, and the reload %s", stream.Status, body)
 		}
 		// The old server takes a moment to close its socket and its idle connections.

@@ -99,7 +99,7 @@ func (r *rig) start(row row) proxy {
 	address, admin := freeAddress(), ""
 	command := cmp.Or(row.binary, "./caddy") + " run --adapter caddyfile --config config"
 	if row.haproxy == "" {
-		admin = cmp.Or(row.admin, freeAddress())
+		admin = freeAddress()
 		global := "admin " + admin + "\ndefault_bind 127.0.0.1"
 		if row.h2c {
 			global += "\nservers {\nprotocols h1 h2c\n}"

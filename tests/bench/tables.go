@@ -25,7 +25,6 @@ type row struct {
 	path, body     string   // if they are not the table's
 	headers        []string // beside the usual ones
 	binary         string   // if it is not this build of Caddy
-	admin          string   // the address of the admin API, if it has one
 	newTokens      bool
 	h2c            bool
 }
