@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"go.uber.org/zap"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -21,7 +23,9 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	. "github.com/caddya2a/caddy-a2a/internal/gateway"
+	"github.com/caddya2a/caddy-a2a/internal/store"
 	"github.com/caddya2a/caddy-a2a/internal/upstream"
+	"github.com/caddya2a/caddy-a2a/tests/testkit"
 )
 
 // abandon starts a send whose client leaves once the agent has it. The agent then waits
@@ -247,5 +251,23 @@ func TestGRPCStatusCarriesNoTaskOfAnother(t *testing.T) {
 				t.Errorf("%v after %q: %v", detail, prefix, got)
 			}
 		}
+	}
+}
+
+// unsynced is a store whose writes can be read, but fail to reach the disk.
+type unsynced struct{ store.Owners }
+
+func (s unsynced) Swap(ctx context.Context, changes []store.Change) (bool, error) {
+	_, err := s.Owners.Swap(ctx, changes)
+	return false, errors.Join(err, store.ErrFailed)
+}
+
+func TestAnIDWhoseWriteHasFailedDoesNotReachTheClient(t *testing.T) {
+	t.Parallel()
+	file, err := store.OpenFile(t.TempDir()+"/owners.db", zap.NewNop)
+	testkit.Must(t, err)
+	g := newRigOn(t, unsynced{file}, isolated)
+	if got := g.call("POST /rpc", rpc("SendMessage", send("hello"))).expect(200, "may have run"); strings.Contains(got.body, `"T"`) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -186,7 +186,10 @@ func (l *Ledger) create(ctx context.Context, subjects []subject, change edit) *p
 	}
 	// The store checks only the records that it is to change.
 	if edited, _ := apply(subjects, records, change); len(edited.changes) == len(subjects) {
-		if swapped, _ := l.book.Store.Swap(ctx, edited.changes); swapped { // update reports a failure
+		switch swapped, err := l.book.Store.Swap(ctx, edited.changes); {
+		case err != nil: // A lookup might now find the records, although they are not on disk.
+			return storeFailed(err)
+		case swapped:
 			l.reportFinished(edited.finished)
 			l.remember(subjects, records)
 			return nil
